@@ -1,0 +1,1 @@
+"""A reproducibility audit of Efficient-CapsNet."""

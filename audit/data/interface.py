@@ -1,0 +1,122 @@
+"""What a data set provides to planning, training and scoring."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import ClassVar, Generic, Protocol, Self, TypeVar
+
+from pydantic import PositiveInt
+
+from audit.schema import Frozen
+from implementations.interface import Array, Batch, Labels
+
+
+class DataIdentity(Frozen):
+    """The content of a data set's files, whatever their names, place and compression."""
+
+    name: str
+    sha256: str
+    canonical: bool
+    """Whether it is the official data. Other data runs, is labelled so, and decides no claim."""
+    train_size: int
+    """Examples in an epoch, with nothing held out."""
+    train_size_with_holdout: int
+    """0 when this data is too small for a holdout."""
+    test_size: int
+
+
+class DataSettings(Frozen):
+    """Settings that all data sets share. Every default is the authors' code's value.
+
+    A trial's identity omits values at their default, so a default never changes.
+    """
+
+    holdout: bool = False
+    train_examples: PositiveInt | None = None
+    """Limits an epoch, so that a whole schedule can run on little data."""
+    test_examples: PositiveInt | None = None
+    """Limits every test view to a sample that is the same for all seeds and arms."""
+    validation_examples: PositiveInt | None = None
+
+    def epoch_size(self, data: DataIdentity) -> int:
+        available = data.train_size_with_holdout if self.holdout else data.train_size
+        return min(available, self.train_examples or available)
+
+    def whole_test(self, data: DataIdentity) -> bool:
+        """Whether the test is as large as the paper's."""
+        return self.test_examples is None or self.test_examples >= data.test_size
+
+    def acting(self, data: DataIdentity, epochs: int) -> Self:
+        """These settings, with any that does nothing in the first `epochs` put to its default."""
+        idle: dict[str, None] = {}
+        if not self.holdout:
+            idle["validation_examples"] = None
+        if (self.test_examples or 0) >= data.test_size:
+            idle["test_examples"] = None
+        return self.model_copy(update=idle)
+
+    def view_sizes(self, data: DataIdentity) -> dict[str, int]:
+        """Images that one pass over each view sends through the network, for planning.
+
+        The keys are those of `Pipeline.views`.
+        """
+        sizes = {"test": min(data.test_size, self.test_examples or data.test_size)}
+        if self.holdout:
+            held = data.train_size - data.train_size_with_holdout
+            sizes["validation"] = min(held, self.validation_examples or held)
+        return sizes
+
+
+class View(Protocol):
+    """A fixed, ordered set of examples to score, made a chunk at a time in constant memory."""
+
+    @property
+    def examples(self) -> int: ...
+
+    @property
+    def chunks(self) -> int: ...
+
+    def chunk(self, index: int) -> tuple[Array, Labels]:
+        """Images (n, patches, height, width, channels) and labels (n, objects).
+
+        An example's score is the mean over its patches. A chunk holds at most about 1,000 images.
+        """
+
+
+class Pipeline(Protocol):
+    """A data set under particular settings."""
+
+    @property
+    def views(self) -> Mapping[str, View]:
+        """ "test", and with a holdout "validation", are scored at every evaluation point.
+
+        Any other view is scored only at the checkpoints that a selection rule picks.
+        """
+
+    def batches(self, seed: int, epoch: int, batch_size: int, first: int = 0) -> Iterator[Batch]:
+        """An epoch's float32 batches from number `first` on, the last one short if need be.
+
+        An example's draws depend on the seed and the epoch, not on `batch_size` or `first`.
+        """
+
+
+SettingsT = TypeVar("SettingsT", bound=DataSettings)
+
+
+class Dataset(ABC, Generic[SettingsT]):
+    """One data set. `directory` is the user's `--data-dir`; bad files raise `InputError`."""
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    settings_type: type[SettingsT]
+
+    @abstractmethod
+    def identify(self, directory: Path | None) -> DataIdentity:
+        """Check and hash the files. Never downloads: absent files stand for the official ones."""
+
+    def prepare(self, directory: Path | None) -> None:
+        """Download and preprocess, where that is needed. Safe to call from several processes."""
+
+    @abstractmethod
+    def pipeline(self, directory: Path | None, settings: SettingsT) -> Pipeline:
+        """Call `prepare` first. Cheap to call again in one process."""

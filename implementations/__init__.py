@@ -1,0 +1,1 @@
+"""Efficient-CapsNet and CapsNet, written twice. Importing this package loads no framework."""

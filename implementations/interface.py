@@ -1,0 +1,113 @@
+"""What a backend provides. Everything that crosses it is NumPy, channels-last.
+
+Weights, gradients and moments go by the names and shapes of `Description.parameters()`.
+Arrays are copied in and out: neither side may change or keep a view of the other's.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from implementations.models import Description
+
+Array = NDArray[np.floating[Any]]
+Labels = NDArray[np.int64]
+Precision = Literal["float32", "float64"]
+Device = Literal["auto", "cpu", "cuda"]
+
+
+class DeviceError(RuntimeError):
+    """The device that was asked for is not there."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    images: Array
+    """(batch, height, width, channels)"""
+    labels: Labels
+    """(batch, objects). A class that is named twice has the target value 2."""
+    targets: Array
+    """(batch, objects, height, width, channels): what the decoder should draw for each object."""
+
+
+@dataclass(frozen=True)
+class State:
+    """All that training changes. With `step` 0 the moments are empty, and Adam starts afresh."""
+
+    weights: Mapping[str, Array]
+    step: int = 0
+    first_moments: Mapping[str, Array] = field(default_factory=dict)
+    second_moments: Mapping[str, Array] = field(default_factory=dict)
+
+
+class Network(Protocol):
+    """A model with its optimiser. Only `train_step` and `restore` change it."""
+
+    def train_step(self, batch: Batch, learning_rate: float) -> float:
+        """Take one Adam step, and return the total loss from before it."""
+
+    def predict(self, images: Array) -> Array:
+        """Class capsules (images, classes, dimension) in inference mode, for any number."""
+
+    def decode(self, capsules: Array) -> Array:
+        """Images (n, height, width, channels) from already masked (n, classes, dimension)."""
+
+    def stages(self, batch: Batch, training: bool) -> dict[str, Array]:
+        """Every stage's output, in the order of computation. Shapes omit the batch axis.
+
+        `training` chooses the normalisation's statistics only: in both modes the decoder is
+        masked as `decoder_mask` says.
+
+        stem.block1 …         (side, side, maps), after activation and normalisation
+        primary.convolution   (lower capsules, dimension), just before the squash
+        primary.capsules      the same, after it
+        routing.predictions   (classes, lower capsules, dimension)
+        routing.agreement     (classes, lower capsules), scaled; with self-attention only
+        routing.coupling      (classes, lower capsules), before the log priors are added; for
+                              dynamic routing (iterations, classes, lower capsules), and absent
+                              with routing off
+        capsules              (classes, dimension)
+        lengths               (classes,)
+        reconstructions       (objects, height, width, channels); absent without a decoder
+        margin_loss, reconstruction_mse (absent without a decoder), loss: scalars for the batch
+        """
+
+    def gradients(self, batch: Batch) -> dict[str, Array]:
+        """The total loss's gradient for every trainable tensor, in training mode."""
+
+    def state(self) -> State: ...
+
+    def restore(self, state: State) -> None:
+        """Afterwards the network behaves, bit for bit, as the one that gave `state`."""
+
+
+class Backend(Protocol):
+    def build(
+        self,
+        description: Description,
+        weights: Mapping[str, Array],
+        precision: Precision = "float32",
+    ) -> Network:
+        """Inputs of either precision are converted to `precision`.
+
+        Raises `NotImplementedError` for a description that this backend cannot build.
+        """
+
+    def environment(self) -> dict[str, str]:
+        """What can change results: library versions, `device`, `threads`, and any switches."""
+
+
+class OpenBackend(Protocol):
+    """What a backend registers: a call that sets its framework up, once in a process."""
+
+    def __call__(self, device: Device, threads: int) -> Backend:
+        """Raises `DeviceError` when "cuda" is asked for and there is none."""
+
+
+def capsule_lengths(capsules: Array) -> Array:
+    """The class scores."""
+    lengths: Array = np.sqrt(np.square(capsules).sum(axis=-1) + 1e-7)
+    return lengths
