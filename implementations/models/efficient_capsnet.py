@@ -40,10 +40,10 @@ class EfficientCapsNetDescription(CapsuleNetwork):
     """The defaults are the MNIST network as the authors' code has it."""
 
     kind: Literal["efficient-capsnet"] = "efficient-capsnet"
-    conv1: Convolution = Convolution(32, 5, 1)  # noqa: RUF009 (frozen, so safe to share)
-    conv2: Convolution = Convolution(64, 3, 1)  # noqa: RUF009
-    conv3: Convolution = Convolution(64, 3, 1)  # noqa: RUF009
-    conv4: Convolution = Convolution(128, 3, 2)  # noqa: RUF009
+    conv1: Convolution = Convolution(32, 5, 1)
+    conv2: Convolution = Convolution(64, 3, 1)
+    conv3: Convolution = Convolution(64, 3, 1)
+    conv4: Convolution = Convolution(128, 3, 2)
     activation: Literal["relu", "leaky-relu"] = "relu"
     normalisation: Literal["batch", "instance"] = "batch"
     norm_order: Literal["after-activation", "before-activation"] = "after-activation"
