@@ -1,0 +1,79 @@
+"""Sets PyTorch up for repeatable results, and builds networks from descriptions."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+
+from implementations.interface import Array, Backend, Device, DeviceError, Network, Precision
+from implementations.models import CapsNetDescription, Description, EfficientCapsNetDescription
+from implementations.pytorch.base import CapsuleModel
+from implementations.pytorch.capsnet import CapsNet
+from implementations.pytorch.efficient_capsnet import EfficientCapsNet
+from implementations.pytorch.network import TorchNetwork
+
+MODELS: dict[type, Callable[..., CapsuleModel]] = {
+    EfficientCapsNetDescription: EfficientCapsNet,
+    CapsNetDescription: CapsNet,
+}
+
+_DTYPES = {"float32": torch.float32, "float64": torch.float64}
+
+
+@dataclass(frozen=True)
+class TorchBackend:
+    device: torch.device
+
+    def build(
+        self,
+        description: Description,
+        weights: Mapping[str, Array],
+        precision: Precision = "float32",
+    ) -> Network:
+        if type(description) not in MODELS:
+            raise NotImplementedError(
+                f"the torch backend cannot build {type(description).__name__}"
+            )
+        model = MODELS[type(description)](description, weights=weights)
+        # A new model is float32, so float64 weights are whole only if loaded after converting it.
+        model.to(self.device, _DTYPES[precision]).load_weights(weights)
+        return TorchNetwork(model)
+
+    def environment(self) -> dict[str, str]:
+        environment = {
+            "torch": str(torch.__version__),
+            "device": self.device.type,
+            "threads": str(torch.get_num_threads()),
+        }
+        if self.device.type == "cpu":
+            return environment | {"instructions": torch.backends.cpu.get_cpu_capability()}
+        return environment | {
+            "gpu": torch.cuda.get_device_name(self.device),
+            "cuda": str(torch.version.cuda),
+            "cudnn": str(torch.backends.cudnn.version()),  # type: ignore[no-untyped-call]
+        }
+
+
+def open_backend(device: Device = "cpu", threads: int = 1) -> Backend:
+    """Changes PyTorch's settings for the whole process."""
+    use_cuda = device != "cpu" and torch.cuda.is_available()
+    if device == "cuda" and not use_cuda:
+        raise DeviceError(f"PyTorch {torch.__version__} finds no CUDA device")
+    # Adam's moments for idle units decay into denormal numbers, which many CPUs handle slowly.
+    # Threads inherit this setting, so it comes before any is started.
+    torch.set_flush_denormal(True)
+    torch.set_num_threads(threads)
+    if use_cuda:
+        _make_cuda_repeatable()
+    return TorchBackend(torch.device("cuda" if use_cuda else "cpu"))
+
+
+def _make_cuda_repeatable() -> None:
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = False
+    torch.backends.cudnn.deterministic = True
+    # Without this, bilinear upsampling's gradient is summed in no fixed order.
+    torch.use_deterministic_algorithms(True)

@@ -1,0 +1,99 @@
+"""What the capsule networks share: the decoder, the loss, and the exchange of weights."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from implementations.interface import Array
+from implementations.models.base import CapsuleNetwork
+from implementations.pytorch.capsules import lengths, margin_loss
+from implementations.pytorch.decoders import DECODERS
+from implementations.pytorch.weights import read, slots, write
+
+Stages = dict[str, Tensor]
+
+
+class CapsuleModel(nn.Module, ABC):
+    """A subclass creates its classifier's layers, calls `_complete`, and defines `stages`."""
+
+    description: CapsuleNetwork
+    decoder: nn.Module | None
+
+    def _complete(self, seed: int, weights: Mapping[str, Array] | None) -> None:
+        kind = self.description.decoder
+        self.decoder = None if kind == "none" else DECODERS[kind](self.description)
+        # Convolutions follow their kernels' layout, whatever the layout of the images.
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
+        self.load_weights(self.description.initial_weights(seed) if weights is None else weights)
+
+    @abstractmethod
+    def stages(self, images: Tensor) -> Stages:
+        """Each of the classifier's stages by name, ending with `capsules`."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Class capsules (batch, classes, dimension) of images (batch, channels, side, side)."""
+        return self.stages(images)["capsules"]
+
+    def predictor(self) -> Callable[[Tensor], Tensor]:
+        """`forward` in evaluation mode, perhaps faster. Valid until the model next changes."""
+        return self.eval()
+
+    def decode(self, capsules: Tensor) -> Tensor:
+        """Images (n, channels, side, side) from already masked (n, classes, dimension)."""
+        if self.decoder is None:
+            raise ValueError("this network has no decoder")
+        images: Tensor = self.decoder(capsules)
+        return images
+
+    def loss(self, capsules: Tensor, labels: Tensor, targets: Tensor) -> Tensor:
+        """The margin loss plus the weighted reconstruction error.
+
+        With one object an image, `labels` is (batch,) and `targets` is the images. With more,
+        they are (batch, objects) and (batch, objects, channels, side, side).
+        """
+        return self.loss_stages(capsules, labels, targets)["loss"]
+
+    def loss_stages(self, capsules: Tensor, labels: Tensor, targets: Tensor) -> Stages:
+        labels = labels.reshape(len(capsules), self.description.objects)
+        scores = lengths(capsules)
+        margin = margin_loss(scores, labels)
+        if self.decoder is None:
+            return {"lengths": scores, "margin_loss": margin, "loss": margin}
+        masked = self._mask(scores, labels)[..., None] * capsules[:, None]
+        drawn = self.decode(masked.flatten(0, 1)).unflatten(0, labels.shape)
+        error = functional.mse_loss(drawn, targets.reshape_as(drawn))
+        return {
+            "lengths": scores,
+            "reconstructions": drawn,
+            "margin_loss": margin,
+            "reconstruction_mse": error,
+            "loss": margin + self.description.reconstruction_weight * error,
+        }
+
+    def _mask(self, scores: Tensor, labels: Tensor) -> Tensor:
+        """(batch, objects, classes): 1 for each capsule from which an object is decoded."""
+        classes = self.description.classes
+        if self.description.decoder_mask == "none":
+            return scores.new_ones(*labels.shape, classes)
+        chosen = labels if self.description.decoder_mask == "true" else _longest(scores, labels)
+        return functional.one_hot(chosen, classes).to(scores.dtype)
+
+    def weights(self) -> dict[str, Array]:
+        """Copies, with the names and shapes of `description.parameters()`."""
+        return read(slots(self))
+
+    def load_weights(self, weights: Mapping[str, Array]) -> None:
+        write(slots(self), weights)
+
+
+def _longest(scores: Tensor, labels: Tensor) -> Tensor:
+    """The longest capsules, one an object, swapped where that matches more of the labels."""
+    ranked = scores.argsort(dim=1, descending=True, stable=True)[:, : labels.shape[1]]
+    swapped = ranked.flip(1)
+    better = (swapped == labels).sum(dim=1) > (ranked == labels).sum(dim=1)
+    return torch.where(better[:, None], swapped, ranked)

@@ -1,0 +1,87 @@
+"""CapsNet with dynamic routing (Sabour, Frosst and Hinton, 2017), with that paper's numbering.
+
+Shapes in comments are those of the MNIST network, for a batch of B images.
+"""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from implementations.interface import Array
+from implementations.models import CAPSNET, CapsNetDescription
+from implementations.pytorch import capsules
+from implementations.pytorch.base import CapsuleModel, Stages
+
+
+class PrimaryCapsules(nn.Conv2d):
+    """A convolution whose bias is added after its maps are grouped into capsules and scaled."""
+
+    def __init__(self, description: CapsNetDescription) -> None:
+        types, dimension = description.primary_types, description.primary_dimension
+        kernel, stride = description.primary_kernel, description.primary_stride
+        super().__init__(description.stem_maps, types * dimension, kernel, stride, bias=False)
+        self.bias: Tensor = nn.Parameter(torch.empty(types, dimension))
+
+    def forward(self, input: Tensor) -> Tensor:
+        types, dimension = self.bias.shape
+        s = torch.conv2d(input, self.weight, stride=self.stride)  # (B, 256, 6, 6)
+        s = s.permute(0, 2, 3, 1).unflatten(3, (types, dimension))  # (B, 6, 6, 32, 8)
+        return (s / types + self.bias).flatten(1, 3)  # (B, 1152, 8)
+
+
+class DynamicRouting(nn.Module):
+    def __init__(self, description: CapsNetDescription) -> None:
+        super().__init__()
+        self.iterations = description.routing_iterations
+        lower = (description.primary_capsules, description.primary_dimension)
+        classes, dimension = description.classes, description.class_dimension
+        self.weights = nn.Parameter(torch.empty(*lower, classes * dimension))
+        self.bias = nn.Parameter(torch.empty(classes, dimension))
+
+    def forward(self, u: Tensor) -> Stages:
+        u_hat = torch.einsum("bid,ide->bie", u, self.weights)  # (B, 1152, 160), eq. 2
+        u_hat = u_hat.unflatten(2, self.bias.shape).transpose(1, 2).contiguous()
+        stages = {"routing.predictions": u_hat}  # (B, 10, 1152, 16)
+        if not self.iterations:
+            return stages | {"capsules": capsules.squash_sabour(u_hat.sum(dim=2) + self.bias)}
+
+        logits = u_hat.new_zeros(u_hat.shape[:3])  # (B, 10, 1152)
+        couplings = []
+        for iteration in range(1, self.iterations + 1):
+            c = capsules.coupling_softmax(logits)  # eq. 3
+            s = torch.einsum("bji,bjie->bje", c, u_hat) + self.bias  # (B, 10, 16), eq. 2
+            v = capsules.squash_sabour(s)  # eq. 1
+            couplings.append(c)
+            if iteration < self.iterations:
+                logits = logits + torch.einsum("bjie,bje->bji", u_hat, v)
+        return stages | {"routing.coupling": torch.stack(couplings, dim=1), "capsules": v}
+
+
+class CapsNet(CapsuleModel):
+    """Starts from `weights` if they are given, else from `description.initial_weights(seed)`."""
+
+    description: CapsNetDescription
+
+    def __init__(
+        self,
+        description: CapsNetDescription = CAPSNET,
+        *,
+        seed: int = 0,
+        weights: Mapping[str, Array] | None = None,
+    ) -> None:
+        super().__init__()
+        self.description = description
+        conv = nn.Conv2d(description.image_channels, description.stem_maps, description.stem_kernel)
+        self.stem = nn.ModuleDict({"conv1": conv})
+        self.primary = PrimaryCapsules(description)
+        self.routing = DynamicRouting(description)
+        self._complete(seed, weights)
+
+    def stages(self, images: Tensor) -> Stages:
+        maps = self.stem["conv1"](images).relu_()  # (B, 1, 28, 28) → (B, 256, 20, 20)
+        s = self.primary(maps)  # → (B, 1152, 8)
+        u = capsules.squash_sabour(s)  # eq. 1
+        stages = {"stem.block1": maps, "primary.convolution": s, "primary.capsules": u}
+        stages |= self.routing(u)  # → (B, 10, 16)
+        return stages

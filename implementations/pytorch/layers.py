@@ -1,0 +1,28 @@
+"""The normalisation layers, with Keras's constants."""
+
+import torch
+from torch import Tensor, nn
+
+_EPSILON = 1e-3
+
+
+class BatchNorm(nn.BatchNorm2d):
+    def __init__(self, maps: int) -> None:
+        super().__init__(maps, eps=_EPSILON, momentum=0.01)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.training and input.numel() == self.num_features:
+            # PyTorch refuses one value a map. Two copies of it have the same statistics.
+            return super().forward(input.repeat(2, 1, 1, 1))[:1]
+        return super().forward(input)
+
+
+class InstanceNorm(nn.GroupNorm):
+    """One group a map: unlike `nn.InstanceNorm2d`, this keeps tensors channels-last."""
+
+    def __init__(self, maps: int) -> None:
+        super().__init__(maps, maps, eps=_EPSILON)
+
+    def forward(self, input: Tensor) -> Tensor:
+        # `functional.group_norm` would refuse a single image with 1×1 maps.
+        return torch.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)

@@ -1,0 +1,109 @@
+"""A model and its optimiser, behind the NumPy interface."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from implementations.interface import Array, Batch, State
+from implementations.pytorch.base import CapsuleModel, Stages
+from implementations.pytorch.optimiser import KerasAdam
+from implementations.pytorch.weights import Slot, read, slots, to_array
+
+# Images in one inference pass: few enough to stay in a CPU's cache, or enough to fill a GPU.
+_CHUNK = {"cpu": 32, "cuda": 512}
+_STAGES_WITH_CHANNELS = ("stem.", "reconstructions")
+
+
+class TorchNetwork:
+    def __init__(self, model: CapsuleModel) -> None:
+        self._model = model
+        self._trainable = {name: s for name, s in slots(model).items() if s.tensor.requires_grad}
+        self._optimiser = KerasAdam(self._trainable)
+        parameter = next(model.parameters())
+        self._device, self._dtype = parameter.device, parameter.dtype
+
+    def train_step(self, batch: Batch, learning_rate: float) -> float:
+        loss = self._backpropagate(batch)
+        self._optimiser.step(learning_rate)
+        return loss.item()
+
+    def predict(self, images: Array) -> Array:
+        with torch.inference_mode():
+            predictor = self._model.predictor()
+            return self._in_chunks(lambda chunk: predictor(_channels_first(chunk)), images)
+
+    def decode(self, capsules: Array) -> Array:
+        with torch.inference_mode():
+            return self._in_chunks(lambda c: _channels_last(self._model.decode(c)), capsules)
+
+    def stages(self, batch: Batch, training: bool) -> dict[str, Array]:
+        with self._statistics_kept(), torch.no_grad():
+            stages = self._run(batch, training)
+        return {
+            name: to_array(_channels_last(x) if name.startswith(_STAGES_WITH_CHANNELS) else x)
+            for name, x in stages.items()
+        }
+
+    def gradients(self, batch: Batch) -> dict[str, Array]:
+        with self._statistics_kept():
+            self._backpropagate(batch)
+        trainable = self._trainable.items()
+        return read(
+            {name: Slot(p.grad, axes) for name, (p, axes) in trainable if p.grad is not None}
+        )
+
+    def state(self) -> State:
+        return State(self._model.weights(), self._optimiser.steps, *self._optimiser.moments())
+
+    def restore(self, state: State) -> None:
+        self._model.load_weights(state.weights)
+        self._optimiser.restore(state.step, state.first_moments, state.second_moments)
+
+    def _run(self, batch: Batch, training: bool) -> Stages:
+        self._model.train(training)
+        stages = self._model.stages(_channels_first(self._tensor(batch.images)))
+        labels = torch.from_numpy(batch.labels.astype(np.int64)).to(self._device)
+        targets = _channels_first(self._tensor(batch.targets))
+        return stages | self._model.loss_stages(stages["capsules"], labels, targets)
+
+    def _backpropagate(self, batch: Batch) -> Tensor:
+        self._model.zero_grad()
+        loss = self._run(batch, training=True)["loss"]
+        torch.autograd.backward(loss)
+        return loss.detach()
+
+    @contextmanager
+    def _statistics_kept(self) -> Iterator[None]:
+        saved = [(buffer, buffer.clone()) for buffer in self._model.buffers()]
+        try:
+            yield
+        finally:
+            for buffer, values in saved:
+                buffer.copy_(values)
+
+    def _tensor(self, array: Array) -> Tensor:
+        """Always a copy with standard strides: layout and alignment can change the rounding."""
+        tensor = torch.empty(array.shape, dtype=self._dtype)
+        tensor.numpy()[...] = array
+        return tensor.to(self._device)
+
+    def _in_chunks(self, function: Callable[[Tensor], Tensor], inputs: Array) -> Array:
+        size = _CHUNK[self._device.type]
+        first = function(self._tensor(inputs[:size])).numpy(force=True)
+        outputs = np.empty((len(inputs), *first.shape[1:]), first.dtype)
+        outputs[:size] = first
+        for start in range(size, len(inputs), size):
+            chunk = slice(start, start + size)
+            outputs[chunk] = function(self._tensor(inputs[chunk])).numpy(force=True)
+        return outputs
+
+
+def _channels_first(images: Tensor) -> Tensor:
+    return images.movedim(-1, -3)
+
+
+def _channels_last(images: Tensor) -> Tensor:
+    return images.movedim(-3, -1)

@@ -1,0 +1,69 @@
+"""Adam in Keras's form, on PyTorch's fused kernel."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+from implementations.interface import Array
+from implementations.pytorch.weights import Slot, read, write
+
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-7
+
+
+class KerasAdam:
+    """Uses the functional `adam`: the optimiser classes import the compiler, which is slow."""
+
+    def __init__(self, parameters: Mapping[str, Slot]) -> None:
+        self.steps = 0
+        self._parameters = parameters
+        self._first = _zeros_like(parameters)
+        self._second = _zeros_like(parameters)
+
+    def step(self, learning_rate: float) -> None:
+        """Update the parameters from their `grad`."""
+        parameters = _tensors(self._parameters)
+        gradients = [p.grad for p in parameters if p.grad is not None]
+        counts = parameters[0].new_full((len(parameters),), self.steps, dtype=torch.float32)
+        self.steps += 1
+        with torch.no_grad():
+            adam(
+                parameters,
+                gradients,
+                exp_avgs=_tensors(self._first),
+                exp_avg_sqs=_tensors(self._second),
+                max_exp_avg_sqs=[],
+                state_steps=list(counts.unbind()),
+                fused=True,
+                amsgrad=False,
+                beta1=BETA1,
+                beta2=BETA2,
+                lr=learning_rate,
+                weight_decay=0.0,
+                # Keras adds ε before correcting the second moment's bias, and PyTorch after.
+                eps=EPSILON / math.sqrt(1 - BETA2**self.steps),
+                maximize=False,
+            )
+
+    def moments(self) -> tuple[dict[str, Array], dict[str, Array]]:
+        return (read(self._first), read(self._second)) if self.steps else ({}, {})
+
+    def restore(self, steps: int, first: Mapping[str, Array], second: Mapping[str, Array]) -> None:
+        for moments, saved in ((self._first, first), (self._second, second)):
+            if steps:
+                write(moments, saved)
+            else:
+                for tensor in _tensors(moments):
+                    tensor.zero_()
+        self.steps = steps
+
+
+def _zeros_like(parameters: Mapping[str, Slot]) -> dict[str, Slot]:
+    # The fused kernel walks raw memory, so a moment must have its parameter's layout.
+    return {name: Slot(torch.zeros_like(p), axes) for name, (p, axes) in parameters.items()}
+
+
+def _tensors(slots: Mapping[str, Slot]) -> list[Tensor]:
+    return [slot.tensor for slot in slots.values()]
