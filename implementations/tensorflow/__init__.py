@@ -1,0 +1,44 @@
+"""The TensorFlow backend, and its Keras models for use on their own.
+
+    from implementations.tensorflow import EfficientCapsNet
+
+    lengths = EfficientCapsNet()(images)["lengths"]
+
+TensorFlow reads its switches as it is imported, so nothing here loads it before it is needed.
+"""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from implementations.interface import Backend, Device
+
+if TYPE_CHECKING:
+    from implementations.tensorflow.capsnet import CapsNet
+    from implementations.tensorflow.efficient_capsnet import EfficientCapsNet
+    from implementations.tensorflow.losses import margin_loss, reconstruction_mse
+
+__all__ = ["CapsNet", "EfficientCapsNet", "margin_loss", "open_backend", "reconstruction_mse"]
+
+_DEFINED_IN = {
+    "CapsNet": "capsnet",
+    "EfficientCapsNet": "efficient_capsnet",
+    "margin_loss": "losses",
+    "reconstruction_mse": "losses",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _DEFINED_IN:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+    return getattr(import_module(f"{__name__}.{_DEFINED_IN[name]}"), name)
+
+
+def open_backend(device: Device = "cpu", threads: int = 1) -> Backend:
+    """Set TensorFlow up for repeatable results. Call this before anything else imports it."""
+    os.environ.update(KERAS_BACKEND="tensorflow", TF_ENABLE_ONEDNN_OPTS="1")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    from implementations.tensorflow.backend import TensorFlowBackend
+
+    return TensorFlowBackend(device, threads)

@@ -1,0 +1,63 @@
+"""Sets TensorFlow up, and builds networks from descriptions."""
+
+import os
+from collections.abc import Mapping
+
+import keras
+import tensorflow as tf
+
+from implementations.interface import Array, Device, DeviceError, Network, Precision
+from implementations.models import CapsNetDescription, Description, EfficientCapsNetDescription
+from implementations.tensorflow.capsnet import CapsNet
+from implementations.tensorflow.capsule_model import CapsuleModel
+from implementations.tensorflow.efficient_capsnet import EfficientCapsNet
+from implementations.tensorflow.network import KerasNetwork
+
+MODELS: dict[type, type[CapsuleModel]] = {
+    EfficientCapsNetDescription: EfficientCapsNet,
+    CapsNetDescription: CapsNet,
+}
+
+
+def _select_device(device: Device) -> str:
+    """Hide every GPU but the one to use, if any; TensorFlow then places everything by itself."""
+    gpus = [] if device == "cpu" else tf.config.list_physical_devices("GPU")[:1]
+    if device == "cuda" and not gpus:
+        raise DeviceError("TensorFlow finds no CUDA device")
+    tf.config.set_visible_devices(gpus, "GPU")
+    if not gpus:
+        return "cpu"
+    # Otherwise the first process takes all of the GPU's memory.
+    tf.config.experimental.set_memory_growth(gpus[0], True)
+    details = tf.config.experimental.get_device_details(gpus[0])
+    return f"cuda ({details.get('device_name', 'unknown model')})"
+
+
+class TensorFlowBackend:
+    def __init__(self, device: Device, threads: int) -> None:
+        self._device = _select_device(device)
+        self._threads = threads
+        tf.config.threading.set_intra_op_parallelism_threads(threads)
+        tf.config.threading.set_inter_op_parallelism_threads(1)
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+        tf.config.experimental.enable_op_determinism()
+
+    def build(
+        self,
+        description: Description,
+        weights: Mapping[str, Array],
+        precision: Precision = "float32",
+    ) -> Network:
+        if type(description) not in MODELS:
+            raise NotImplementedError(f"no TensorFlow model for {type(description).__name__}")
+        model = MODELS[type(description)](description, weights=weights, dtype=precision)
+        return KerasNetwork(model)
+
+    def environment(self) -> dict[str, str]:
+        return {
+            "tensorflow": tf.__version__,
+            "keras": keras.__version__,
+            "device": self._device,
+            "threads": str(self._threads),
+            "onednn": os.environ["TF_ENABLE_ONEDNN_OPTS"],
+        }

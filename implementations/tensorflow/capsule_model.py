@@ -1,0 +1,115 @@
+"""What the Keras models share: class scores, the decoder, the loss and named weights."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from implementations.interface import Array
+from implementations.models.base import CapsuleNetwork
+from implementations.tensorflow.decoders import DECODERS, decoder_masks
+from implementations.tensorflow.losses import margin_loss, reconstruction_mse
+
+Stages = dict[str, tf.Tensor]
+
+
+def build_chain(layers: Sequence[keras.layers.Layer], shape: tuple[int, ...]) -> None:
+    """Create the weights of layers that feed one another, without running them."""
+    input_shape = (None, *shape)
+    for layer in layers:
+        layer.build(input_shape)
+        input_shape = layer.compute_output_shape(input_shape)
+
+
+class CapsuleModel(keras.Model):
+    """A capsule classifier with its decoder. Subclasses write `build_classifier` and `classify`.
+
+    Call it on images, or on `(images, labels)` to show the decoder the true classes. It returns
+    `capsules`, `lengths` and, with a decoder, `reconstructions`. To train it:
+
+        model.compile(
+            "adam",
+            loss={"lengths": margin_loss, "reconstructions": reconstruction_mse},
+            loss_weights={"lengths": 1.0, "reconstructions": 0.392},
+        )
+        model.fit((images, labels), {"lengths": labels, "reconstructions": images})
+
+    It starts from `weights` if they are given, otherwise from `description.initial_weights(seed)`.
+    """
+
+    def __init__(
+        self,
+        description: CapsuleNetwork,
+        seed: int = 0,
+        weights: Mapping[str, Array] | None = None,
+        **options: Any,
+    ) -> None:
+        if (backend := keras.backend.backend()) != "tensorflow":
+            raise RuntimeError(f"Keras is running on {backend}; set KERAS_BACKEND=tensorflow")
+        super().__init__(**options)
+        self.description = description
+        self.build_classifier()
+        self.decoder = []
+        if description.decoder != "none":
+            self.decoder = DECODERS[description.decoder](description, self.dtype)
+            build_chain(self.decoder, (description.classes * description.class_dimension,))
+        self.built = True
+        self.assign_weights(description.initial_weights(seed) if weights is None else weights)
+
+    def build_classifier(self) -> None:
+        """Create and build the layers, named as in the description's parameter table."""
+        raise NotImplementedError
+
+    def classify(self, images: tf.Tensor, training: bool = False) -> Stages:
+        """Every stage from the images up to `capsules`."""
+        raise NotImplementedError
+
+    def decode(self, capsules: tf.Tensor) -> tf.Tensor:
+        """Images from masked capsules (n, classes, dimension)."""
+        if not self.decoder:
+            raise ValueError("this network has no decoder")
+        x = tf.reshape(capsules, (-1, self.description.classes * self.description.class_dimension))
+        for layer in self.decoder:
+            x = layer(x)
+        return tf.reshape(x, (-1, *self.description.image_shape))
+
+    def stages(
+        self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
+    ) -> Stages:
+        """Every stage from the images up to `reconstructions`."""
+        stages = self.classify(images, training)
+        capsules = stages["capsules"]  # (batch, classes, dimension)
+        stages["lengths"] = tf.sqrt(tf.reduce_sum(tf.square(capsules), axis=-1) + 1e-7)
+        if self.decoder:
+            masks = decoder_masks(self.description, stages["lengths"], labels)
+            drawn = self.decode(masks[..., None] * capsules[:, None])
+            shape = (-1, self.description.objects, *self.description.image_shape)
+            stages["reconstructions"] = tf.reshape(drawn, shape)
+        return stages
+
+    def call(self, inputs: tf.Tensor | Sequence[tf.Tensor], training: bool = False) -> Stages:
+        images, labels = inputs if isinstance(inputs, Sequence) else (inputs, None)
+        stages = self.stages(images, labels, training)
+        outputs = ("capsules", "lengths", "reconstructions")
+        return {name: stages[name] for name in outputs if name in stages}
+
+    def loss_terms(self, outputs: Stages, labels: tf.Tensor, targets: tf.Tensor) -> Stages:
+        """The batch's `margin_loss`, its `reconstruction_mse` if any, and their total, `loss`."""
+        margin = tf.reduce_mean(margin_loss(labels, outputs["lengths"]))
+        if not self.decoder:
+            return {"margin_loss": margin, "loss": margin}
+        error = tf.reduce_mean(reconstruction_mse(targets, outputs["reconstructions"]))
+        total = margin + self.description.reconstruction_weight * error
+        return {"margin_loss": margin, "reconstruction_mse": error, "loss": total}
+
+    def named_weights(self) -> dict[str, keras.Variable]:
+        """The variables, by the names and in the order of `description.parameters()`."""
+        found = {f"{layer.name}.{w.name}": w for layer in self.layers for w in layer.weights}
+        return {p.name: found[p.name] for p in self.description.parameters()}
+
+    def assign_weights(self, weights: Mapping[str, Array]) -> None:
+        for name, variable in self.named_weights().items():
+            # A copy, because TensorFlow may adopt an array's memory.
+            variable.assign(np.array(weights[name], variable.dtype))

@@ -1,0 +1,140 @@
+"""A Keras model and its optimiser behind the NumPy interface."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from implementations.interface import Array, Batch, State
+from implementations.tensorflow.adam import Adam
+from implementations.tensorflow.capsule_model import CapsuleModel, Stages
+
+# Images in one pass of inference.
+CHUNK = 32
+
+
+def _to_numpy(tensors: Mapping[str, tf.Tensor]) -> dict[str, Array]:
+    return {name: np.array(tensor) for name, tensor in tensors.items()}
+
+
+class KerasNetwork:
+    def __init__(self, model: CapsuleModel) -> None:
+        self._model = model
+        self._dtype = np.dtype(model.dtype)
+        named = model.named_weights()
+        self._weights = {name: weight.value for name, weight in named.items()}
+        self._trainable = {name: w.value for name, w in named.items() if w.trainable}
+        self._adam = Adam(self._trainable)
+        self._step = 0
+
+        description = model.description
+        images = tf.TensorSpec((None, *description.image_shape), self._dtype)
+        labels = tf.TensorSpec((None, description.objects), tf.int64)
+        targets = tf.TensorSpec((None, description.objects, *description.image_shape), self._dtype)
+        scalar = tf.TensorSpec((), self._dtype)
+        self._run_update = self._compiled(self._update, images, labels, targets, scalar, scalar)
+        self._run_capsules = self._compiled(self._capsules, images)
+
+    def train_step(self, batch: Batch, learning_rate: float) -> float:
+        rate, step = self._tensor(learning_rate), self._tensor(self._step + 1)
+        loss = self._run_update(*self._batch_tensors(batch), rate, step)
+        self._step += 1
+        return float(loss)
+
+    def predict(self, images: Array) -> Array:
+        description = self._model.description
+        shape = (description.classes, description.class_dimension)
+        return self._in_chunks(self._run_capsules, images, shape)
+
+    def decode(self, capsules: Array) -> Array:
+        return self._in_chunks(self._model.decode, capsules, self._model.description.image_shape)
+
+    def stages(self, batch: Batch, training: bool) -> dict[str, Array]:
+        with self._statistics_kept():
+            return _to_numpy(self._stages(*self._batch_tensors(batch), training))
+
+    def gradients(self, batch: Batch) -> dict[str, Array]:
+        with self._statistics_kept():
+            _, gradients = self._loss_and_gradients(*self._batch_tensors(batch))
+        return _to_numpy(gradients)
+
+    def state(self) -> State:
+        weights = _to_numpy(self._weights)
+        if self._step == 0:
+            return State(weights)
+        first, second = _to_numpy(self._adam.first_moments), _to_numpy(self._adam.second_moments)
+        return State(weights, self._step, first, second)
+
+    def restore(self, state: State) -> None:
+        self._model.assign_weights(state.weights)
+        for moments, saved in (
+            (self._adam.first_moments, state.first_moments),
+            (self._adam.second_moments, state.second_moments),
+        ):
+            for name, moment in moments.items():
+                moment.assign(self._tensor(saved[name]) if state.step else tf.zeros_like(moment))
+        self._step = state.step
+
+    def _stages(
+        self, images: tf.Tensor, labels: tf.Tensor, targets: tf.Tensor, training: bool
+    ) -> Stages:
+        stages = self._model.stages(images, labels, training)
+        return stages | self._model.loss_terms(stages, labels, targets)
+
+    def _capsules(self, images: tf.Tensor) -> tf.Tensor:
+        return self._model.classify(images)["capsules"]
+
+    def _loss_and_gradients(
+        self, images: tf.Tensor, labels: tf.Tensor, targets: tf.Tensor
+    ) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+        with tf.GradientTape() as tape:
+            loss = self._stages(images, labels, targets, training=True)["loss"]
+        return loss, tape.gradient(loss, self._trainable)
+
+    def _update(
+        self,
+        images: tf.Tensor,
+        labels: tf.Tensor,
+        targets: tf.Tensor,
+        rate: tf.Tensor,
+        step: tf.Tensor,
+    ) -> tf.Tensor:
+        loss, gradients = self._loss_and_gradients(images, labels, targets)
+        self._adam.apply(gradients, rate, step)
+        return loss
+
+    def _compiled(self, function: Callable[..., Any], *signature: tf.TensorSpec) -> Any:
+        """One graph for any batch size. Float64 serves short checks, too short to repay tracing."""
+        if self._dtype == np.float64:
+            return function
+        return tf.function(function, input_signature=signature, autograph=False)
+
+    def _in_chunks(
+        self, function: Callable[[tf.Tensor], tf.Tensor], inputs: Array, shape: tuple[int, ...]
+    ) -> Array:
+        outputs = np.empty((len(inputs), *shape), self._dtype)
+        for start in range(0, len(inputs), CHUNK):
+            chunk = slice(start, start + CHUNK)
+            outputs[chunk] = function(self._tensor(inputs[chunk]))
+        return outputs
+
+    @contextmanager
+    def _statistics_kept(self) -> Iterator[None]:
+        """Undo what a pass in training mode does to the moving statistics."""
+        statistics = self._model.non_trainable_weights
+        saved = [variable.numpy() for variable in statistics]
+        try:
+            yield
+        finally:
+            for variable, value in zip(statistics, saved, strict=True):
+                variable.assign(value)
+
+    def _tensor(self, values: Array | float) -> tf.Tensor:
+        # A copy, because TensorFlow may adopt an array's memory.
+        return tf.convert_to_tensor(np.array(values, self._dtype))
+
+    def _batch_tensors(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        labels = tf.convert_to_tensor(np.array(batch.labels, np.int64))
+        return self._tensor(batch.images), labels, self._tensor(batch.targets)
