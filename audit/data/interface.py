@@ -7,6 +7,7 @@ from typing import ClassVar, Generic, Protocol, Self, TypeVar
 
 from pydantic import PositiveInt
 
+from audit.errors import InputError
 from audit.schema import Frozen
 from implementations.interface import Array, Batch, Labels
 
@@ -31,16 +32,28 @@ class DataSettings(Frozen):
     A trial's identity omits values at their default, so a default never changes.
     """
 
+    holdout_needs: ClassVar[str] = "more training examples"
+
     holdout: bool = False
     train_examples: PositiveInt | None = None
-    """Limits an epoch, so that a whole schedule can run on little data."""
+    """Limits the training set, and so an epoch, so that a whole schedule can run on little data."""
     test_examples: PositiveInt | None = None
     """Limits every test view to a sample that is the same for all seeds and arms."""
     validation_examples: PositiveInt | None = None
 
     def epoch_size(self, data: DataIdentity) -> int:
+        """Raises `InputError` when a holdout is asked for and the data cannot give one."""
+        if self.holdout and not data.train_size_with_holdout:
+            raise InputError(
+                f"this {data.name} data cannot give a holdout, which needs {self.holdout_needs}; "
+                "use other data, or arms without a holdout"
+            )
         available = data.train_size_with_holdout if self.holdout else data.train_size
         return min(available, self.train_examples or available)
+
+    def held_out(self, data: DataIdentity) -> int:
+        """Examples that a holdout sets aside."""
+        return data.train_size - data.train_size_with_holdout
 
     def whole_test(self, data: DataIdentity) -> bool:
         """Whether the test is as large as the paper's."""
@@ -49,8 +62,10 @@ class DataSettings(Frozen):
     def acting(self, data: DataIdentity, epochs: int) -> Self:
         """These settings, with any that does nothing in the first `epochs` put to its default."""
         idle: dict[str, None] = {}
-        if not self.holdout:
+        if not self.holdout or (self.validation_examples or 0) >= self.held_out(data):
             idle["validation_examples"] = None
+        if (self.train_examples or 0) >= data.train_size:
+            idle["train_examples"] = None
         if (self.test_examples or 0) >= data.test_size:
             idle["test_examples"] = None
         return self.model_copy(update=idle)
@@ -62,7 +77,7 @@ class DataSettings(Frozen):
         """
         sizes = {"test": min(data.test_size, self.test_examples or data.test_size)}
         if self.holdout:
-            held = data.train_size - data.train_size_with_holdout
+            held = self.held_out(data)
             sizes["validation"] = min(held, self.validation_examples or held)
         return sizes
 

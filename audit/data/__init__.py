@@ -1,0 +1,1 @@
+"""Data sets: readers, augmentation, batch streams and the views that are scored."""

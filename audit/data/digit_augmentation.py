@@ -1,0 +1,174 @@
+"""MNIST's four augmentation steps, on float32 images (n, 28, 28).
+
+Each follows either the authors' code or the prose of Byerly et al., whom the paper cites.
+"""
+
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from audit.data.digit_files import SIDE
+from audit.data.sampling import Indices
+from implementations.randomness import random_stream
+
+Images = NDArray[np.float32]
+Variant = Literal["code", "byerly"]
+
+_CENTRE = 14
+_MAX_DEGREES = 30
+_MAX_SQUEEZE = 7
+_ERASED_SIDE = 4
+_ERASE_MARGIN = 4
+_LANCZOS_LOBES = 3
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Two draws (n, 2) of each kind for every image. The normal ones are not yet clipped."""
+
+    rotate_normal: NDArray[np.float64]
+    shift_normal: NDArray[np.float64]
+    shift_uniform: NDArray[np.float64]
+    squeeze_normal: NDArray[np.float64]
+    erase_uniform: NDArray[np.float64]
+
+    @classmethod
+    def for_epoch(cls, seed: int, epoch: int, examples: int) -> Self:
+        shape = (examples, 2)
+        shifts = random_stream(seed, "shift", epoch)
+        return cls(
+            rotate_normal=random_stream(seed, "rotate", epoch).normal(0, 0.33, shape),
+            shift_normal=shifts.normal(0, 0.33, shape),
+            shift_uniform=shifts.random(shape),
+            squeeze_normal=random_stream(seed, "squeeze", epoch).normal(0, 0.33, shape),
+            erase_uniform=random_stream(seed, "erase", epoch).random(shape),
+        )
+
+    def take(self, examples: Indices) -> Self:
+        return type(self)(*(getattr(self, field.name)[examples] for field in fields(self)))
+
+
+def augment(images: Images, draws: Draws, variant: Variant) -> Images:
+    for step in (rotate, shift, squeeze, erase):
+        images = step(images, draws, variant)
+    return images
+
+
+def rotate(images: Images, draws: Draws, variant: Variant) -> Images:
+    """Turn half of the images by up to 30°, which the code cuts to whole degrees."""
+    size, skip = _clipped(draws.rotate_normal).T
+    degrees = np.trunc(_MAX_DEGREES * size) if variant == "code" else _MAX_DEGREES * size
+    turned = (skip <= 0) & (degrees != 0)
+    result = images.copy()
+    result[turned] = rotated(images[turned], degrees[turned])
+    return result
+
+
+def shift(images: Images, draws: Draws, variant: Variant) -> Images:
+    """Move each digit within its blank margins."""
+    sizes = np.abs(_clipped(draws.shift_normal))
+    backwards = draws.shift_uniform < 0.5
+    # Both distances are measured before either move, and the code crosses its two uniform draws.
+    columns = _shift_distance(images.sum(axis=1) > 0, sizes[:, 0], backwards[:, 1], variant)
+    rows = _shift_distance(images.sum(axis=2) > 0, sizes[:, 1], backwards[:, 0], variant)
+    moved = _roll_rows(images.transpose(0, 2, 1), columns)
+    return _roll_rows(moved.transpose(0, 2, 1), rows)
+
+
+def squeeze(images: Images, draws: Draws, variant: Variant) -> Images:
+    """Narrow each image by up to 7 pixels."""
+    size, nudge = np.abs(_clipped(draws.squeeze_normal)).T
+    if variant == "code":
+        lost, offset = np.floor(_MAX_SQUEEZE * size) + 1, np.floor(2 * nudge)
+    else:
+        lost, offset = np.rint(_MAX_SQUEEZE * size), np.zeros_like(nudge)
+    matrices = _squeeze_matrices()[lost.astype(np.int64), offset.astype(np.int64)]
+    return np.ascontiguousarray(images) @ matrices
+
+
+def erase(images: Images, draws: Draws, variant: Variant) -> Images:
+    """Blank a 4×4 square."""
+    places = 19 if variant == "code" else 17
+    corners = np.floor(places * draws.erase_uniform).astype(np.int64) + _ERASE_MARGIN
+    rows, columns = corners.T[..., None] + np.arange(_ERASED_SIDE)
+    result = images.copy()
+    result[np.arange(len(images))[:, None, None], rows[:, :, None], columns[:, None, :]] = 0
+    return result
+
+
+def rotated(images: Images, degrees: NDArray[np.float64]) -> Images:
+    """Each image turned anticlockwise about pixel (14, 14): bilinear, and zero outside."""
+    angles = np.radians(degrees)[:, None]
+    steps = np.arange(SIDE) - _CENTRE
+    sines, cosines = np.sin(angles) * steps, np.cos(angles) * steps
+    # With this much zero around the image, no angle reads outside the array.
+    border = 8
+    side, centre = SIDE + 2 * border, _CENTRE + border
+    padded = np.zeros((len(images), side, side), np.float32)
+    padded[:, border:-border, border:-border] = images
+    top, down = _whole_and_fraction((centre + cosines)[:, :, None] + sines[:, None, :])
+    left, across = _whole_and_fraction((centre - sines)[:, :, None] + cosines[:, None, :])
+    corner = (np.arange(len(images))[:, None, None] * side + top) * side + left
+    pixels = padded.reshape(-1)
+    upper = _blend(pixels.take(corner), pixels[1:].take(corner), across)
+    lower = _blend(pixels[side:].take(corner), pixels[side + 1 :].take(corner), across)
+    return _blend(upper, lower, down)
+
+
+def _clipped(normal: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.clip(normal, -0.9999, 0.9999)
+
+
+def _whole_and_fraction(positive: NDArray[np.float64]) -> tuple[Indices, Images]:
+    whole = np.floor(positive)
+    return whole.astype(np.int64), (positive - whole).astype(np.float32)
+
+
+def _blend(start: Images, end: Images, share: Images) -> Images:
+    return start + (end - start) * share
+
+
+def _shift_distance(
+    inked: NDArray[np.bool_],
+    size: NDArray[np.float64],
+    backwards: NDArray[np.bool_],
+    variant: Variant,
+) -> Indices:
+    before, after = inked.argmax(axis=1), inked[:, ::-1].argmax(axis=1)
+    if variant == "code":
+        distance = np.floor(size * np.where(backwards, -before, after + 1))
+    else:
+        distance = np.trunc(size * np.where(backwards, -before, after))
+    return np.asarray(distance, np.int64)
+
+
+def _roll_rows(images: Images, distance: Indices) -> Images:
+    """Only blank rows wrap round, since a shift stays within the margins."""
+    sources = (np.arange(SIDE) - distance[:, None]) % SIDE
+    return images[np.arange(len(images))[:, None], sources]
+
+
+@cache
+def _squeeze_matrices() -> Images:
+    """(pixels lost, offset, input column, output column): resizing and placing in one product."""
+    matrices = np.zeros((_MAX_SQUEEZE + 1, 2, SIDE, SIDE), np.float32)
+    matrices[0] = np.eye(SIDE)
+    for lost in range(1, _MAX_SQUEEZE + 1):
+        width = SIDE - lost
+        for offset in (0, 1):
+            start = lost // 2 + offset
+            matrices[lost, offset, :, start : start + width] = _lanczos_weights(width)
+    return matrices
+
+
+def _lanczos_weights(width: int) -> NDArray[np.float64]:
+    """(28, width), antialiased, with half-pixel centres."""
+    stretch = SIDE / width
+    distance = (np.arange(SIDE)[:, None] + 0.5) / stretch - (np.arange(width) + 0.5)
+    weights = np.sinc(distance) * np.sinc(distance / _LANCZOS_LOBES)
+    weights[np.abs(distance) >= _LANCZOS_LOBES] = 0
+    normalised: NDArray[np.float64] = weights / weights.sum(axis=0)
+    return normalised

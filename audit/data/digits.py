@@ -1,0 +1,95 @@
+"""The digits behind MNIST and MultiMNIST: their source, their hash and their holdout."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from audit.data import digit_files
+from audit.data.digit_files import CLASSES, IDX_NAMES, Split
+from audit.data.files import file_stamp
+from audit.data.interface import DataIdentity, DataSettings
+from audit.data.sampling import Indices, fixed_stream
+from audit.errors import InputError
+from audit.schema import content_hash
+from implementations.interface import Labels
+
+HELD_OUT_PER_CLASS = 500
+BUNDLED = Path(__file__).parent / "bundled" / "mnist"
+
+# Of the uncompressed files, in the order of IDX_NAMES.
+_OFFICIAL_HASHES = (
+    "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
+    "65a50cbbf4e906d70832878ad85ccda5333a97f0f4c3dd2ef09a8a9eef7101c5",
+    "0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7",
+    "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",
+)
+
+
+class DigitSettings(DataSettings):
+    holdout_needs: ClassVar[str] = (
+        f"more than {HELD_OUT_PER_CLASS} training images in each of the {CLASSES} classes"
+    )
+
+
+@dataclass(frozen=True)
+class Digits:
+    train: Split
+    test: Split
+    held_out: Indices
+    """The training digits that a holdout sets aside; none if there are too few."""
+    identity: DataIdentity
+
+
+def identify_digits(directory: Path | None) -> DataIdentity:
+    """The bundled files are not unzipped for this: `load_digits` holds them to the same hash."""
+    if directory is None:
+        return _identity(_OFFICIAL_HASHES, 60_000, CLASSES * HELD_OUT_PER_CLASS, 10_000)
+    return load_digits(directory).identity
+
+
+def load_digits(directory: Path | None) -> Digits:
+    paths = digit_files.locate(directory or BUNDLED)
+    digits = _load(paths, tuple(map(file_stamp, paths)))
+    if directory is None and not digits.identity.canonical:
+        raise InputError(f"the MNIST files in {BUNDLED} have been altered; reinstall the package")
+    return digits
+
+
+@lru_cache(maxsize=2)
+def _load(paths: tuple[Path, ...], _stamps: object) -> Digits:
+    train, test = digit_files.read_splits(paths)
+    hashes = tuple(map(_idx_hash, (train.images, train.labels, test.images, test.labels)))
+    held_out = _choose_holdout(train.labels)
+    identity = _identity(hashes, len(train.labels), len(held_out), len(test.labels))
+    return Digits(train, test, held_out, identity)
+
+
+def _idx_hash(array: NDArray[Any]) -> str:
+    """The hash that this array has as an uncompressed IDX file."""
+    digest = hashlib.sha256(digit_files.idx_header(array.shape))
+    digest.update(array.astype(np.uint8, copy=False).data)
+    return digest.hexdigest()
+
+
+def _choose_holdout(labels: Labels) -> Indices:
+    if np.bincount(labels, minlength=CLASSES).min() <= HELD_OUT_PER_CLASS:
+        return np.empty(0, np.int64)
+    shuffled = fixed_stream("holdout").permutation(len(labels))
+    chosen = [shuffled[labels[shuffled] == label][:HELD_OUT_PER_CLASS] for label in range(CLASSES)]
+    return np.sort(np.concatenate(chosen))
+
+
+def _identity(hashes: tuple[str, ...], train: int, held_out: int, test: int) -> DataIdentity:
+    return DataIdentity(
+        name="mnist",
+        sha256=content_hash(dict(zip(IDX_NAMES, hashes, strict=True))),
+        canonical=hashes == _OFFICIAL_HASHES,
+        train_size=train,
+        train_size_with_holdout=train - held_out if held_out else 0,
+        test_size=test,
+    )

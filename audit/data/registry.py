@@ -1,0 +1,13 @@
+"""The data sets that a protocol can name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from audit.data.interface import Dataset
+from audit.data.mnist import Mnist
+from audit.data.multimnist import MultiMnist
+from audit.data.smallnorb import SmallNorb
+
+DATASETS: Mapping[str, Dataset[Any]] = {
+    dataset.name: dataset for dataset in (Mnist(), SmallNorb(), MultiMnist())
+}
