@@ -3,7 +3,7 @@
 Shapes in comments are those of the MNIST network, for a batch of B images.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,7 @@ from implementations.interface import Array
 from implementations.models import MNIST, EfficientCapsNetDescription
 from implementations.pytorch import capsules
 from implementations.pytorch.base import CapsuleModel, Stages
+from implementations.pytorch.folding import folded, visible_side
 from implementations.pytorch.layers import BatchNorm, InstanceNorm
 
 LEAKY_SLOPE = 0.3
@@ -128,3 +129,16 @@ class EfficientCapsNet(CapsuleModel):
         stages |= self.primary(stages["stem.block4"])  # → (B, 16, 8)
         stages |= self.routing(stages["primary.capsules"])  # → (B, 10, 16)
         return stages
+
+    def predictor(self) -> Callable[[Tensor], Tensor]:
+        self.eval()
+        if self.description.normalisation == "instance":
+            return self
+        stem, side = folded(self.stem, self.description), visible_side(self.description)
+
+        def predict(images: Tensor) -> Tensor:
+            maps = stem(images[:, :, :side, :side])["stem.block4"]
+            v: Tensor = self.routing(self.primary(maps)["primary.capsules"])["capsules"]
+            return v
+
+        return predict
