@@ -166,8 +166,10 @@ def _squeeze_matrices() -> Images:
 
 def _lanczos_weights(width: int) -> NDArray[np.float64]:
     """(28, width), antialiased, with half-pixel centres."""
-    stretch = SIDE / width
-    distance = (np.arange(SIDE)[:, None] + 0.5) / stretch - (np.arange(width) + 0.5)
+    # TensorFlow's resize, which the authors call, finds these centres in float32.
+    stretch = np.float32(1) / np.float32(width / SIDE)
+    centres = (np.arange(width, dtype=np.float32) + 0.5) * stretch
+    distance = (np.arange(SIDE)[:, None] + 0.5 - centres) / stretch
     weights = np.sinc(distance) * np.sinc(distance / _LANCZOS_LOBES)
     weights[np.abs(distance) >= _LANCZOS_LOBES] = 0
     normalised: NDArray[np.float64] = weights / weights.sum(axis=0)

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -57,11 +57,19 @@ def first_file(candidates: Iterable[Path]) -> Path | None:
     return None
 
 
-def file_stamp(path: Path) -> tuple[str, int, int, int]:
-    """Changes whenever the file does."""
+class Stamp(NamedTuple):
+    """Differs whenever a file has changed."""
+
+    path: str
+    size: int
+    modified: int
+    changed: int
+
+
+def file_stamp(path: Path) -> Stamp:
     with blaming(path):
         status = path.stat()
-    return str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return Stamp(str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 def read_array(stream: Stream, dtype: DTypeLike, shape: tuple[int, ...]) -> NDArray[Any]:

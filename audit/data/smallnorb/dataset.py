@@ -1,31 +1,13 @@
-"""smallNORB's settings, training batches and test views."""
+"""From a folder, by way of any download and the resized copy, to a pipeline."""
 
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field
-
-from audit.data.interface import DataIdentity, Dataset, DataSettings, Pipeline
-
-
-class SmallNorbSettings(DataSettings):
-    holdout_needs: ClassVar[str] = "training examples both of toy 9 and of other toys"
-
-    standardisation: Literal["per-split", "per-image", "training-split"] = "per-split"
-    augmentation: Literal["code", "crop"] = "code"
-    shuffle: Literal["once", "every-epoch"] = "once"
-    test_patches: Annotated[int, Field(ge=1, le=1_000)] = 1
-    """Above 1, adds the view "patches", with this many random crops of each test example."""
-
-    def acting(self, data: DataIdentity, epochs: int) -> Self:
-        settings = super().acting(data, epochs)
-        return settings.model_copy(update={"shuffle": "once"}) if epochs <= 1 else settings
-
-    def view_sizes(self, data: DataIdentity) -> dict[str, int]:
-        sizes = super().view_sizes(data)
-        if self.test_patches > 1:
-            sizes["patches"] = sizes["test"] * self.test_patches
-        return sizes
+from audit.data.cache import cache_lock
+from audit.data.interface import DataIdentity, Dataset, Pipeline
+from audit.data.smallnorb.pipeline import SmallNorbPipeline
+from audit.data.smallnorb.resized import open_resized
+from audit.data.smallnorb.settings import SmallNorbSettings
+from audit.data.smallnorb.source import Folder, Source
 
 
 class SmallNorb(Dataset[SmallNorbSettings]):
@@ -34,7 +16,24 @@ class SmallNorb(Dataset[SmallNorbSettings]):
     settings_type = SmallNorbSettings
 
     def identify(self, directory: Path | None) -> DataIdentity:
-        raise NotImplementedError
+        return Folder(directory).identify()
+
+    def prepare(self, directory: Path | None) -> None:
+        source = _complete_source(directory)
+        for split in (source.train, source.test):
+            open_resized(split)
 
     def pipeline(self, directory: Path | None, settings: SmallNorbSettings) -> Pipeline:
-        raise NotImplementedError
+        return SmallNorbPipeline(_complete_source(directory), settings)
+
+
+def _complete_source(directory: Path | None) -> Source:
+    if Folder(directory).missing:
+        from audit.data.smallnorb.download import download
+
+        with cache_lock("smallnorb-download"):
+            # Another process may have fetched them while this one waited.
+            if (folder := Folder(directory)).missing:
+                folder.check_completable()
+                download(folder.missing, folder.path)
+    return Folder(directory).read()
