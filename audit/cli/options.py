@@ -1,0 +1,36 @@
+"""Options that several verbs share."""
+
+from pathlib import Path
+
+import click
+
+from audit.store.locations import DEFAULT_STORE
+
+FOLDER = click.Path(file_okay=False, path_type=Path)
+EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+
+store = click.option(
+    "--store", type=FOLDER, default=DEFAULT_STORE, show_default=True, help="Where results are kept."
+)
+stores = click.option(
+    "--store",
+    "stores",
+    type=EXISTING_FOLDER,
+    multiple=True,
+    help="A store to read; repeat it to merge several. [default: runs and reports/evidence]",
+)
+backend = click.option(
+    "--backend",
+    metavar="NAME",
+    help="torch, tensorflow or a plug-in. [default: torch if installed]",
+)
+device = click.option(
+    "--device",
+    type=click.Choice(["auto", "cpu", "cuda"], case_sensitive=False),
+    default="auto",
+    show_default=True,
+)
+data_dir = click.option(
+    "--data-dir", type=FOLDER, help="The data set's files. [default: bundled, or downloaded]"
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

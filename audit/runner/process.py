@@ -1,0 +1,138 @@
+"""The driver's handle on one worker process."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import IO, Any, Self, cast
+
+from audit.errors import AuditError, InputError, unknown_name
+from audit.runner.wire import Message, receive, send
+from implementations.interface import Device
+from implementations.registry import BUILT_IN, backend_names, is_installed
+
+_LOG_LINES = 30
+
+# The number of threads changes results, and one process a core is faster than threads anyway.
+_SINGLE_THREADED = dict.fromkeys(
+    ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"
+)
+
+# Without these, glibc hands each step's tensors back to the kernel and faults them in again.
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+
+
+class WorkerError(AuditError):
+    """A request raised an error in the worker."""
+
+    def __init__(self, message: str, log_tail: str = "") -> None:
+        super().__init__(message, log_tail)
+        self.message = message
+        self.log_tail = log_tail
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.log_tail}".rstrip()
+
+
+class WorkerLostError(WorkerError):
+    """The process died. Its work is worth trying again."""
+
+
+def checked_backend(name: str | None, *, local: bool = True) -> str:
+    """The backend to use. By default the first that is installed; a cluster's may differ."""
+    if name is None:
+        name = next((known for known in BUILT_IN if not local or is_installed(known)), "torch")
+    names = {known.lower(): known for known in backend_names()}
+    if name.lower() not in names:
+        raise InputError(f"--backend: {unknown_name('backend', name, names)}")
+    name = names[name.lower()]
+    if local and not is_installed(name):
+        raise InputError(f"{name} is not installed; install this project with its [{name}] extra")
+    return name
+
+
+class WorkerProcess:
+    """Serves one request at a time. It ends when its standard input closes, so none is orphaned."""
+
+    def __init__(self, backend: str, device: Device = "cpu", gpu: str | None = None) -> None:
+        self.backend = backend
+        environment = _ALLOCATOR | dict(os.environ) | _SINGLE_THREADED
+        if device == "cpu" or gpu is not None:
+            environment["CUDA_VISIBLE_DEVICES"] = gpu or ""
+        self._process = subprocess.Popen(
+            # -P: a user's own `audit` or `protocols` folder must not shadow the package.
+            [sys.executable, "-P", "-m", "audit.runner.worker", backend, device],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=environment,
+            # Ctrl-C goes to the driver alone, which then asks for a checkpoint.
+            start_new_session=True,
+        )
+        self._requests = cast(IO[bytes], self._process.stdin)
+        self._replies = cast(IO[bytes], self._process.stdout)
+        self._sending = threading.Lock()
+        self._log: deque[bytes] = deque(maxlen=_LOG_LINES)
+        self._log_reader = threading.Thread(target=self._read_log, daemon=True)
+        self._log_reader.start()
+
+    def call(
+        self, operation: str, arguments: Message, on_progress: Callable[[Any], None] | None = None
+    ) -> Any:
+        try:
+            self._send({"operation": operation, "arguments": arguments})
+            while "progress" in (reply := receive(self._replies)):
+                if on_progress:
+                    on_progress(reply["progress"])
+        except (EOFError, OSError, ValueError):
+            self.close()
+            code = self._process.returncode
+            cause = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+            log = b"".join(self._log).decode(errors="replace")
+            raise WorkerLostError(f"the {self.backend} worker {cause}", log) from None
+        if "bad_input" in reply:
+            raise InputError(reply["bad_input"])
+        if "unsupported" in reply:
+            raise NotImplementedError(reply["unsupported"])
+        if "error" in reply:
+            lines = b"".join(self._log).decode(errors="replace") + reply["traceback"]
+            raise WorkerError(reply["error"], "\n".join(lines.splitlines()[-_LOG_LINES:]))
+        return reply["result"]
+
+    def ask_to_stop(self) -> None:
+        """From any thread: have this and later trials hand back a checkpoint at once."""
+        with contextlib.suppress(OSError, ValueError):
+            self._send({"operation": "stop"})
+
+    def kill(self) -> None:
+        """From any thread."""
+        self._process.kill()
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError), self._sending:
+            self._requests.close()
+        try:
+            self._process.wait(timeout=5)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        self._log_reader.join(timeout=1)
+        self._replies.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _send(self, message: Message) -> None:
+        with self._sending:
+            send(self._requests, message)
+
+    def _read_log(self) -> None:
+        with cast(IO[bytes], self._process.stderr) as log:
+            for line in log:
+                self._log.append(line)

@@ -1,0 +1,90 @@
+"""A backend in a worker process, used as if it were here. The caller imports no framework."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, Self
+
+from audit.runner.process import WorkerProcess, checked_backend
+from implementations.interface import Array, Batch, Device, Precision, State
+from implementations.models import Description
+
+
+class RemoteBackend:
+    """A `Backend`. Use it in a `with` block, and from one thread at a time.
+
+    The process starts at once and loads its framework in the background. Only the newest
+    `KEPT_NETWORKS` networks stay usable.
+    """
+
+    KEPT_NETWORKS = 4
+
+    def __init__(self, name: str | None = None, device: Device = "cpu") -> None:
+        self.name = checked_backend(name)
+        self._worker = WorkerProcess(self.name, device)
+        self._handles = itertools.count()
+
+    def build(
+        self,
+        description: Description,
+        weights: Mapping[str, Array],
+        precision: Precision = "float32",
+    ) -> "RemoteNetwork":
+        handle = next(self._handles)
+        arguments = {
+            "handle": handle,
+            "release": handle - self.KEPT_NETWORKS,
+            "description": asdict(description),
+            "weights": dict(weights),
+            "precision": precision,
+        }
+        self._worker.call("build", arguments)
+        return RemoteNetwork(self._worker, handle)
+
+    def environment(self) -> dict[str, str]:
+        """The backend's own, with the release, commit, Python, NumPy and processor."""
+        return dict(self._worker.call("environment", {}))
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class RemoteNetwork:
+    """A `Network`."""
+
+    def __init__(self, worker: WorkerProcess, handle: int) -> None:
+        self._worker = worker
+        self._handle = handle
+
+    def train_step(self, batch: Batch, learning_rate: float) -> float:
+        return float(self._call("train_step", batch=vars(batch), learning_rate=learning_rate))
+
+    def predict(self, images: Array) -> Array:
+        capsules: Array = self._call("predict", images=images)
+        return capsules
+
+    def decode(self, capsules: Array) -> Array:
+        images: Array = self._call("decode", capsules=capsules)
+        return images
+
+    def stages(self, batch: Batch, training: bool) -> dict[str, Array]:
+        return dict(self._call("stages", batch=vars(batch), training=training))
+
+    def gradients(self, batch: Batch) -> dict[str, Array]:
+        return dict(self._call("gradients", batch=vars(batch)))
+
+    def state(self) -> State:
+        return State(**self._call("state"))
+
+    def restore(self, state: State) -> None:
+        self._call("restore", state=vars(state))
+
+    def _call(self, method: str, **arguments: Any) -> Any:
+        request = {"handle": self._handle, "method": method, "arguments": arguments}
+        return self._worker.call("network", request)

@@ -1,0 +1,103 @@
+"""The worker process: `python -m audit.runner.worker BACKEND DEVICE`. It never writes a store."""
+
+import os
+import queue
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from typing import IO, Any
+
+from pydantic import TypeAdapter
+
+from audit.errors import InputError
+from audit.runner.environment import machine_environment
+from audit.runner.wire import Message, receive, send
+from audit.study.settings import Model
+from implementations.interface import Backend, Batch, DeviceError, Network, Precision, State
+from implementations.registry import open_backend
+
+
+class Operations:
+    """What a driver can ask for."""
+
+    def __init__(
+        self, backend: Backend, stop: threading.Event, report: Callable[[object], None]
+    ) -> None:
+        self._backend = backend
+        self._networks: dict[int, Network] = {}
+
+    def environment(self) -> dict[str, str]:
+        return machine_environment() | self._backend.environment()
+
+    def build(
+        self,
+        handle: int,
+        release: int,
+        description: Message,
+        weights: Message,
+        precision: Precision,
+    ) -> None:
+        self._networks = {kept: n for kept, n in self._networks.items() if kept > release}
+        model = TypeAdapter[Model](Model).validate_python(description)
+        self._networks[handle] = self._backend.build(model, weights, precision)
+
+    def network(self, handle: int, method: str, arguments: Message) -> Any:
+        structures = {"batch": Batch, "state": State}
+        values = [
+            structures[name](**value) if name in structures else value
+            for name, value in arguments.items()
+        ]
+        result = getattr(self._networks[handle], method)(*values)
+        return vars(result) if isinstance(result, State) else result
+
+
+def _listen(stream: IO[bytes], requests: queue.SimpleQueue[Message], stop: threading.Event) -> None:
+    try:
+        while True:
+            if (request := receive(stream))["operation"] == "stop":
+                stop.set()
+            else:
+                requests.put(request)
+    finally:
+        # The driver has closed the pipe or died: nobody is left to take a result.
+        os._exit(0)
+
+
+def _explained(error: Exception) -> Message:
+    if isinstance(error, InputError | DeviceError):
+        return {"bad_input": str(error)}
+    if isinstance(error, NotImplementedError):
+        return {"unsupported": str(error)}
+    trace = "".join(traceback.format_exception(error))
+    return {"error": f"{type(error).__name__}: {error}".splitlines()[0], "traceback": trace}
+
+
+def main(backend_name: str, device: Any) -> None:
+    # Whatever a framework prints must not land among the replies.
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    requests = queue.SimpleQueue[Message]()
+    stop = threading.Event()
+    # Batch schedulers signal every process of a job, and leave a moment to checkpoint.
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    listener = (os.fdopen(os.dup(0), "rb"), requests, stop)
+    threading.Thread(target=_listen, args=listener, daemon=True).start()
+
+    try:
+        backend = open_backend(backend_name, device, threads=1)
+    except Exception as error:
+        while requests.get():
+            send(replies, _explained(error))
+    operations = Operations(backend, stop, lambda progress: send(replies, {"progress": progress}))
+    while request := requests.get():
+        try:
+            result = getattr(operations, request["operation"])(**request["arguments"])
+            send(replies, {"result": result})
+        except Exception as error:
+            send(replies, _explained(error))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

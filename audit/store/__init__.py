@@ -1,0 +1,1 @@
+"""Versioned, checksummed files: manifests, records and checkpoints."""

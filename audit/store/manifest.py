@@ -1,0 +1,33 @@
+"""What a run was asked to do. Reports read this, never the protocol file."""
+
+from collections.abc import Iterable
+
+from audit.schema import Frozen
+from audit.store.documents import Kind
+from audit.study.study import Study
+
+
+class Manifest(Frozen):
+    study: Study
+    trials: dict[str, dict[int, str]]
+    """Arm, then seed, to trial identity. Arms that the run left out are absent."""
+
+
+MANIFEST = Kind("manifest", Manifest)
+
+
+def merge_manifests(manifests: Iterable[Manifest]) -> list[Manifest]:
+    """One manifest for each study, holding every trial that any of its runs asked for."""
+    studies: dict[str, Study] = {}
+    trials: dict[str, dict[str, dict[int, str]]] = {}
+    for manifest in manifests:
+        study_id = manifest.study.id
+        studies.setdefault(study_id, manifest.study)
+        for arm, seeds in manifest.trials.items():
+            trials.setdefault(study_id, {}).setdefault(arm, {}).update(seeds)
+    merged = []
+    for study_id, study in studies.items():
+        asked = trials.get(study_id, {})
+        in_order = {arm: dict(sorted(asked[arm].items())) for arm in study.arms if arm in asked}
+        merged.append(Manifest(study=study, trials=in_order))
+    return sorted(merged, key=lambda m: (m.study.protocol, m.study.budget_name, m.study.id))

@@ -1,0 +1,110 @@
+"""A folder of stored values. Every write is whole or absent."""
+
+import hashlib
+import os
+import re
+import time
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+
+from audit.errors import AuditError
+from audit.store.archives import Arrays, unpack_arrays
+from audit.store.documents import DamagedError, Document, Kind, T, seal, unseal
+
+_ATTACHMENT_NAME = re.compile(r"[a-z0-9-]+")
+_TEMPORARY_SUFFIX = ".partial"
+_ABANDONED_AFTER_SECONDS = 3600
+
+
+class WriteError(AuditError):
+    """The disk is full, or the folder cannot be written."""
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{_TEMPORARY_SUFFIX}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with temporary.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise WriteError(f"cannot write {path}: {error.strerror}") from None
+
+
+class Store:
+    """`KINDs/KEY.json`, with side files `KINDs/KEY.NAME.npz`. Reading creates nothing."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def path(self, kind: Kind[T], key: str) -> Path:
+        return self.root / kind.folder / f"{key}.json"
+
+    def attachment_path(self, kind: Kind[T], key: str, name: str) -> Path:
+        if not _ATTACHMENT_NAME.fullmatch(name):
+            raise DamagedError(f"{self.path(kind, key)}: {name!r} cannot name a side file")
+        return self.root / kind.folder / f"{key}.{name}.npz"
+
+    def keys(self, kind: Kind[T]) -> list[str]:
+        return sorted(path.stem for path in (self.root / kind.folder).glob("[!.]*.json"))
+
+    def write(
+        self, kind: Kind[T], key: str, value: T, attachments: Mapping[str, bytes] | None = None
+    ) -> None:
+        # Side files go first: the document is what makes them count.
+        hashes = {}
+        for name, content in (attachments or {}).items():
+            write_atomically(self.attachment_path(kind, key, name), content)
+            hashes[name] = hashlib.sha256(content).hexdigest()
+        write_atomically(self.path(kind, key), seal(kind, value, hashes))
+
+    def read(self, kind: Kind[T], key: str) -> Document[T] | None:
+        """Raises `DamagedError` for a file that is there and unsound."""
+        path = self.path(kind, key)
+        content = _read_if_present(path)
+        return None if content is None else unseal(kind, content, path)
+
+    def attachment_bytes(self, kind: Kind[T], key: str, name: str, sha256: str) -> bytes:
+        path = self.attachment_path(kind, key, name)
+        if (content := _read_if_present(path)) is None:
+            raise DamagedError(f"{path}: missing")
+        if hashlib.sha256(content).hexdigest() != sha256:
+            raise DamagedError(f"{path}: does not match the checksum in its {kind.name}")
+        return content
+
+    def attachment(self, kind: Kind[T], key: str, name: str, sha256: str) -> Arrays:
+        content = self.attachment_bytes(kind, key, name, sha256)
+        return unpack_arrays(content, self.attachment_path(kind, key, name))
+
+    def set_aside(self, path: Path) -> Path:
+        """Move a damaged file out of the way, and say where to. Nothing is deleted."""
+        target = self.root / "damaged" / f"{path.parent.name}-{uuid.uuid4().hex[:8]}-{path.name}"
+        try:
+            target.parent.mkdir(exist_ok=True)
+            return path.rename(target)
+        except OSError as error:
+            raise WriteError(f"cannot move {path} aside: {error.strerror}") from None
+
+    def remove_abandoned_writes(self) -> None:
+        """Delete the temporary files of writers that were killed."""
+        for path in self.root.glob(f"*/.*{_TEMPORARY_SUFFIX}"):
+            try:
+                if time.time() - path.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                    path.unlink()
+            except FileNotFoundError:
+                continue
+
+
+def _read_if_present(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise AuditError(f"cannot read {path}: {error.strerror}") from None

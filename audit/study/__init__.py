@@ -1,0 +1,1 @@
+"""Protocols and axes, and their expansion into trials."""

@@ -1,0 +1,118 @@
+"""Turns a protocol's named arms and varied axes into one list of arms with their patches."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from audit.errors import unknown_name
+from audit.study import limits
+from audit.study.loading import ProtocolFile
+from audit.study.patching import PlacedPatch
+from audit.study.protocol import ArmDefinition, Patch
+from audit.study.validation import Keys
+
+
+@dataclass(frozen=True)
+class ExpandedArm:
+    definition: ArmDefinition
+    levels: dict[str, str]
+    """Its own and those inherited, without the ones that the authors' code has."""
+    own_patches: tuple[PlacedPatch, ...]
+
+
+def expand_arms(file: ProtocolFile) -> dict[str, ExpandedArm]:
+    """The named arms in their order, then one for each other level of each varied axis."""
+    protocol = file.protocol
+    if sum(len(axis.levels) for axis in protocol.axes.values()) > limits.LEVELS:
+        raise file.error(["axes"], f"more than the limit of {limits.LEVELS:,} levels")
+    for axis_name, axis in protocol.axes.items():
+        for name, level in axis.levels.items():
+            _check_levels(file, level.needs, ("axes", axis_name, "levels", name, "needs"))
+
+    arms: dict[str, ExpandedArm] = {}
+    for name, definition in (protocol.arms or {protocol.reference: ArmDefinition()}).items():
+        _add(file, arms, name, definition)
+    if protocol.reference not in arms:
+        problem = unknown_name("arm", protocol.reference, arms)
+        raise file.error(["reference"], f"{problem} (the reference is the arm to compare with)")
+    for axis_name in protocol.vary:
+        if axis_name not in protocol.axes:
+            raise file.error(["vary"], unknown_name("axis", axis_name, protocol.axes))
+        for name in protocol.axes[axis_name].levels:
+            _variant(file, arms, {axis_name: name})
+    for name, arm in arms.items():
+        if (against := arm.definition.against) and against not in arms.keys() - {name}:
+            others = [other for other in arms if other != name]
+            raise file.error(("arms", name, "against"), unknown_name("arm", against, others))
+    return arms
+
+
+def level_patches(file: ProtocolFile, levels: Mapping[str, str]) -> list[PlacedPatch]:
+    axes = file.protocol.axes
+    return [
+        (f"{file.source}: axes.{axis}.levels.{level}", axes[axis].levels[level])
+        for axis, level in levels.items()
+    ]
+
+
+def _check_levels(file: ProtocolFile, levels: Mapping[str, str], keys: Keys) -> None:
+    axes = file.protocol.axes
+    for axis, level in levels.items():
+        if axis not in axes:
+            raise file.error(keys, unknown_name("axis", axis, axes))
+        if level not in axes[axis].levels:
+            raise file.error((*keys, axis), unknown_name("level", level, axes[axis].levels))
+
+
+def _departures(file: ProtocolFile, levels: Mapping[str, str]) -> dict[str, str]:
+    axes = file.protocol.axes
+    return {axis: level for axis, level in levels.items() if level != axes[axis].code}
+
+
+def _add(
+    file: ProtocolFile, arms: dict[str, ExpandedArm], name: str, definition: ArmDefinition
+) -> None:
+    if len(arms) == limits.ARMS:
+        raise file.error(["arms"], f"more than the limit of {limits.ARMS} arms")
+    _check_levels(file, definition.levels, ("arms", name, "levels"))
+    levels = dict(definition.levels)
+    patches: tuple[PlacedPatch, ...] = ()
+    if definition.base is not None:
+        if definition.base not in arms:
+            problem = unknown_name("earlier arm", definition.base, arms)
+            raise file.error(("arms", name, "base"), problem)
+        levels, patches = arms[definition.base].levels | levels, arms[definition.base].own_patches
+    if any(getattr(definition, section) for section in Patch.model_fields):
+        patches += ((f"{file.source}: arms.{name}", definition),)
+    arms[name] = ExpandedArm(definition, _departures(file, levels), patches)
+
+
+def _variant(
+    file: ProtocolFile,
+    arms: dict[str, ExpandedArm],
+    levels: Mapping[str, str],
+    *,
+    with_needs: bool = True,
+) -> str:
+    """The arm that is the reference with these levels, added if the protocol has none."""
+    protocol = file.protocol
+    reference = arms[protocol.reference]
+    chosen = [protocol.axes[axis].levels[level] for axis, level in levels.items()]
+    needs = {axis: need for level in chosen for axis, need in level.needs.items() if with_needs}
+    wanted = _departures(file, {**reference.levels, **needs, **levels})
+    for name, arm in arms.items():
+        plain = arm.own_patches == reference.own_patches and arm.definition.backend == "same"
+        # An arm with a name and purpose of its own stands in only if that is the axis's name.
+        stands_in = name in (protocol.reference, *levels) or "=" in name
+        if plain and stands_in and arm.levels == wanted:
+            return name
+    name = ",".join(f"{axis}={level}" for axis, level in levels.items())
+    if name in arms:
+        raise file.error(("arms", name), "'vary' makes an arm of this name; rename this one")
+    definition = ArmDefinition.model_construct(
+        description="; ".join(level.description for level in chosen),
+        base=protocol.reference,
+        levels={**needs, **levels},
+        against=_variant(file, arms, needs, with_needs=False) if needs else None,
+    )
+    _add(file, arms, name, definition)
+    return name

@@ -1,0 +1,143 @@
+"""Reads protocol and axis files, as people and their editors save them."""
+
+import codecs
+import tomllib
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from audit.data.registry import DATASETS
+from audit.errors import InputError, unknown_name
+from audit.study import limits
+from audit.study.protocol import PROTOCOL_FORMAT, AxisFile, Protocol
+from audit.study.validation import Keys, dotted, validated
+
+Raw = dict[str, Any]
+
+# Every other string in a file is a name, and names ignore letter case.
+_PROSE = {"title", "description", "paper_says", "section", "where", "note"}
+_MAX_DEPTH = 12
+
+
+@dataclass(frozen=True)
+class ProtocolFile:
+    protocol: Protocol
+    source: str
+    """What to pass to `--protocol`: a shipped protocol's name, or the path as it was given."""
+
+    def error(self, keys: Keys, problem: str) -> InputError:
+        return InputError(f"{self.source}: {dotted(keys)}: {problem}")
+
+
+def merged(base: Raw, changes: Raw) -> Raw:
+    """`base` with `changes` laid over it, table by table."""
+    result = dict(base)
+    for key, value in changes.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        result[key] = merged(base[key], value) if both_tables else value
+    return result
+
+
+def shipped_protocols() -> list[str]:
+    names = (entry.name for entry in files("protocols").iterdir())
+    return sorted(name.removesuffix(".toml") for name in names if name.endswith(".toml"))
+
+
+def load_protocol(source: str | Path) -> ProtocolFile:
+    """Read a shipped protocol by name, or a file."""
+    label = str(source)
+    if label.lower() in shipped_protocols():
+        label = label.lower()
+        raw = _shipped(f"{label}.toml")
+    else:
+        raw = _extended(parse(_read(Path(source)), label), label)
+        raw.setdefault("name", Path(source).stem.lower())
+    if type(version := raw.get("format")) is int and version > PROTOCOL_FORMAT:
+        raise InputError(
+            f"{label}: format {version} is newer than this release reads ({PROTOCOL_FORMAT}); "
+            "upgrade capsnet-audit"
+        )
+    dataset = raw.get("dataset")
+    if isinstance(dataset, str) and dataset not in DATASETS:
+        raise InputError(f"{label}: dataset: {unknown_name('data set', dataset, DATASETS)}")
+    if isinstance(dataset, str):
+        raw = merged({"axes": _axis_file(dataset)["axes"]}, raw)
+    return ProtocolFile(validated(Protocol, raw, lambda keys: f"{label}: {dotted(keys)}"), label)
+
+
+@cache
+def load_axes(dataset: str) -> AxisFile:
+    return validated(AxisFile, _axis_file(dataset), lambda keys: f"axes/{dataset}: {dotted(keys)}")
+
+
+def parse(content: bytes, label: str) -> Raw:
+    """TOML, with its names in lower case."""
+    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{label}: line {line} is not UTF-8 text; save it as UTF-8") from None
+    try:
+        raw = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{label}: not valid TOML: {error}") from None
+    return dict(_folded(raw, label, ()))
+
+
+def _folded(value: Any, label: str, keys: tuple[str, ...]) -> Any:
+    if len(keys) > _MAX_DEPTH:
+        raise InputError(f"{label}: {dotted(keys)}: nested more deeply than any setting is")
+    if isinstance(value, str):
+        return value if _PROSE.intersection(keys[-1:]) else value.strip().lower()
+    if isinstance(value, list):
+        # The key is repeated so that each item still knows it, and the depth still grows.
+        return [_folded(item, label, (*keys, keys[-1])) for item in value]
+    if not isinstance(value, dict):
+        return value
+    table: Raw = {}
+    for key, item in value.items():
+        name = key.strip().lower()
+        if name in table:
+            raise InputError(
+                f"{label}: {dotted((*keys, key))}: given twice (names ignore case); keep one"
+            )
+        table[name] = _folded(item, label, (*keys, name))
+    return table
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(limits.PROTOCOL_BYTES + 1)
+    except FileNotFoundError:
+        problem = unknown_name("protocol", str(path), shipped_protocols())
+        raise InputError(f"there is no such file, and it is an {problem}") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot read the protocol: {error.strerror}") from None
+    if len(content) > limits.PROTOCOL_BYTES:
+        raise InputError(f"{path}: a protocol may be at most {limits.PROTOCOL_BYTES:,} bytes")
+    return content
+
+
+def _extended(raw: Raw, label: str) -> Raw:
+    """Lay the file over the shipped protocol that it `extends`, if any."""
+    if (parent := raw.pop("extends", None)) is None:
+        return raw
+    if parent not in shipped_protocols():
+        problem = unknown_name("protocol", str(parent), shipped_protocols())
+        raise InputError(f"{label}: extends: {problem}")
+    inherited = _shipped(f"{parent}.toml")
+    for own in ("name", "title", "description"):
+        del inherited[own]
+    return merged(inherited, raw)
+
+
+def _axis_file(dataset: str) -> Raw:
+    return merged(_shipped("axes/common.toml"), _shipped(f"axes/{dataset}.toml"))
+
+
+def _shipped(name: str) -> Raw:
+    return parse(files("protocols").joinpath(name).read_bytes(), name)

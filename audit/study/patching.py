@@ -1,0 +1,72 @@
+"""Applies patches to the authors' settings, and checks the result."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from audit.data.interface import DataSettings
+from audit.data.registry import DATASETS
+from audit.errors import InputError, unknown_name
+from audit.study.loading import Raw, load_axes, merged
+from audit.study.protocol import Patch
+from audit.study.settings import Settings
+from audit.study.validation import Keys, dotted, validated
+from implementations.models import NETWORKS
+
+PlacedPatch = tuple[str, Patch]
+"""A patch, after the place in a file where it was written."""
+
+_SECTIONS = {"model", "data", "training", "analysis"}
+
+
+def data_settings(dataset: str, values: Raw) -> DataSettings:
+    settings: DataSettings = DATASETS[dataset].settings_type.model_validate(values)
+    return settings
+
+
+def resolve_settings(dataset: str, patches: Sequence[PlacedPatch], owner: str) -> Settings:
+    """Later patches win. A problem that no single patch caused is put down to `owner`."""
+    own = load_axes(dataset).settings
+    network = own_network = NETWORKS[str(own.network)]
+    raw = own.model_dump(include=_SECTIONS)
+    for origin, patch in patches:
+        raw = merged(raw, patch.model_dump(include=_SECTIONS))
+        if "kind" in patch.model:
+            raise InputError(f"{origin}.model.kind: choose a network with the key 'network'")
+        if patch.network is not None:
+            if patch.network not in NETWORKS:
+                problem = unknown_name("network", patch.network, NETWORKS)
+                raise InputError(f"{origin}.network: {problem}")
+            network = NETWORKS[patch.network]
+
+    def place(keys: Keys) -> str:
+        setters = [origin for origin, patch in patches if _sets(patch.model_dump(), keys)]
+        return f"{setters[-1] if setters else owner}.{dotted(keys)}"
+
+    data = validated(DATASETS[dataset].settings_type, raw["data"], lambda k: place(("data", *k)))
+    raw |= {"model": merged(asdict(network), raw["model"]), "data": data.model_dump(mode="json")}
+    settings = validated(Settings, raw, place)
+
+    for field in ("image_side", "image_channels", "classes", "objects"):
+        has, needs = getattr(settings.model, field), getattr(own_network, field)
+        if has != needs:
+            raise InputError(f"{place(('model', field))}: {dataset} needs {needs}, not {has}")
+    uses_validation = {
+        ("training", "plateau"): settings.training.plateau,
+        ("analysis", "selection"): settings.analysis.selection == "best-validation",
+        ("analysis", "ensemble"): settings.analysis.ensemble == "validation",
+    }
+    for keys, used in uses_validation.items():
+        if used and not data.holdout:
+            raise InputError(f'{place(keys)}: needs validation data; add levels.holdout = "on"')
+    return settings
+
+
+def _sets(table: Any, keys: Keys) -> bool:
+    for key in keys:
+        if not isinstance(table, dict):
+            return True
+        if key not in table:
+            return False
+        table = table[key]
+    return bool(table != {})

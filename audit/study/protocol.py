@@ -1,0 +1,118 @@
+"""The shape of protocol and axis files."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, JsonValue, model_validator
+
+from audit.errors import unknown_name
+from audit.schema import Frozen
+from audit.study import limits
+
+PROTOCOL_FORMAT = 1
+
+
+def _checked_name(name: str) -> str:
+    if not name or len(name) > limits.NAME_LENGTH or not name.isprintable():
+        raise ValueError(f"a name is 1 to {limits.NAME_LENGTH} printable characters on one line")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_checked_name)]
+Table = dict[str, JsonValue]
+Keep = Literal["scores", "weights"]
+
+
+class Patch(Frozen):
+    """Changes to the settings. They are checked once they are applied."""
+
+    network: Name | None = None
+    """The model description that `model` starts from."""
+    model: Table = Field(default_factory=dict)
+    data: Table = Field(default_factory=dict)
+    training: Table = Field(default_factory=dict)
+    analysis: Table = Field(default_factory=dict)
+
+
+class Level(Patch):
+    description: str = ""
+    needs: dict[Name, Name] = Field(default_factory=dict)
+    """Levels of other axes without which this one cannot act."""
+
+
+class Axis(Frozen):
+    title: str = ""
+    kind: Literal["conflict", "default", "unstated", "paper-only", "ablation"] = "ablation"
+    code: Name
+    """The level that the authors' code has."""
+    paper: Name | None = None
+    """The level that the paper's text gives or implies, if any."""
+    paper_says: str = ""
+    section: str = ""
+    where: tuple[str, ...] = ()
+    """Places in the authors' code, as `path:line` or `path:first-last`."""
+    note: str = ""
+    levels: dict[Name, Level]
+
+    @model_validator(mode="after")
+    def _levels_exist(self) -> Self:
+        for level in (self.code, self.paper):
+            if level is not None and level not in self.levels:
+                raise ValueError(unknown_name("level", level, self.levels))
+        return self
+
+
+class AxisFile(Frozen):
+    """A data set's axes, and the settings that the authors' code has for it."""
+
+    settings: Patch
+    axes: dict[Name, Axis]
+
+
+class ArmDefinition(Patch):
+    description: str = ""
+    base: Name | None = None
+    """An earlier arm whose levels and patches this one starts from."""
+    levels: dict[Name, Name] = Field(default_factory=dict)
+    against: Name | None = None
+    """The arm that its effect is measured against; the protocol's reference if left out."""
+    backend: Literal["same", "other"] = "same"
+    keep: tuple[Keep, ...] = ()
+    """Class scores of every trial; weights of seed 0."""
+
+
+class Budget(Frozen):
+    """How many trials, and where to stop. With no stop, a trial runs its whole schedule."""
+
+    trials: int = Field(ge=1, le=limits.TRIALS)
+    steps: int | None = Field(None, ge=1, le=limits.STEPS)
+    epochs: int | None = Field(None, ge=1, le=limits.EPOCHS)
+    margin: float | None = Field(None, gt=0, le=100)
+    """The effect, in points of error, below which it is negligible."""
+    evaluate: Literal["end", "every-epoch"] = "end"
+    holdout_points: int = Field(1, ge=1, le=limits.EVALUATION_POINTS)
+    """Arms with a holdout are scored at this many evenly spaced steps, the last included …"""
+    holdout_window: int | None = Field(None, ge=1, le=limits.STEPS)
+    """… over this many final steps, or over the whole trial."""
+    data: Table = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _one_stop(self) -> Self:
+        if self.steps and self.epochs:
+            raise ValueError("give steps or epochs, not both")
+        return self
+
+
+class Protocol(Frozen):
+    format: Literal[1] = 1
+    name: Name
+    title: str = ""
+    description: str = ""
+    dataset: Name
+    reference: Name = "code"
+    settings: Patch = Patch()
+    """Applied to every arm."""
+    axes: dict[Name, Axis] = Field(default_factory=dict)
+    arms: dict[Name, ArmDefinition] = Field(default_factory=dict)
+    vary: tuple[Name, ...] = ()
+    """Each other level of these axes becomes an arm, named `axis=level`."""
+    budgets: dict[Name, Budget] = Field(min_length=1)

@@ -1,0 +1,188 @@
+"""Resolves a protocol file into a study, refusing anything that could not run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from audit.data.interface import DataIdentity
+from audit.data.registry import DATASETS
+from audit.errors import InputError, unknown_name
+from audit.study.arms import expand_arms, level_patches
+from audit.study.loading import ProtocolFile, load_protocol, shipped_protocols
+from audit.study.patching import PlacedPatch, data_settings, resolve_settings
+from audit.study.plateau import FIRST_ACTIVE_EPOCH
+from audit.study.protocol import Budget, Keep, Patch
+from audit.study.settings import Settings
+from audit.study.study import Arm, Study
+from audit.study.trial import Trial, make_trial
+from implementations.registry import BUILT_IN
+
+DEFAULT_BUDGET = "quick"
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Replaces a budget's own stop."""
+
+    steps: int | None = None
+    epochs: int | None = None
+
+
+def arm_settings(file: ProtocolFile, budget_name: str | None = None) -> dict[str, Settings]:
+    """Every arm's settings, under a budget's limits on the data if one is named."""
+    protocol = file.protocol
+    shared: list[PlacedPatch] = [(f"{file.source}: settings", protocol.settings)]
+    if budget_name is not None:
+        shared.append(_budget_patch(file, budget_name))
+    return {
+        name: resolve_settings(
+            protocol.dataset,
+            [*shared, *level_patches(file, arm.levels), *arm.own_patches],
+            f"{file.source}: arms.{name}",
+        )
+        for name, arm in expand_arms(file).items()
+    }
+
+
+def resolve_study(
+    file: ProtocolFile,
+    budget_name: str | None = None,
+    stop: Stop | None = None,
+    backend: str = "torch",
+    data_dir: Path | None = None,
+) -> Study:
+    protocol = file.protocol
+    budget_name = _budget_name(file, budget_name)
+    planned = protocol.budgets[budget_name]
+    budget = planned.model_copy(update=vars(stop)) if stop else planned
+    settings = arm_settings(file, budget_name)
+    _check_unused_parts(file)
+    data = DATASETS[protocol.dataset].identify(data_dir)
+    expanded = expand_arms(file)
+    other_backend = next(name for name in BUILT_IN if name != backend)
+
+    trials: dict[str, Trial] = {}
+    for name, arm in expanded.items():
+        _check_data(file, name, settings[name], data)
+        runs_on = backend if arm.definition.backend == "same" else other_backend
+        trials[name] = make_trial(settings[name], budget, data, runs_on)
+    ids = {name: trial.id for name, trial in trials.items()}
+    first_with_id = {trial_id: name for name, trial_id in reversed(ids.items())}
+
+    arms = {}
+    for name, arm in expanded.items():
+        own, trial, first = settings[name], trials[name], first_with_id[ids[name]]
+        baseline = (
+            None if name == protocol.reference else arm.definition.against or protocol.reference
+        )
+        same_trial = baseline is not None and ids[baseline] == ids[name]
+        other = settings[baseline or name]
+        arms[name] = Arm(
+            description=arm.definition.description,
+            levels=arm.levels,
+            settings=own,
+            trial=trial,
+            baseline=baseline,
+            contrast=baseline is not None and not (same_trial and _only_chooses(own, other)),
+            first_acts_at_epoch=_first_active_epoch(own, other, data) if same_trial else None,
+            same_trials_as=None if first == name else first,
+            whole_schedule=_whole_schedule(own, trial, budget),
+            whole_test=data_settings(data.name, own.data).whole_test(data),
+            keep=_kept(arm.definition.keep, own),
+        )
+    used = {axis for arm in arms.values() for axis in arm.levels}
+    shipped = protocol.name in shipped_protocols() and (
+        protocol == load_protocol(protocol.name).protocol
+    )
+    return Study(
+        protocol=protocol.name,
+        source=protocol.name if shipped else Path(file.source).name,
+        shipped=shipped,
+        title=protocol.title,
+        description=protocol.description,
+        data=data,
+        backend=backend,
+        budget_name=budget_name,
+        budget=budget,
+        stop_overridden=budget != planned,
+        reference=protocol.reference,
+        axes={name: axis for name, axis in protocol.axes.items() if name in used},
+        arms=arms,
+    )
+
+
+def _budget_name(file: ProtocolFile, asked: str | None) -> str:
+    budgets = file.protocol.budgets
+    if asked is None and len(budgets) == 1:
+        return next(iter(budgets))
+    name = DEFAULT_BUDGET if asked is None else asked.lower()
+    if name not in budgets:
+        raise InputError(f"--budget: {unknown_name('budget', name, budgets)}")
+    return name
+
+
+def _budget_patch(file: ProtocolFile, name: str) -> PlacedPatch:
+    return f"{file.source}: budgets.{name}", Patch(data=file.protocol.budgets[name].data)
+
+
+def _check_unused_parts(file: ProtocolFile) -> None:
+    """A slip in a budget or level that this run leaves out should not wait for a later one."""
+    protocol = file.protocol
+    for name in protocol.budgets:
+        resolve_settings(protocol.dataset, [_budget_patch(file, name)], file.source)
+    used = {pair for arm in expand_arms(file).values() for pair in arm.levels.items()}
+    for axis_name, axis in protocol.axes.items():
+        for name, level in axis.levels.items():
+            keys = ("axes", axis_name, "levels", name)
+            if name == axis.code and any(getattr(level, key) for key in Patch.model_fields):
+                raise file.error(keys, "the code's level changes nothing; use [settings] for that")
+            if name != axis.code and (axis_name, name) not in used:
+                patches = level_patches(file, {**level.needs, axis_name: name})
+                resolve_settings(protocol.dataset, patches, patches[-1][0])
+
+
+def _check_data(file: ProtocolFile, arm: str, settings: Settings, data: DataIdentity) -> None:
+    values = data_settings(data.name, settings.data)
+    if values.epoch_size(data) == 0:
+        raise file.error(("arms", arm), f"this copy of {data.name} is too small for a holdout")
+    views = [view for view in values.view_sizes(data) if view != "validation"]
+    if settings.analysis.view not in views:
+        problem = unknown_name("view", settings.analysis.view, views)
+        raise file.error(("arms", arm, "analysis", "view"), problem)
+
+
+def _only_chooses(settings: Settings, baseline: Settings) -> bool:
+    """Whether the two must have the same error at the last checkpoint, under any budget."""
+    choices = {"analysis": {"selection", "ensemble", "ensemble_threshold", "ensemble_size"}}
+    return settings != baseline and (
+        settings.model_dump(exclude=choices) == baseline.model_dump(exclude=choices)
+    )
+
+
+def _first_active_epoch(settings: Settings, baseline: Settings, data: DataIdentity) -> int | None:
+    """The first epoch in which two arms that begin alike can train differently."""
+    own, other = settings.training, baseline.training
+    own_data, other_data = (data_settings(data.name, s.data) for s in (settings, baseline))
+    if own == other and own_data == other_data:
+        return None
+    shared_epochs = min(own.epochs, other.epochs)
+    for epoch in range(1, shared_epochs + 1):
+        if (
+            own.rate(epoch - 1) != other.rate(epoch - 1)
+            or (own.plateau != other.plateau and epoch >= FIRST_ACTIVE_EPOCH)
+            or own_data.acting(data, epoch) != other_data.acting(data, epoch)
+        ):
+            return epoch
+    return shared_epochs + 1 if own.epochs != other.epochs else None
+
+
+def _whole_schedule(settings: Settings, trial: Trial, budget: Budget) -> bool:
+    return (
+        trial.steps == settings.training.epochs * trial.steps_per_epoch
+        and trial.data_settings.train_examples is None
+        and budget.evaluate == "every-epoch"
+    )
+
+
+def _kept(asked: tuple[Keep, ...], settings: Settings) -> tuple[Keep, ...]:
+    needed: tuple[Keep, ...] = () if settings.analysis.ensemble == "none" else ("scores",)
+    return tuple(sorted({*asked, *needed}))

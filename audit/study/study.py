@@ -1,0 +1,66 @@
+"""A protocol resolved for one budget, backend and copy of the data."""
+
+from audit.data.interface import DataIdentity
+from audit.schema import Frozen, content_hash
+from audit.study.protocol import Axis, Budget, Keep
+from audit.study.settings import Settings
+from audit.study.trial import Trial
+
+
+class Arm(Frozen):
+    description: str
+    levels: dict[str, str]
+    """The axes on which it departs from the authors' code."""
+    settings: Settings
+    trial: Trial
+    """For seed 0. Other seeds differ in nothing else."""
+    baseline: str | None
+    """The arm that its effect is measured against. None for the reference."""
+    contrast: bool
+    """Whether that effect is on the list that Holm's adjustment runs over.
+
+    It is not when the arm only chooses among its baseline's checkpoints or trials.
+    """
+    first_acts_at_epoch: int | None
+    """Set when the arm departs from its baseline only after the stop. Epochs count from 1."""
+    same_trials_as: str | None
+    """The first arm that trains the same at this budget, if that is another."""
+    whole_schedule: bool
+    """Whether it runs every epoch on all its training data, and is scored after each."""
+    whole_test: bool
+    keep: tuple[Keep, ...]
+
+
+class Study(Frozen):
+    protocol: str
+    source: str
+    """A shipped protocol's name, or the name of the user's file."""
+    shipped: bool
+    """Whether the protocol is one of the package's own. Only those can decide a claim."""
+    title: str
+    description: str
+    data: DataIdentity
+    backend: str
+    budget_name: str
+    budget: Budget
+    """With any `--steps` or `--epochs` applied. `trials` stays the number fixed beforehand."""
+    stop_overridden: bool
+    reference: str
+    axes: dict[str, Axis]
+    """Those that some arm sets."""
+    arms: dict[str, Arm]
+
+    @property
+    def id(self) -> str:
+        """Equal for runs whose results belong in one table. Rewording a protocol keeps it."""
+        arms = [
+            (
+                name,
+                arm.trial.id,
+                arm.baseline,
+                arm.settings.analysis.model_dump(exclude_defaults=True),
+            )
+            for name, arm in self.arms.items()
+        ]
+        fixed = (self.budget_name, self.budget.trials, self.budget.margin, self.stop_overridden)
+        return content_hash((self.protocol, self.shipped, fixed, arms))[:12]

@@ -1,0 +1,86 @@
+"""One training run, described by exactly what changes its result."""
+
+import math
+from typing import Self
+
+from pydantic import Field, JsonValue, PositiveInt, model_validator
+
+from audit.data.interface import DataIdentity, DataSettings
+from audit.data.registry import DATASETS
+from audit.schema import Frozen, content_hash
+from audit.study.patching import data_settings
+from audit.study.plateau import FIRST_ACTIVE_EPOCH
+from audit.study.protocol import Budget
+from audit.study.settings import Model, Settings
+from audit.version import NUMERICS_VERSION
+
+
+class Trial(Frozen):
+    numerics: int
+    backend: str
+    seed: int = Field(ge=0)
+    dataset: str
+    data_sha256: str
+    data: dict[str, JsonValue]
+    model: Model
+    batch_size: PositiveInt
+    steps: PositiveInt
+    steps_per_epoch: PositiveInt
+    rates: tuple[float, ...]
+    """For each epoch that starts before the stop."""
+    plateau: bool
+    evaluation_steps: tuple[int, ...]
+
+    @model_validator(mode="after")
+    def _known_dataset(self) -> Self:
+        if self.dataset not in DATASETS:
+            raise ValueError(f"unknown data set {self.dataset!r}")
+        return self
+
+    @property
+    def data_settings(self) -> DataSettings:
+        return data_settings(self.dataset, self.data)
+
+    @property
+    def id(self) -> str:
+        # Defaults stay out, so that adding a setting leaves the stored trials their identity.
+        identity = self.model_dump(mode="json", exclude_defaults=True)
+        identity["model"]["kind"] = self.model.kind
+        identity["data"] = self.data_settings.model_dump(mode="json", exclude_defaults=True)
+        return content_hash(identity)[:20]
+
+    def with_seed(self, seed: int) -> "Trial":
+        return self.model_copy(update={"seed": seed})
+
+
+def make_trial(settings: Settings, budget: Budget, data: DataIdentity, backend: str) -> Trial:
+    """The trial for seed 0: the beginning of the real schedule, up to the budget's stop."""
+    training = settings.training
+    values = data_settings(data.name, settings.data)
+    steps_per_epoch = math.ceil(values.epoch_size(data) / training.batch_size)
+    schedule = training.epochs * steps_per_epoch
+    steps = min(schedule, budget.steps or (budget.epochs or training.epochs) * steps_per_epoch)
+    epochs = math.ceil(steps / steps_per_epoch)
+    plateau = training.plateau and epochs >= FIRST_ACTIVE_EPOCH
+
+    points = {steps}
+    if budget.evaluate == "every-epoch" or plateau:
+        points.update(range(steps_per_epoch, steps, steps_per_epoch))
+    if values.holdout:
+        window, count = min(budget.holdout_window or steps, steps), budget.holdout_points
+        points.update(steps - back * window // count for back in range(count))
+    return Trial(
+        numerics=NUMERICS_VERSION,
+        backend=backend,
+        seed=0,
+        dataset=data.name,
+        data_sha256=data.sha256,
+        data=values.acting(data, epochs).model_dump(mode="json"),
+        model=settings.model,
+        batch_size=training.batch_size,
+        steps=steps,
+        steps_per_epoch=steps_per_epoch,
+        rates=tuple(map(training.rate, range(epochs))),
+        plateau=plateau,
+        evaluation_steps=tuple(sorted(points)),
+    )
