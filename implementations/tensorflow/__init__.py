@@ -8,7 +8,9 @@ TensorFlow reads its switches as it is imported, so nothing here loads it before
 """
 
 import os
+import sys
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from implementations.interface import Backend, Device
@@ -37,8 +39,26 @@ def __getattr__(name: str) -> object:
 
 def open_backend(device: Device = "cpu", threads: int = 1) -> Backend:
     """Set TensorFlow up for repeatable results. Call this before anything else imports it."""
-    os.environ.update(KERAS_BACKEND="tensorflow", TF_ENABLE_ONEDNN_OPTS="1")
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    if "tensorflow" not in sys.modules:
+        os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
+        _import_tensorflow_quietly()
     from implementations.tensorflow.backend import TensorFlowBackend
 
     return TensorFlowBackend(device, threads)
+
+
+def _import_tensorflow_quietly() -> None:
+    """Silence TensorFlow's native logs, unless the user has asked for a level of them."""
+    if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+        return
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    # Its start-up notices ignore that level, and bypass `sys.stderr`.
+    standard_error = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+            import_module("tensorflow")
+    finally:
+        os.dup2(standard_error, 2)
+        os.close(standard_error)

@@ -1,5 +1,6 @@
 """Sets TensorFlow up, and builds networks from descriptions."""
 
+import gc
 import os
 from collections.abc import Mapping
 
@@ -19,18 +20,20 @@ MODELS: dict[type, type[CapsuleModel]] = {
 }
 
 
-def _select_device(device: Device) -> str:
-    """Hide every GPU but the one to use, if any; TensorFlow then places everything by itself."""
+def _select_device(device: Device) -> dict[str, str]:
+    """Hide every GPU but the one to use, if any, and describe the choice."""
     gpus = [] if device == "cpu" else tf.config.list_physical_devices("GPU")[:1]
     if device == "cuda" and not gpus:
-        raise DeviceError("TensorFlow finds no CUDA device")
+        raise DeviceError(
+            "TensorFlow finds no CUDA device (it needs a GPU and tensorflow[and-cuda])"
+        )
     tf.config.set_visible_devices(gpus, "GPU")
     if not gpus:
-        return "cpu"
+        return {"device": "cpu"}
     # Otherwise the first process takes all of the GPU's memory.
     tf.config.experimental.set_memory_growth(gpus[0], True)
     details = tf.config.experimental.get_device_details(gpus[0])
-    return f"cuda ({details.get('device_name', 'unknown model')})"
+    return {"device": "cuda", "gpu": details.get("device_name", "unknown")}
 
 
 class TensorFlowBackend:
@@ -41,6 +44,8 @@ class TensorFlowBackend:
         tf.config.threading.set_inter_op_parallelism_threads(1)
         tf.config.experimental.enable_tensor_float_32_execution(False)
         tf.config.experimental.enable_op_determinism()
+        # Spares the collections in `build` a search of TensorFlow's own objects: 0.4 s each.
+        gc.freeze()
 
     def build(
         self,
@@ -50,6 +55,8 @@ class TensorFlowBackend:
     ) -> Network:
         if type(description) not in MODELS:
             raise NotImplementedError(f"no TensorFlow model for {type(description).__name__}")
+        # Discarded Keras models are reference cycles, and would pile up with all their tensors.
+        gc.collect()
         model = MODELS[type(description)](description, weights=weights, dtype=precision)
         return KerasNetwork(model)
 
@@ -57,7 +64,7 @@ class TensorFlowBackend:
         return {
             "tensorflow": tf.__version__,
             "keras": keras.__version__,
-            "device": self._device,
+            **self._device,
             "threads": str(self._threads),
-            "onednn": os.environ["TF_ENABLE_ONEDNN_OPTS"],
+            "onednn": os.environ.get("TF_ENABLE_ONEDNN_OPTS", "default"),
         }

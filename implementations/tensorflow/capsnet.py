@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from implementations.models import CAPSNET, CapsNetDescription
 from implementations.tensorflow.capsule_model import CapsuleModel, Stages, build_chain
-from implementations.tensorflow.layers import Shape
+from implementations.tensorflow.layers import Shape, relu
 from implementations.tensorflow.squash import sabour_squash
 
 
@@ -30,7 +30,7 @@ class CapsNet(CapsuleModel):
         self.stem = keras.layers.Conv2D(
             description.stem_maps,
             description.stem_kernel,
-            activation="relu",
+            activation=relu,
             kernel_initializer="zeros",
             name="stem.conv1",
             dtype=self.dtype,

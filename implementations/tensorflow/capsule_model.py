@@ -66,6 +66,10 @@ class CapsuleModel(keras.Model):
         """Every stage from the images up to `capsules`."""
         raise NotImplementedError
 
+    def infer_capsules(self, images: tf.Tensor) -> tf.Tensor:
+        """The class capsules in inference mode. With no stages to show, it may take shortcuts."""
+        return self.classify(images)["capsules"]
+
     def decode(self, capsules: tf.Tensor) -> tf.Tensor:
         """Images from masked capsules (n, classes, dimension)."""
         if not self.decoder:

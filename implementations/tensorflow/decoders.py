@@ -12,13 +12,13 @@ from implementations.models.base import (
     DECODER_SEED_SIDE,
     CapsuleNetwork,
 )
-from implementations.tensorflow.layers import BilinearDoubling, leaky_relu
+from implementations.tensorflow.layers import BilinearDoubling, leaky_relu, relu
 
 
 def dense_decoder(description: CapsuleNetwork, dtype: str) -> list[keras.layers.Layer]:
     dense = partial(keras.layers.Dense, kernel_initializer="zeros", dtype=dtype)
     hidden = [
-        dense(width, "relu", name=f"decoder.layer{n}")
+        dense(width, relu, name=f"decoder.layer{n}")
         for n, width in enumerate(description.decoder_widths, start=1)
     ]
     pixels = math.prod(description.image_shape)

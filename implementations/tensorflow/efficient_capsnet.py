@@ -5,6 +5,7 @@ capsules, of dimension e.
 """
 
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import keras
@@ -17,10 +18,11 @@ from implementations.tensorflow.layers import (
     InstanceNormalisation,
     Shape,
     leaky_relu,
+    relu,
 )
 from implementations.tensorflow.squash import SQUASHES
 
-ACTIVATIONS = {"relu": tf.nn.relu, "leaky-relu": partial(leaky_relu, slope=0.3)}
+ACTIVATIONS = {"relu": relu, "leaky-relu": partial(leaky_relu, slope=0.3)}
 NORMALISATIONS = {"batch": BatchNormalisation, "instance": InstanceNormalisation}
 
 
@@ -52,7 +54,6 @@ class EfficientCapsNet(CapsuleModel):
 
     def classify(self, images: tf.Tensor, training: bool = False) -> Stages:
         activate = ACTIVATIONS[self.description.activation]
-        squash = SQUASHES[self.description.squash]
         stages = {}
         x = images  # (B, side, side, channels)
         for n, (convolve, normalise) in enumerate(self.stem, start=1):
@@ -61,10 +62,29 @@ class EfficientCapsNet(CapsuleModel):
             else:
                 x = activate(normalise(convolve(x), training=training))
             stages[f"stem.block{n}"] = x  # (B, side, side, maps)
-        stages["primary.convolution"] = s = self.primary(x)  # (B, i, d)
-        stages["primary.capsules"] = u = squash(s)  # (B, i, d), eq. 2
+        return stages | self._capsule_stages(x)
+
+    def _capsule_stages(self, x: tf.Tensor) -> Stages:
+        squash = SQUASHES[self.description.squash]
+        s = self.primary(x)  # (B, i, d)
+        u = squash(s)  # (B, i, d), eq. 2
+        stages = {"primary.convolution": s, "primary.capsules": u}
         s, routing_stages = self.routing(u)  # (B, j, e), eq. 3–6
         return stages | routing_stages | {"capsules": squash(s)}
+
+    def infer_capsules(self, images: tf.Tensor) -> tf.Tensor:
+        """In inference a batch norm is affine, so the unpadded convolution after it absorbs it."""
+        description = self.description
+        if (description.normalisation, description.norm_order) != ("batch", "after-activation"):
+            return super().infer_capsules(images)
+        activate = ACTIVATIONS[description.activation]
+        x = activate(self.stem[0][0](images))
+        for (_, norm), (conv, _) in pairwise(self.stem):
+            scale, offset = norm.inference_affine()  # (maps in,)
+            kernel = conv.kernel * scale[:, None]
+            bias = conv.bias + tf.linalg.matvec(tf.reduce_sum(conv.kernel, (0, 1)), offset, True)
+            x = activate(tf.nn.bias_add(conv.convolution_op(x, kernel), bias))
+        return self._capsule_stages(self.stem[-1][1](x))["capsules"]
 
 
 class PrimaryCapsules(keras.layers.Layer):

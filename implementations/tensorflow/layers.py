@@ -10,10 +10,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-Shape = tuple[int | None, ...]
+Shape = tuple[Any, ...]
 
 EPSILON = 1e-3
 MOMENTUM = 0.99
+
+
+def relu(x: tf.Tensor) -> tf.Tensor:
+    # Fused into the layer before it, oneDNN's ReLU turns NaN into zero, which would hide a
+    # diverged run. The shape check does nothing but keep the two apart.
+    return tf.nn.relu(tf.ensure_shape(x, x.shape))
 
 
 def leaky_relu(x: tf.Tensor, slope: float) -> tf.Tensor:
@@ -55,18 +61,32 @@ class BatchNormalisation(Normalisation):
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         if not (training and self.trainable):
             return self.normalise(x, self.moving_mean, self.moving_variance)
+        y, mean, variance = self._normalise_by_batch(x)
+        self.moving_mean.assign(MOMENTUM * self.moving_mean + (1 - MOMENTUM) * mean)
+        self.moving_variance.assign(MOMENTUM * self.moving_variance + (1 - MOMENTUM) * variance)
+        return y
+
+    def inference_affine(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """The scale and offset that the whole layer comes down to in inference."""
+        scale = self.gamma * tf.math.rsqrt(self.moving_variance + EPSILON)
+        return scale, self.beta - self.moving_mean * scale
+
+    def _normalise_by_batch(self, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Return the output, the batch's mean, and its unbiased variance."""
+        if x.dtype == tf.float32:  # The fused kernel has no float64.
+            y, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(
+                x, self.gamma, self.beta, epsilon=EPSILON
+            )
+            return y, mean, unbiased
         mean, variance = tf.nn.moments(x, axes=(0, 1, 2))
         count = tf.cast(tf.size(x) // x.shape[-1], x.dtype)
-        unbiased = variance * count / tf.maximum(count - 1, 1)
-        self.moving_mean.assign(MOMENTUM * self.moving_mean + (1 - MOMENTUM) * mean)
-        self.moving_variance.assign(MOMENTUM * self.moving_variance + (1 - MOMENTUM) * unbiased)
-        return self.normalise(x, mean, variance)
+        return self.normalise(x, mean, variance), mean, variance * count / tf.maximum(count - 1, 1)
 
 
 class BilinearDoubling(keras.layers.Layer):
     """Doubles square maps in size, with half-pixel centres: a matrix product along each axis."""
 
-    def compute_output_shape(self, input_shape: Any) -> Shape:
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
         batch, side, _, maps = input_shape
         return batch, 2 * side, 2 * side, maps
 

@@ -15,5 +15,6 @@ def margin_loss(labels: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
 def reconstruction_mse(targets: tf.Tensor, reconstructions: tf.Tensor) -> tf.Tensor:
     """The mean squared error for each image. With one object, `targets` may be the images."""
     # Keras's own would round float64 through float32.
-    targets = tf.reshape(tf.cast(targets, reconstructions.dtype), tf.shape(reconstructions))
-    return tf.reduce_mean(tf.square(reconstructions - targets), axis=(1, 2, 3, 4))
+    drawn = tf.reshape(reconstructions, (tf.shape(reconstructions)[0], -1))
+    wanted = tf.reshape(tf.cast(targets, drawn.dtype), tf.shape(drawn))
+    return tf.reduce_mean(tf.square(drawn - wanted), axis=1)

@@ -1,18 +1,22 @@
 """A Keras model and its optimiser behind the NumPy interface."""
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 import tensorflow as tf
 
 from implementations.interface import Array, Batch, State
+from implementations.parameters import Layer
 from implementations.tensorflow.adam import Adam
 from implementations.tensorflow.capsule_model import CapsuleModel, Stages
 
-# Images in one pass of inference.
-CHUNK = 32
+TensorFunction = Callable[..., tf.Tensor]
+
+# Inference goes in chunks, sized so that the widest layer puts out about this many values.
+CHUNK_VALUES = 4_000_000
 
 
 def _to_numpy(tensors: Mapping[str, tf.Tensor]) -> dict[str, Array]:
@@ -22,20 +26,13 @@ def _to_numpy(tensors: Mapping[str, tf.Tensor]) -> dict[str, Array]:
 class KerasNetwork:
     def __init__(self, model: CapsuleModel) -> None:
         self._model = model
+        self._description = model.description
         self._dtype = np.dtype(model.dtype)
         named = model.named_weights()
         self._weights = {name: weight.value for name, weight in named.items()}
         self._trainable = {name: w.value for name, w in named.items() if w.trainable}
         self._adam = Adam(self._trainable)
         self._step = 0
-
-        description = model.description
-        images = tf.TensorSpec((None, *description.image_shape), self._dtype)
-        labels = tf.TensorSpec((None, description.objects), tf.int64)
-        targets = tf.TensorSpec((None, description.objects, *description.image_shape), self._dtype)
-        scalar = tf.TensorSpec((), self._dtype)
-        self._run_update = self._compiled(self._update, images, labels, targets, scalar, scalar)
-        self._run_capsules = self._compiled(self._capsules, images)
 
     def train_step(self, batch: Batch, learning_rate: float) -> float:
         rate, step = self._tensor(learning_rate), self._tensor(self._step + 1)
@@ -44,12 +41,14 @@ class KerasNetwork:
         return float(loss)
 
     def predict(self, images: Array) -> Array:
-        description = self._model.description
-        shape = (description.classes, description.class_dimension)
-        return self._in_chunks(self._run_capsules, images, shape)
+        layers = self._description.classifier_layers()
+        return self._in_chunks(self._run_inference, images, layers, layers[-1].output_shape)
 
     def decode(self, capsules: Array) -> Array:
-        return self._in_chunks(self._model.decode, capsules, self._model.description.image_shape)
+        layers, shape = self._description.decoder_layers(), self._description.image_shape
+        if not layers:
+            raise ValueError("this network has no decoder")
+        return self._in_chunks(self._model.decode, capsules, layers, shape)
 
     def stages(self, batch: Batch, training: bool) -> dict[str, Array]:
         with self._statistics_kept():
@@ -83,9 +82,6 @@ class KerasNetwork:
         stages = self._model.stages(images, labels, training)
         return stages | self._model.loss_terms(stages, labels, targets)
 
-    def _capsules(self, images: tf.Tensor) -> tf.Tensor:
-        return self._model.classify(images)["capsules"]
-
     def _loss_and_gradients(
         self, images: tf.Tensor, labels: tf.Tensor, targets: tf.Tensor
     ) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
@@ -105,19 +101,38 @@ class KerasNetwork:
         self._adam.apply(gradients, rate, step)
         return loss
 
-    def _compiled(self, function: Callable[..., Any], *signature: tf.TensorSpec) -> Any:
-        """One graph for any batch size. Float64 serves short checks, too short to repay tracing."""
-        if self._dtype == np.float64:
-            return function
-        return tf.function(function, input_signature=signature, autograph=False)
+    @cached_property
+    def _run_update(self) -> TensorFunction:
+        image, objects = self._description.image_shape, self._description.objects
+        images = tf.TensorSpec((None, *image), self._dtype)
+        labels = tf.TensorSpec((None, objects), tf.int64)
+        targets = tf.TensorSpec((None, objects, *image), self._dtype)
+        scalar = tf.TensorSpec((), self._dtype)
+        return self._traced(self._update, images, labels, targets, scalar, scalar)
+
+    @cached_property
+    def _run_inference(self) -> TensorFunction:
+        images = tf.TensorSpec((None, *self._description.image_shape), self._dtype)
+        return self._traced(self._model.infer_capsules, images)
+
+    def _traced(self, function: TensorFunction, *signature: tf.TensorSpec) -> TensorFunction:
+        """One graph for any batch size. Float64 serves checks, too short to repay the tracing."""
+        if self._dtype == np.float32:
+            function = tf.function(function, autograph=False).get_concrete_function(*signature)
+        return function
 
     def _in_chunks(
-        self, function: Callable[[tf.Tensor], tf.Tensor], inputs: Array, shape: tuple[int, ...]
+        self,
+        function: TensorFunction,
+        inputs: Array,
+        layers: Sequence[Layer],
+        output_shape: tuple[int, ...],
     ) -> Array:
-        outputs = np.empty((len(inputs), *shape), self._dtype)
-        for start in range(0, len(inputs), CHUNK):
-            chunk = slice(start, start + CHUNK)
-            outputs[chunk] = function(self._tensor(inputs[chunk]))
+        size = math.ceil(CHUNK_VALUES / max(math.prod(layer.output_shape) for layer in layers))
+        outputs = np.empty((len(inputs), *output_shape), self._dtype)
+        for start in range(0, len(inputs), size):
+            chunk = slice(start, start + size)
+            outputs[chunk] = function(self._tensor(inputs[chunk])).numpy()
         return outputs
 
     @contextmanager
