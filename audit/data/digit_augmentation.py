@@ -86,7 +86,8 @@ def squeeze(images: Images, draws: Draws, variant: Variant) -> Images:
     else:
         lost, offset = np.rint(_MAX_SQUEEZE * size), np.zeros_like(nudge)
     matrices = _squeeze_matrices()[lost.astype(np.int64), offset.astype(np.int64)]
-    return np.ascontiguousarray(images) @ matrices
+    squeezed: Images = np.ascontiguousarray(images) @ matrices
+    return squeezed
 
 
 def erase(images: Images, draws: Draws, variant: Variant) -> Images:
@@ -102,7 +103,7 @@ def erase(images: Images, draws: Draws, variant: Variant) -> Images:
 def rotated(images: Images, degrees: NDArray[np.float64]) -> Images:
     """Each image turned anticlockwise about pixel (14, 14): bilinear, and zero outside."""
     angles = np.radians(degrees)[:, None]
-    steps = np.arange(SIDE) - _CENTRE
+    steps = np.arange(SIDE, dtype=np.float64) - _CENTRE
     sines, cosines = np.sin(angles) * steps, np.cos(angles) * steps
     # With this much zero around the image, no angle reads outside the array.
     border = 8

@@ -148,4 +148,4 @@ def _read_npy_header(stream: Stream) -> _StoredArray:
             shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(stream)
     except Exception as error:  # Python's own parser reads it, and fails in many ways
         raise BadFileError("has a damaged header") from error
-    return _StoredArray(stream, dtype, shape, fortran_order)
+    return _StoredArray(stream, dtype, tuple(map(int, shape)), fortran_order)

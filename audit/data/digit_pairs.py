@@ -63,7 +63,8 @@ class Pool:
     def other(self, digits: Indices, ranks: Indices) -> Indices:
         """For each digit, the member of that rank among those of other classes."""
         labels = self.labels[digits]
-        return self.members[ranks + (ranks >= self._starts[labels]) * self._counts[labels]]
+        places: Indices = ranks + (ranks >= self._starts[labels]) * self._counts[labels]
+        return self.members[places]
 
 
 def training_pairs(pool: Pool, count: int, distinct_classes: bool, seed: int, epoch: int) -> Pairs:

@@ -63,7 +63,8 @@ def load_digits(directory: Path | None) -> Digits:
 @lru_cache(maxsize=2)
 def _load(paths: tuple[Path, ...], _stamps: object) -> Digits:
     train, test = digit_files.read_splits(paths)
-    hashes = tuple(map(_idx_hash, (train.images, train.labels, test.images, test.labels)))
+    arrays: list[NDArray[Any]] = [train.images, train.labels, test.images, test.labels]
+    hashes = tuple(map(_idx_hash, arrays))
     held_out = _choose_holdout(train.labels)
     identity = _identity(hashes, len(train.labels), len(held_out), len(test.labels))
     return Digits(train, test, held_out, identity)

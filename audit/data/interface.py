@@ -48,8 +48,11 @@ class DataSettings(Frozen):
                 f"this {data.name} data cannot give a holdout, which needs {self.holdout_needs}; "
                 "use other data, or arms without a holdout"
             )
-        available = data.train_size_with_holdout if self.holdout else data.train_size
+        available = self._unlimited_epoch_size(data)
         return min(available, self.train_examples or available)
+
+    def _unlimited_epoch_size(self, data: DataIdentity) -> int:
+        return data.train_size_with_holdout if self.holdout else data.train_size
 
     def held_out(self, data: DataIdentity) -> int:
         """Examples that a holdout sets aside."""
@@ -64,7 +67,7 @@ class DataSettings(Frozen):
         idle: dict[str, None] = {}
         if not self.holdout or (self.validation_examples or 0) >= self.held_out(data):
             idle["validation_examples"] = None
-        if (self.train_examples or 0) >= data.train_size:
+        if (self.train_examples or 0) >= self._unlimited_epoch_size(data):
             idle["train_examples"] = None
         if (self.test_examples or 0) >= data.test_size:
             idle["test_examples"] = None

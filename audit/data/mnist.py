@@ -64,4 +64,4 @@ class _MnistPipeline:
         return ChunkedView(len(examples), render)
 
     def _scaled(self, split: Split, examples: Indices) -> Images:
-        return split.images[examples] / np.float32(self._settings.pixel_scale)
+        return split.images[examples].astype(np.float32) / np.float32(self._settings.pixel_scale)

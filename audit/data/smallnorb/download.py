@@ -9,7 +9,6 @@ from rich.console import Console
 from rich.progress import DownloadColumn, Progress
 
 from audit.data.smallnorb import official
-from audit.data.smallnorb.official import OfficialFile
 from audit.errors import InputError
 
 MIRROR_VARIABLE = "AUDIT_SMALLNORB_URL"
@@ -17,10 +16,10 @@ _RETRIES = 2
 _TIMEOUT_SECONDS = 30
 
 
-def download(wanted: Sequence[OfficialFile], directory: Path) -> None:
+def download(wanted: Sequence[str], directory: Path) -> None:
     """A file appears in `directory` only once it is whole and has the right checksum."""
     url = (os.environ.get(MIRROR_VARIABLE) or official.URL).rstrip("/") + "/"
-    checksums = {file.gzipped_name: f"sha256:{file.gzipped_sha256}" for file in wanted}
+    checksums = {f"{name}.gz": official.HASHES[name].gzipped for name in wanted}
     store = pooch.Pooch(directory, url, checksums, retry_if_failed=_RETRIES)
     pooch.get_logger().setLevel("WARNING")
     names = list(checksums)

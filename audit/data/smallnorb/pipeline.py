@@ -51,8 +51,8 @@ class _Split:
     def _moments(self, pixels: NDArray[np.uint16]) -> NDArray[np.float64]:
         """Means and standard deviations (2, n or 1, cameras), in the units of `pixels`."""
         if self._statistics is None:
-            return np.stack([pixels.mean(axis=(2, 3)), pixels.std(axis=(2, 3))])
-        return SCALE * np.array([[self._statistics.mean], [self._statistics.deviation]])
+            return np.array([pixels.mean(axis=(2, 3)), pixels.std(axis=(2, 3))])
+        return np.array([[self._statistics.mean], [self._statistics.deviation]], np.float64) * SCALE
 
 
 class SmallNorbPipeline:

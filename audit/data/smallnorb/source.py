@@ -10,7 +10,6 @@ from audit.data.cache import cache_directory, remembered_hash
 from audit.data.interface import DataIdentity
 from audit.data.sampling import Indices
 from audit.data.smallnorb import mat, official
-from audit.data.smallnorb.official import OfficialFile
 from audit.errors import InputError
 from audit.schema import content_hash
 from implementations.interface import Labels
@@ -25,7 +24,6 @@ _KINDS = {
     official.TEST_LABELS: mat.LABELS,
     official.TEST_IMAGES: mat.IMAGES,
 }
-_OFFICIAL_HASHES = {file: file.sha256 for file in official.FILES}
 
 
 @dataclass(frozen=True)
@@ -50,10 +48,10 @@ class Folder:
         self.path = directory or cache_directory() / "smallnorb"
         self._found = {
             file: path
-            for file in official.FILES
-            if (path := files.first_file([self.path / file.name, self.path / file.gzipped_name]))
+            for file in official.HASHES
+            if (path := files.first_file([self.path / file, self.path / f"{file}.gz"]))
         }
-        self.missing = [file for file in official.FILES if file not in self._found]
+        self.missing = [file for file in official.HASHES if file not in self._found]
         if directory and directory.exists() and not directory.is_dir():
             raise InputError(f"{directory} is not a directory")
 
@@ -62,13 +60,13 @@ class Folder:
             return self.read().identity
         self.check_completable()
         held_out = official.EXAMPLES // official.TOYS
-        return _identity(_OFFICIAL_HASHES, official.EXAMPLES, held_out, official.EXAMPLES)
+        return _identity(_official_hashes(), official.EXAMPLES, held_out, official.EXAMPLES)
 
     def check_completable(self) -> None:
         """Downloads may complete the official data, but never be mixed with other data."""
         for file, path in self._found.items():
-            if self._sha256(file) != file.sha256:
-                names = ", ".join(absent.name for absent in self.missing)
+            if self._sha256(file) != official.HASHES[file].plain:
+                names = ", ".join(self.missing)
                 raise InputError(
                     f"{self.path} lacks {names} (plain or with '.gz'); nothing is downloaded, "
                     f"because {path.name} there is not the official file"
@@ -81,27 +79,29 @@ class Folder:
         info = self._found[official.TRAIN_INFO]
         mat.INFO.check_count(info, len(train.labels))
         held_out = np.flatnonzero(mat.INFO.read(info)[:, 0] == HELD_OUT_TOY)
-        hashes = {file: self._sha256(file) for file in official.FILES}
+        hashes = {file: self._sha256(file) for file in official.HASHES}
         identity = _identity(hashes, len(train.labels), len(held_out), len(test.labels))
         return Source(train, test, held_out, identity)
 
-    def _split(self, images: OfficialFile, labels: OfficialFile) -> SplitFiles:
+    def _split(self, images: str, labels: str) -> SplitFiles:
         with files.blaming(self._found[labels]):
             values = files.checked_labels(mat.LABELS.read(self._found[labels]), CLASSES)
         mat.IMAGES.check_count(self._found[images], len(values))
         return SplitFiles(self._found[images], self._sha256(images), values)
 
-    def _sha256(self, file: OfficialFile) -> str:
+    def _sha256(self, file: str) -> str:
         return remembered_hash(self._found[file], _KINDS[file].sha256)
 
 
-def _identity(
-    hashes: dict[OfficialFile, str], train: int, held_out: int, test: int
-) -> DataIdentity:
+def _official_hashes() -> dict[str, str]:
+    return {file: hashes.plain for file, hashes in official.HASHES.items()}
+
+
+def _identity(hashes: dict[str, str], train: int, held_out: int, test: int) -> DataIdentity:
     return DataIdentity(
         name="smallnorb",
-        sha256=content_hash({file.name: digest for file, digest in hashes.items()}),
-        canonical=hashes == _OFFICIAL_HASHES,
+        sha256=content_hash(hashes),
+        canonical=hashes == _official_hashes(),
         train_size=train,
         train_size_with_holdout=train - held_out if held_out else 0,
         test_size=test,
