@@ -8,6 +8,7 @@ import torch
 
 from implementations.interface import Array, Backend, Device, DeviceError, Network, Precision
 from implementations.models import CapsNetDescription, Description, EfficientCapsNetDescription
+from implementations.pytorch import onednn
 from implementations.pytorch.base import CapsuleModel
 from implementations.pytorch.capsnet import CapsNet
 from implementations.pytorch.efficient_capsnet import EfficientCapsNet
@@ -38,6 +39,8 @@ class TorchBackend:
         model = MODELS[type(description)](description, weights=weights)
         # A new model is float32, so float64 weights are whole only if loaded after converting it.
         model.to(self.device, _DTYPES[precision]).load_weights(weights)
+        if self.device.type == "cpu" and precision == "float32":
+            onednn.use_for_dense_layers(model)
         return TorchNetwork(model)
 
     def environment(self) -> dict[str, str]:

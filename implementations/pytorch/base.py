@@ -65,7 +65,7 @@ class CapsuleModel(nn.Module, ABC):
         if self.decoder is None:
             return {"lengths": scores, "margin_loss": margin, "loss": margin}
         masked = self._mask(scores, labels)[..., None] * capsules[:, None]
-        drawn = self.decode(masked.flatten(0, 1)).unflatten(0, labels.shape)
+        drawn = torch.unflatten(self.decode(masked.flatten(0, 1)), 0, labels.shape)
         error = functional.mse_loss(drawn, targets.reshape_as(drawn))
         return {
             "lengths": scores,

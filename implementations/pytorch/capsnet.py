@@ -26,7 +26,7 @@ class PrimaryCapsules(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
         types, dimension = self.bias.shape
         s = torch.conv2d(input, self.weight, stride=self.stride)  # (B, 256, 6, 6)
-        s = s.permute(0, 2, 3, 1).unflatten(3, (types, dimension))  # (B, 6, 6, 32, 8)
+        s = torch.unflatten(s.permute(0, 2, 3, 1), 3, (types, dimension))  # (B, 6, 6, 32, 8)
         return (s / types + self.bias).flatten(1, 3)  # (B, 1152, 8)
 
 
@@ -41,7 +41,7 @@ class DynamicRouting(nn.Module):
 
     def forward(self, u: Tensor) -> Stages:
         u_hat = torch.einsum("bid,ide->bie", u, self.weights)  # (B, 1152, 160), eq. 2
-        u_hat = u_hat.unflatten(2, self.bias.shape).transpose(1, 2).contiguous()
+        u_hat = torch.unflatten(u_hat, 2, self.bias.shape).transpose(1, 2).contiguous()
         stages = {"routing.predictions": u_hat}  # (B, 10, 1152, 16)
         if not self.iterations:
             return stages | {"capsules": capsules.squash_sabour(u_hat.sum(dim=2) + self.bias)}

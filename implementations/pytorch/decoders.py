@@ -29,7 +29,7 @@ class DenseDecoder(nn.Module):
         for layer in hidden:
             x = layer(x).relu()
         pixels: Tensor = last(x).sigmoid()
-        return pixels.unflatten(1, self.image_shape).permute(0, 3, 1, 2)
+        return pixels.view(-1, *self.image_shape).permute(0, 3, 1, 2)
 
 
 class ConvolutionalDecoder(nn.Module):
@@ -43,7 +43,7 @@ class ConvolutionalDecoder(nn.Module):
 
     def forward(self, capsules: Tensor) -> Tensor:
         dense, *hidden, last = self.children()
-        x = dense(capsules.flatten(1)).unflatten(1, (1, DECODER_SEED_SIDE, DECODER_SEED_SIDE))
+        x = dense(capsules.flatten(1)).view(-1, 1, DECODER_SEED_SIDE, DECODER_SEED_SIDE)
         for convolution in hidden:
             x = functional.interpolate(x, scale_factor=2, mode="bilinear")
             x = functional.leaky_relu(convolution(x), 0.2, inplace=True)

@@ -66,7 +66,7 @@ class PrimaryCapsules(nn.Module):
         side = self.description.primary_side
         seen = maps.permute(0, 2, 3, 1)[:, :side, :side]  # (B, 9, 9, 128)
         s = (seen * self.kernel.squeeze(2)).sum(dim=(1, 2)) + self.bias  # (B, 128)
-        s = s.unflatten(1, (-1, self.description.primary_dimension))  # (B, 16, 8)
+        s = torch.unflatten(s, 1, (-1, self.description.primary_dimension))  # (B, 16, 8)
         return {"primary.convolution": s, "primary.capsules": _squash(s, self.description)}
 
 

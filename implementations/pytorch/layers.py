@@ -18,11 +18,13 @@ class BatchNorm(nn.BatchNorm2d):
 
 
 class InstanceNorm(nn.GroupNorm):
-    """One group a map: unlike `nn.InstanceNorm2d`, this keeps tensors channels-last."""
+    """Written out, because PyTorch's own kernels are slow on channels-last maps."""
 
     def __init__(self, maps: int) -> None:
         super().__init__(maps, maps, eps=_EPSILON)
 
     def forward(self, input: Tensor) -> Tensor:
-        # `functional.group_norm` would refuse a single image with 1×1 maps.
-        return torch.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+        centred = input - input.mean(dim=(2, 3), keepdim=True)
+        variance = centred.square().mean(dim=(2, 3), keepdim=True)
+        scale = self.weight[:, None, None] * (variance + self.eps).rsqrt()
+        return torch.addcmul(self.bias[:, None, None], centred, scale)
