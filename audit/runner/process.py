@@ -103,7 +103,7 @@ class WorkerProcess:
         return reply["result"]
 
     def ask_to_stop(self) -> None:
-        """From any thread: have this and later trials hand back a checkpoint at once."""
+        """From any thread: have the running trial hand back a checkpoint at once."""
         with contextlib.suppress(OSError, ValueError):
             self._send({"operation": "stop"})
 

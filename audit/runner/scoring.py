@@ -14,11 +14,11 @@ def is_detailed(view: View) -> bool:
     return view.examples <= MAX_DETAILED_EXAMPLES
 
 
-def score_chunk(network: Network, view: View, index: int) -> tuple[Array, Labels]:
-    """Capsule lengths (examples, classes), averaged over each example's patches, and labels."""
-    images, labels = view.chunk(index)
+def score_patches(network: Network, images: Array) -> Array:
+    """Capsule lengths (examples, classes) for a view's chunk, averaged over the patches."""
     lengths = capsule_lengths(network.predict(images.reshape(-1, *images.shape[2:])))
-    return lengths.reshape(*images.shape[:2], -1).mean(axis=1), labels
+    scores: Array = lengths.reshape(*images.shape[:2], -1).mean(axis=1)
+    return scores
 
 
 def outcome_of(scores: Array, labels: Labels, *, detailed: bool = True) -> Outcome:

@@ -13,6 +13,8 @@ from pydantic import TypeAdapter
 
 from audit.errors import InputError
 from audit.runner.environment import machine_environment
+from audit.runner.task import Task
+from audit.runner.trainer import Trainer
 from audit.runner.wire import Message, receive, send
 from audit.study.settings import Model
 from implementations.interface import Backend, Batch, DeviceError, Network, Precision, State
@@ -27,6 +29,10 @@ class Operations:
     ) -> None:
         self._backend = backend
         self._networks: dict[int, Network] = {}
+        self._trainer = Trainer(backend, self.environment(), stop, report)
+
+    def advance(self, task: Message, checkpoint: bytes | None) -> Message:
+        return self._trainer.advance(Task.model_validate(task), checkpoint).to_message()
 
     def environment(self) -> dict[str, str]:
         return machine_environment() | self._backend.environment()
@@ -80,8 +86,13 @@ def main(backend_name: str, device: Any) -> None:
     os.dup2(2, 1)
     requests = queue.SimpleQueue[Message]()
     stop = threading.Event()
+
+    def finish(*_: object) -> None:
+        stop.set()
+        requests.put({})
+
     # Batch schedulers signal every process of a job, and leave a moment to checkpoint.
-    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    signal.signal(signal.SIGTERM, finish)
     listener = (os.fdopen(os.dup(0), "rb"), requests, stop)
     threading.Thread(target=_listen, args=listener, daemon=True).start()
 
@@ -90,6 +101,7 @@ def main(backend_name: str, device: Any) -> None:
     except Exception as error:
         while requests.get():
             send(replies, _explained(error))
+        return
     operations = Operations(backend, stop, lambda progress: send(replies, {"progress": progress}))
     while request := requests.get():
         try:
@@ -101,3 +113,5 @@ def main(backend_name: str, device: Any) -> None:
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
+    # The listener is still reading, which a normal exit would wait for.
+    os._exit(0)

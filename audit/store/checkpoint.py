@@ -23,6 +23,7 @@ class Checkpoint(Frozen):
     partial_views: dict[str, Outcome]
     """The views already scored at an evaluation point that is not complete."""
     scoring: Scoring | None
+    scored_images: int
 
 
 CHECKPOINT = Kind("checkpoint", Checkpoint)

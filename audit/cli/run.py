@@ -1,0 +1,27 @@
+from typing import Any
+
+import click
+
+from audit.cli.run_options import run_options
+from audit.durations import format_duration
+
+
+@click.command("run")
+@run_options
+def command(**values: Any) -> None:
+    """Train a protocol's trials. What is stored is skipped, and what was interrupted resumes."""
+    from audit.runner.planning import RunOptions
+    from audit.runner.running import run
+
+    summary = run(RunOptions(**values))
+    counts = {
+        "finished": summary.finished,
+        "diverged": summary.diverged,
+        "already stored": summary.already_stored,
+        "failed": summary.failed,
+        "left for the next run": summary.remaining,
+    }
+    parts = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+    click.echo(f"{parts or 'nothing to run'} ({format_duration(summary.seconds)})")
+    if summary.failed:
+        raise SystemExit(1)

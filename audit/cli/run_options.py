@@ -1,0 +1,56 @@
+"""The options that `run` and `plan` share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from audit.cli import options
+from audit.durations import parse_duration
+
+Command = Callable[..., Any]
+
+
+def _duration(ctx: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    try:
+        return None if text is None else parse_duration(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+_OPTIONS: tuple[Callable[[Command], Command], ...] = (
+    click.option("--protocol", required=True, metavar="NAME|FILE", help="See `audit list`."),
+    click.option("--budget", metavar="NAME", help="quick, standard or paper. [default: quick]"),
+    click.option("--trials", type=int, help="Trials for each arm, in place of the budget's."),
+    click.option("--steps", type=int, help="Stop after this many steps."),
+    click.option("--epochs", type=int, help="Stop after this many epochs."),
+    click.option("--arm", "arms", multiple=True, metavar="NAME", help="Only this arm; repeatable."),
+    click.option("--first-seed", type=int, default=0, help="Seeds count up from this."),
+    options.backend,
+    options.device,
+    click.option("--jobs", type=int, help="Trials to run at once. [default: one for each core]"),
+    click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
+    options.store,
+    options.data_dir,
+    click.option("--save-weights", is_flag=True, help="Keep every trial's weights."),
+    click.option(
+        "--time-limit",
+        metavar="DURATION",
+        callback=_duration,
+        help="Checkpoint and stop after this long, such as 2h.",
+    ),
+    click.option(
+        "--checkpoint-every",
+        metavar="DURATION",
+        default="60s",
+        show_default=True,
+        callback=_duration,
+    ),
+)
+
+
+def run_options(command: Command) -> Command:
+    """They arrive under the names of `RunOptions`' fields."""
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command

@@ -1,0 +1,109 @@
+"""Feeds jobs to an executor's slots until they are done or the run is told to stop."""
+
+import contextlib
+import signal
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+
+from audit.runner.attempts import JobRunner, Result
+from audit.runner.executors import Executor, Slot
+from audit.runner.jobs import Job
+
+_TICK_SECONDS = 0.05
+_LOCK_RETRY_SECONDS = 0.5
+
+
+class Driver:
+    """A thread for each slot waits on its worker; the calling thread watches signals and time."""
+
+    def __init__(self, jobs: Sequence[Job], runner: JobRunner, executor: Executor) -> None:
+        self.results = Counter[Result]()
+        self.signals = 0
+        self._queue = deque(jobs)
+        self._runner = runner
+        self._executor = executor
+        self._lock = threading.Lock()
+        self._lanes: list[tuple[threading.Thread, Slot]] = []
+        self._error: BaseException | None = None
+
+    def run(self, deadline: float | None) -> None:
+        """`deadline` is on the monotonic clock. A fatal error is raised once all work is saved."""
+        with _handling_interrupts(self._on_signal):
+            try:
+                self._open_lanes()
+                while any(thread.is_alive() for thread, _ in self._lanes):
+                    time.sleep(_TICK_SECONDS)
+                    self._supervise(deadline)
+            finally:
+                self._runner.stop.set()
+                for thread, slot in self._lanes:
+                    slot.kill()
+                    thread.join()
+        if self._error:
+            raise self._error
+
+    def _on_signal(self) -> None:
+        self.signals += 1
+
+    def _supervise(self, deadline: float | None) -> None:
+        stop, say = self._runner.stop, self._runner.progress.say
+        if not stop.is_set():
+            if self.signals:
+                say("saving checkpoints; interrupt again to stop without them")
+            elif deadline is not None and time.monotonic() >= deadline:
+                say("the time limit is reached; saving checkpoints")
+            else:
+                self._open_lanes()
+                return
+            stop.set()
+        # Asked at every tick, because a slot may have been between two tasks.
+        for _, slot in self._lanes:
+            if self.signals > 1:
+                slot.kill()
+            else:
+                slot.ask_to_stop()
+
+    def _open_lanes(self) -> None:
+        wanted = self._executor.capacity() - len(self._lanes)
+        for _ in range(min(wanted, len(self._queue))):
+            slot = self._executor.open_slot(len(self._lanes))
+            thread = threading.Thread(target=self._work, args=(slot,), daemon=True)
+            self._lanes.append((thread, slot))
+            thread.start()
+
+    def _work(self, slot: Slot) -> None:
+        locked: set[str] = set()
+        try:
+            while job := self._next_job():
+                if (result := self._runner.attempt(job, slot)) != "locked":
+                    with self._lock:
+                        self.results[result] += 1
+                    continue
+                # Come back to it: the run that has it may stop before it is done.
+                self._queue.append(job)
+                if job.id in locked:
+                    self._runner.stop.wait(_LOCK_RETRY_SECONDS)
+                locked.add(job.id)
+        except BaseException as error:
+            self._error = self._error or error
+            self._runner.stop.set()
+        finally:
+            slot.close()
+
+    def _next_job(self) -> Job | None:
+        with self._lock:
+            return self._queue.popleft() if self._queue and not self._runner.stop.is_set() else None
+
+
+@contextlib.contextmanager
+def _handling_interrupts(handler: Callable[[], None]) -> Iterator[None]:
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+    previous = {number: signal.signal(number, lambda *_: handler()) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)

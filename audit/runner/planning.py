@@ -1,0 +1,153 @@
+"""From a run's options to its manifest and its list of jobs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from audit.errors import InputError, unknown_name
+from audit.runner.jobs import Holding, Job, holding
+from audit.runner.process import checked_backend
+from audit.runner.workload import Workload
+from audit.store.locations import DEFAULT_STORE
+from audit.store.manifest import Manifest
+from audit.store.store import Store
+from audit.study import limits
+from audit.study.loading import load_protocol
+from audit.study.protocol import Keep
+from audit.study.resolution import Stop, resolve_study
+from audit.study.study import Study
+from implementations.interface import Device
+from implementations.registry import is_installed
+
+DEFAULT_CHECKPOINT_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The options of `audit run`, with the same names and defaults. Durations are in seconds."""
+
+    protocol: str | Path
+    budget: str | None = None
+    trials: int | None = None
+    steps: int | None = None
+    epochs: int | None = None
+    arms: Sequence[str] = ()
+    first_seed: int = 0
+    backend: str | None = None
+    device: Device = "auto"
+    jobs: int | None = None
+    scheduler: str | None = None
+    store: str | Path = DEFAULT_STORE
+    data_dir: str | Path | None = None
+    save_weights: bool = False
+    time_limit: float | None = None
+    checkpoint_every: float = DEFAULT_CHECKPOINT_SECONDS
+
+    def __post_init__(self) -> None:
+        ranges = {
+            "trials": (1, limits.TRIALS),
+            "steps": (1, limits.STEPS),
+            "epochs": (1, limits.EPOCHS),
+            "first_seed": (0, limits.SEED),
+            "jobs": (1, limits.JOBS),
+        }
+        for name, (least, most) in ranges.items():
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int) and least <= value <= most):
+                flag = name.replace("_", "-")
+                raise InputError(f"--{flag} must be from {least} to {most:,}, not {value!r}")
+        if self.steps and self.epochs:
+            raise InputError("give --steps or --epochs, not both")
+        if self.device not in (devices := ("auto", "cpu", "cuda")):
+            raise InputError(f"--device: {unknown_name('device', self.device, devices)}")
+
+    @property
+    def data_path(self) -> Path | None:
+        return None if self.data_dir is None else Path(self.data_dir).absolute()
+
+
+@dataclass(frozen=True)
+class Plan:
+    manifest: Manifest
+    jobs: list[Job]
+    """Seed by seed, so that an interrupted run leaves complete pairs."""
+    holdings: dict[str, Holding]
+    notes: list[str]
+
+    @property
+    def pending(self) -> list[Job]:
+        return [job for job in self.jobs if not self.holdings[job.id].complete]
+
+
+def make_plan(options: RunOptions) -> Plan:
+    """Reads the store, and writes nothing."""
+    file = load_protocol(options.protocol)
+    backend = checked_backend(options.backend, local=options.scheduler is None)
+    stop = Stop(options.steps, options.epochs) if options.steps or options.epochs else None
+    study = resolve_study(file, options.budget, stop, backend, options.data_path)
+    arms, notes = _runnable_arms(study, options)
+    seeds = range(options.first_seed, options.first_seed + (options.trials or study.budget.trials))
+    if len(arms) * len(seeds) > limits.PLANNED_TRIALS:
+        raise InputError(
+            f"{len(arms)} arms × {len(seeds):,} trials are more than the limit of "
+            f"{limits.PLANNED_TRIALS:,} for one run; divide them with --arm or --first-seed"
+        )
+    manifest, jobs = _expand(study, arms, seeds, options.save_weights)
+    store = Store(Path(options.store))
+    holdings = {job.id: holding(store, job) for job in jobs}
+    return Plan(manifest, jobs, holdings, notes + _caveats(study, arms))
+
+
+def _runnable_arms(study: Study, options: RunOptions) -> tuple[list[str], list[str]]:
+    named = [options.arms] if isinstance(options.arms, str) else options.arms
+    asked = [name.strip().lower() for name in named]
+    for name in asked:
+        if name not in study.arms:
+            raise InputError(f"--arm: {unknown_name('arm', name, study.arms)}")
+    arms, notes = [], []
+    for name, arm in study.arms.items():
+        if name in asked:
+            checked_backend(arm.trial.backend, local=options.scheduler is None)
+            arms.append(name)
+        elif not asked and (options.scheduler or is_installed(arm.trial.backend)):
+            arms.append(name)
+        elif not asked:
+            notes.append(f"leaving out the arm {name}: {arm.trial.backend} is not installed")
+    return arms, notes
+
+
+def _expand(
+    study: Study, arms: list[str], seeds: range, save_weights: bool
+) -> tuple[Manifest, list[Job]]:
+    # Arms left out count too: otherwise running them later would mean training again.
+    keep: dict[str, set[Keep]] = defaultdict(set)
+    for name, arm in study.arms.items():
+        keep[arm.same_trials_as or name].update(arm.keep)
+    leaders = {name: study.arms[name].same_trials_as or name for name in arms}
+    workloads = {name: Workload.of(study.arms[name].trial, study.data) for name in leaders.values()}
+
+    jobs: dict[tuple[str, int], Job] = {}
+    for seed in seeds:
+        for name, leader in leaders.items():
+            if (leader, seed) not in jobs:
+                trial = study.arms[leader].trial.with_seed(seed)
+                kept = {kind for kind in keep[leader] if kind != "weights" or seed == 0}
+                if save_weights:
+                    kept.add("weights")
+                label = f"{name} seed {seed}"
+                jobs[leader, seed] = Job(trial.id, label, trial, frozenset(kept), workloads[leader])
+    trials = {name: {seed: jobs[leaders[name], seed].id for seed in seeds} for name in arms}
+    return Manifest(study=study, trials=trials), list(jobs.values())
+
+
+def _caveats(study: Study, arms: list[str]) -> list[str]:
+    notes = []
+    if not study.data.canonical:
+        notes.append(f"this is not the official {study.data.name} data, so it decides no claim")
+    for name in arms:
+        trial = study.arms[name].trial
+        asked = study.budget.steps or (study.budget.epochs or 0) * trial.steps_per_epoch
+        if trial.steps < asked:
+            notes.append(f"{name} stops where its schedule ends, after {trial.steps:,} steps")
+    return notes

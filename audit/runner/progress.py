@@ -1,0 +1,104 @@
+"""Shows how far a run has come: a live bar on a terminal, plain lines elsewhere."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn
+
+from audit.durations import format_duration
+from audit.runner.jobs import Job
+from audit.runner.task import Position
+
+_QUIET_SECONDS = 60
+
+
+class RunProgress:
+    """Safe to call from any thread."""
+
+    def __init__(
+        self, jobs: Sequence[Job], positions: Mapping[str, Position], *, quiet: bool = False
+    ) -> None:
+        self._console = Console(
+            stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False
+        )
+        self._bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TextColumn("{task.fields[detail]}", markup=False),
+            console=self._console,
+            transient=True,
+            refresh_per_second=2,
+            disable=not self._console.is_terminal,
+        )
+        self._lock = threading.RLock()
+        self._work_left = {
+            j.id: j.workload.work - j.workload.work_at(positions[j.id]) for j in jobs
+        }
+        self._total_left = sum(self._work_left.values())
+        self._jobs, self._ended = len(jobs), 0
+        self._work_done = 0
+        self._first_report: float | None = None
+        self._last_line = time.monotonic()
+        self._overall = self._bars.add_task("all trials", total=self._total_left, detail="")
+        self._running: dict[str, TaskID] = {}
+
+    def __enter__(self) -> Self:
+        if not self._bars.disable:
+            self._bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bars.disable:
+            self._bars.stop()
+
+    def say(self, text: str) -> None:
+        # A closed pipe or a full disk under the log is no reason to lose a trial.
+        with self._lock, contextlib.suppress(OSError):
+            self._last_line = time.monotonic()
+            self._console.print(text, soft_wrap=True)
+
+    def moved(self, job: Job, position: Position) -> None:
+        with self._lock:
+            done = job.workload.work_at(position)
+            gained = self._set_work_left(job, max(0, job.workload.work - done))
+            # The clock starts with the first report, so that start-up does not count as slowness.
+            if self._first_report is None:
+                self._first_report = time.monotonic()
+            else:
+                self._work_done += gained
+            if job.id not in self._running:
+                bar = self._bars.add_task(job.label, total=job.workload.work, detail="")
+                self._running[job.id] = bar
+            step = f"step {position.steps:,} of {job.trial.steps:,}"
+            self._bars.update(self._running[job.id], completed=done, detail=step)
+            if self._bars.disable and time.monotonic() - self._last_line >= _QUIET_SECONDS:
+                self.say(f"{self._tally()} {job.label}: {step}{self._time_left()}")
+
+    def ended(self, job: Job, result: str) -> None:
+        with self._lock:
+            self._ended += 1
+            self._set_work_left(job, 0)
+            if (bar := self._running.pop(job.id, None)) is not None:
+                self._bars.remove_task(bar)
+            headline, newline, rest = result.partition("\n")
+            self.say(f"{self._tally()} {job.label}: {headline}{self._time_left()}{newline}{rest}")
+
+    def _set_work_left(self, job: Job, work: int) -> int:
+        gained = self._work_left[job.id] - work
+        self._work_left[job.id] = work
+        self._total_left -= gained
+        self._bars.update(self._overall, advance=gained, detail=self._tally() + self._time_left())
+        return gained
+
+    def _tally(self) -> str:
+        return f"[{self._ended}/{self._jobs}]"
+
+    def _time_left(self) -> str:
+        if self._first_report is None or self._work_done <= 0 or self._total_left <= 0:
+            return ""
+        pace = (time.monotonic() - self._first_report) / self._work_done
+        return f" ({format_duration(pace * self._total_left)} left)"

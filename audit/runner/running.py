@@ -1,0 +1,121 @@
+"""A whole run: plan it, write its manifest, and train what the store lacks."""
+
+import contextlib
+import threading
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from audit.data.registry import DATASETS
+from audit.errors import InputError
+from audit.runner.attempts import JobRunner, Result
+from audit.runner.driver import Driver
+from audit.runner.executors import Executor, LocalExecutor
+from audit.runner.hardware import default_jobs
+from audit.runner.jobs import START, Job
+from audit.runner.planning import Plan, RunOptions, make_plan
+from audit.runner.progress import RunProgress
+from audit.schema import content_hash
+from audit.store.documents import DamagedError
+from audit.store.manifest import MANIFEST, Manifest
+from audit.store.store import Store, WriteError
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    """Counts of trainings. Arms that train alike share one."""
+
+    finished: int
+    diverged: int
+    already_stored: int
+    failed: int
+    remaining: int
+    """Left by the time limit. Running again takes them up."""
+    seconds: float
+
+
+def run(options: RunOptions, *, quiet: bool = False) -> RunSummary:
+    """On Ctrl-C or SIGTERM, saves checkpoints and then raises `KeyboardInterrupt`."""
+    started = time.monotonic()
+    plan = _plan_with_data(options)
+    pending = plan.pending
+    positions = {job.id: plan.holdings[job.id].position for job in pending}
+    progress = RunProgress(pending, positions, quiet=quiet)
+    for note in plan.notes:
+        progress.say(f"note: {note}")
+    stored = len(plan.jobs) - len(pending)
+    progress.say(f"{len(plan.jobs):,} trainings: {stored:,} stored, {len(pending):,} to run")
+
+    with contextlib.closing(_open_executor(options)) as executor:
+        store = Store(Path(options.store))
+        _write_manifest(store, plan.manifest, progress)
+        store.remove_abandoned_writes()
+        runner = JobRunner(
+            store, options.data_path, options.checkpoint_every, progress, threading.Event()
+        )
+        deadline = None if options.time_limit is None else started + options.time_limit
+        results = _drive(pending, runner, executor, deadline)
+    return RunSummary(
+        finished=results["finished"],
+        diverged=results["diverged"],
+        already_stored=stored + results["stored"],
+        failed=results["failed"],
+        remaining=len(pending) - results.total() + results["paused"],
+        seconds=time.monotonic() - started,
+    )
+
+
+def train_into(
+    store: Store, jobs: Sequence[Job], executor: Executor, data_dir: Path | None = None
+) -> Counter[Result]:
+    """Train jobs that belong to no protocol, as replays and benchmarks do."""
+    progress = RunProgress(jobs, dict.fromkeys((job.id for job in jobs), START))
+    runner = JobRunner(store, data_dir, RunOptions.checkpoint_every, progress, threading.Event())
+    return _drive(jobs, runner, executor, None)
+
+
+def _drive(
+    jobs: Sequence[Job], runner: JobRunner, executor: Executor, deadline: float | None
+) -> Counter[Result]:
+    driver = Driver(jobs, runner, executor)
+    try:
+        with runner.progress:
+            driver.run(deadline)
+    except WriteError as error:
+        raise WriteError(f"{error}. What is stored is intact; mend that and run again") from None
+    if driver.signals:
+        raise KeyboardInterrupt
+    return driver.results
+
+
+def _plan_with_data(options: RunOptions) -> Plan:
+    """Planning comes first, so that a slip in the options does not wait for a download."""
+    plan = make_plan(options)
+    if plan.pending and options.scheduler is None:
+        data = plan.manifest.study.data
+        DATASETS[data.name].prepare(options.data_path)
+    return plan
+
+
+def _open_executor(options: RunOptions) -> Executor:
+    if options.scheduler is None:
+        return LocalExecutor(options.jobs or default_jobs(options.device), options.device)
+    if find_spec("distributed") is None:
+        raise InputError("--scheduler needs Dask; install this project with its [dask] extra")
+    from audit.runner.cluster import ClusterExecutor
+
+    return ClusterExecutor(options.scheduler, options.jobs, options.device)
+
+
+def _write_manifest(store: Store, manifest: Manifest, progress: RunProgress) -> None:
+    # Named by its content and never changed, so runs that share a store cannot collide.
+    key = f"{manifest.study.id}-{content_hash(manifest.trials)[:8]}"
+    try:
+        if store.read(MANIFEST, key):
+            return
+    except DamagedError as error:
+        progress.say(f"{error}; moved to {store.set_aside(store.path(MANIFEST, key))}")
+    store.write(MANIFEST, key, manifest)

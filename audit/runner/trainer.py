@@ -1,0 +1,103 @@
+"""Inside a worker: advances trials, reusing networks and data from one to the next."""
+
+import threading
+import time
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from audit.data.interface import Pipeline
+from audit.data.registry import DATASETS
+from audit.errors import InputError
+from audit.runner.task import Advance, Position, Task
+from audit.runner.training import Training
+from audit.study.trial import Trial
+from audit.version import NUMERICS_VERSION
+from implementations.interface import Backend, Network
+from implementations.models import Description
+
+# Tracing a network again costs seconds. This keeps all of one seed's MNIST networks.
+_CACHED_PARAMETERS = 12_000_000
+_CACHED_NETWORKS = 8
+_REPORT_SECONDS = 0.25
+
+
+class Trainer:
+    def __init__(
+        self,
+        backend: Backend,
+        environment: dict[str, str],
+        stop: threading.Event,
+        report: Callable[[Position], None],
+    ) -> None:
+        self._backend = backend
+        self._environment = environment
+        self._stop = stop
+        self._report = report
+        self._networks: dict[Description, Network] = {}
+
+    def advance(self, task: Task, checkpoint: bytes | None) -> Advance:
+        started = time.perf_counter()
+        trial = task.trial
+        pipeline = _open_pipeline(trial, Path(task.data_dir) if task.data_dir else None)
+        training = Training(trial, self._network(trial, pipeline), pipeline, checkpoint)
+        reported = 0.0
+        for _ in training.work():
+            now = time.perf_counter()
+            if self._stop.is_set() or now - started >= task.seconds:
+                break
+            if now - reported >= _REPORT_SECONDS:
+                self._report(_position(training))
+                reported = now
+        self._stop.clear()
+        record = training.record(self._environment, time.perf_counter() - started)
+        if record.status == "unfinished":
+            return Advance(record, _position(training), checkpoint=training.checkpoint(record))
+        keep = task.keep if record.status == "finished" else ()
+        side_files = training.snapshots.side_files(trial, keep)
+        return Advance(record, _position(training), side_files=side_files)
+
+    def _network(self, trial: Trial, pipeline: Pipeline) -> Network:
+        """In whatever state the last trial left it."""
+        model = trial.model
+        if (network := self._networks.pop(model, None)) is None:
+            self._make_room_for(model)
+            network = self._backend.build(model, model.initial_weights(trial.seed))
+            # Compile now, so that the trial's training time is training alone.
+            batch = next(pipeline.batches(trial.seed, 0, trial.batch_size))
+            network.predict(batch.images)
+            network.train_step(batch, trial.rates[0])
+        self._networks[model] = network
+        return network
+
+    def _make_room_for(self, model: Description) -> None:
+        while self._networks:
+            size = sum(p.size for kept in (*self._networks, model) for p in kept.parameters())
+            if size <= _CACHED_PARAMETERS and len(self._networks) < _CACHED_NETWORKS:
+                return
+            del self._networks[next(iter(self._networks))]
+
+
+def _position(training: Training) -> Position:
+    return Position(training.curve.steps, training.scored_images)
+
+
+@cache
+def _prepared_data_hash(dataset: str, directory: Path | None) -> str:
+    DATASETS[dataset].prepare(directory)
+    return DATASETS[dataset].identify(directory).sha256
+
+
+def _open_pipeline(trial: Trial, directory: Path | None) -> Pipeline:
+    """A worker may be on another machine, with another release or another copy of the data."""
+    if trial.numerics != NUMERICS_VERSION:
+        raise InputError(
+            f"the trial has numerics version {trial.numerics} and the worker "
+            f"{NUMERICS_VERSION}; install the same release everywhere"
+        )
+    if _prepared_data_hash(trial.dataset, directory) != trial.data_sha256:
+        raise InputError(
+            f"the worker's copy of {trial.dataset} is not the one that the trial was planned "
+            "on; point --data-dir at the same files"
+        )
+    return DATASETS[trial.dataset].pipeline(directory, trial.data_settings)

@@ -1,0 +1,189 @@
+"""The one training loop. It can be left after any step or scored chunk, and resumed exactly."""
+
+import itertools
+import math
+import time
+from collections.abc import Generator, Iterator
+from typing import Literal
+
+import numpy as np
+
+from audit.analysis.selection import selected_steps
+from audit.data.interface import Pipeline
+from audit.runner.environment import timestamp
+from audit.runner.losses import LossCurve
+from audit.runner.scoring import is_detailed, joined, outcome_of, score_patches
+from audit.runner.snapshots import Snapshots
+from audit.store.archives import Arrays, pack, unpack
+from audit.store.checkpoint import CHECKPOINT, Checkpoint, Scoring
+from audit.store.record import Evaluation, Outcome, Provenance, Record
+from audit.study.plateau import plateau_rate
+from audit.study.trial import Trial
+from implementations.interface import Network, State
+
+_EVERY_POINT = ("test", "validation")
+_STATE_PARTS = ("weights", "first_moments", "second_moments")
+
+
+class _DivergedError(Exception):
+    pass
+
+
+class Training:
+    """One trial on one network, from its beginning or from a checkpoint."""
+
+    def __init__(
+        self, trial: Trial, network: Network, pipeline: Pipeline, checkpoint: bytes | None = None
+    ) -> None:
+        self.trial = trial
+        self.status: Literal["finished", "diverged", "unfinished"] = "unfinished"
+        self.curve = LossCurve.for_steps(trial.steps)
+        self.snapshots = Snapshots()
+        self.scored_images = 0
+        self._network = network
+        self._pipeline = pipeline
+        self._evaluations: list[Evaluation] = []
+        self._partial_views: dict[str, Outcome] = {}
+        self._scoring: Scoring | None = None
+        self._earlier = Provenance()
+        self._training_seconds = self._evaluation_seconds = 0.0
+        if checkpoint is None:
+            network.restore(State(trial.model.initial_weights(trial.seed)))
+        else:
+            self._resume(*unpack(CHECKPOINT, checkpoint, "the checkpoint"))
+
+    def work(self) -> Iterator[None]:
+        """Yields wherever a checkpoint may be taken."""
+        try:
+            for step in self.trial.evaluation_steps[len(self._evaluations) :]:
+                yield from self._train_until(step)
+                yield from self._evaluate(step)
+            yield from self._score_selected_checkpoints()
+        except _DivergedError:
+            self.status = "diverged"
+        else:
+            self.status = "finished"
+
+    def record(self, environment: dict[str, str], wall_seconds: float) -> Record:
+        """The arguments describe the time since this object was made."""
+        earlier = self._earlier
+        moved = () if environment in earlier.environments else (environment,)
+        return Record(
+            trial=self.trial,
+            status=self.status,
+            steps_done=self.curve.steps,
+            mean_train_loss=self.curve.mean,
+            loss_window=self.curve.window,
+            losses=self.curve.points,
+            evaluations=tuple(self._evaluations),
+            provenance=Provenance(
+                environments=(*earlier.environments, *moved),
+                training_seconds=round(earlier.training_seconds + self._training_seconds, 3),
+                evaluation_seconds=round(earlier.evaluation_seconds + self._evaluation_seconds, 3),
+                wall_seconds=round(earlier.wall_seconds + wall_seconds, 3),
+                written=timestamp(),
+            ),
+        )
+
+    def checkpoint(self, record: Record) -> bytes:
+        state = self._network.state()
+        arrays = {
+            f"{part}/{name}": array
+            for part in _STATE_PARTS
+            for name, array in getattr(state, part).items()
+        }
+        checkpoint = Checkpoint(
+            record=record,
+            loss_total=self.curve.total,
+            window_total=self.curve.window_total,
+            partial_views=self._partial_views,
+            scoring=self._scoring,
+            scored_images=self.scored_images,
+        )
+        adam_step = {"adam_step": np.array(state.step)}
+        return pack(CHECKPOINT, checkpoint, {**arrays, **adam_step, **self.snapshots.to_arrays()})
+
+    def _resume(self, checkpoint: Checkpoint, arrays: Arrays) -> None:
+        self.curve = LossCurve.resumed(checkpoint)
+        self.snapshots = Snapshots.from_arrays(arrays)
+        self._evaluations = list(checkpoint.record.evaluations)
+        self._partial_views = dict(checkpoint.partial_views)
+        self._scoring = checkpoint.scoring
+        self.scored_images = checkpoint.scored_images
+        self._earlier = checkpoint.record.provenance
+        weights, first, second = (
+            {
+                key.split("/")[1]: array
+                for key, array in arrays.items()
+                if key.startswith(f"{part}/")
+            }
+            for part in _STATE_PARTS
+        )
+        self._network.restore(State(weights, int(arrays["adam_step"]), first, second))
+
+    def _train_until(self, stop: int) -> Iterator[None]:
+        trial = self.trial
+        while self.curve.steps < stop:
+            started = time.perf_counter()
+            epoch, first = divmod(self.curve.steps, trial.steps_per_epoch)
+            rate = self._rate(epoch)
+            batches = self._pipeline.batches(trial.seed, epoch, trial.batch_size, first)
+            for batch in itertools.islice(batches, stop - self.curve.steps):
+                loss = self._network.train_step(batch, rate)
+                self._training_seconds += time.perf_counter() - started
+                if not math.isfinite(loss):
+                    raise _DivergedError
+                self.curve.add(loss)
+                yield
+                started = time.perf_counter()
+
+    def _rate(self, epoch: int) -> float:
+        trial = self.trial
+        if not trial.plateau:
+            return trial.rates[epoch]
+        epoch_ends = (e for e in self._evaluations if e.step % trial.steps_per_epoch == 0)
+        outcomes = (evaluation.views["validation"] for evaluation in epoch_ends)
+        return plateau_rate(trial.rates[epoch], [1 - o.errors() / o.examples for o in outcomes])
+
+    def _evaluate(self, step: int) -> Iterator[None]:
+        for name in _EVERY_POINT:
+            if name in self._pipeline.views and name not in self._partial_views:
+                self._partial_views[name] = yield from self._score(name, step)
+        self._evaluations.append(Evaluation(step=step, views=self._partial_views))
+        self._partial_views = {}
+        self.snapshots.weights[step] = dict(self._network.state().weights)
+        self.snapshots.keep_only(selected_steps(self._evaluations))
+
+    def _score_selected_checkpoints(self) -> Iterator[None]:
+        views = self._pipeline.views
+        for step in selected_steps(self._evaluations):
+            index = self.trial.evaluation_steps.index(step)
+            for name in [name for name in views if name not in self._evaluations[index].views]:
+                if views[name] is views["test"]:
+                    outcome = self._evaluations[index].views["test"]
+                    self.snapshots.scored[name, step] = self.snapshots.scored["test", step]
+                else:
+                    self._network.restore(State(self.snapshots.weights[step]))
+                    outcome = yield from self._score(name, step)
+                outcomes = {**self._evaluations[index].views, name: outcome}
+                self._evaluations[index] = Evaluation(step=step, views=outcomes)
+
+    def _score(self, name: str, step: int) -> Generator[None, None, Outcome]:
+        view = self._pipeline.views[name]
+        while self._scoring is None or self._scoring.chunks_done < view.chunks:
+            started = time.perf_counter()
+            done = self._scoring.chunks_done if self._scoring else 0
+            images, labels = view.chunk(done)
+            scores = score_patches(self._network, images)
+            self.scored_images += math.prod(images.shape[:2])
+            if not np.isfinite(scores).all():
+                raise _DivergedError
+            outcome = outcome_of(scores, labels, detailed=is_detailed(view))
+            so_far = joined(self._scoring.so_far if self._scoring else None, outcome)
+            self._scoring = Scoring(chunks_done=done + 1, so_far=so_far)
+            if is_detailed(view) and name != "validation":
+                self.snapshots.scored.setdefault((name, step), []).append((scores, labels))
+            self._evaluation_seconds += time.perf_counter() - started
+            yield
+        outcome, self._scoring = self._scoring.so_far, None
+        return outcome
