@@ -46,7 +46,7 @@ class CapsNet(CapsuleModel):
         u = sabour_squash(s)  # (B, i, d), eq. 1
         v, routing_stages = self.routing(u)  # (B, j, e), eq. 2–3
         stages = {"stem.block1": x, "primary.convolution": s, "primary.capsules": u}
-        return stages | routing_stages | {"capsules": v}
+        return {**stages, **routing_stages, "capsules": v}
 
 
 class ConvolutionalCapsules(keras.layers.Layer):

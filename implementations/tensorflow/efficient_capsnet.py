@@ -4,8 +4,8 @@ In shapes, B is the batch; i counts the lower capsules, of dimension d; and j co
 capsules, of dimension e.
 """
 
+from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import keras
@@ -22,7 +22,10 @@ from implementations.tensorflow.layers import (
 )
 from implementations.tensorflow.squash import SQUASHES
 
-ACTIVATIONS = {"relu": relu, "leaky-relu": partial(leaky_relu, slope=0.3)}
+ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
+    "relu": relu,
+    "leaky-relu": partial(leaky_relu, slope=0.3),
+}
 NORMALISATIONS = {"batch": BatchNormalisation, "instance": InstanceNormalisation}
 
 
@@ -62,15 +65,19 @@ class EfficientCapsNet(CapsuleModel):
             else:
                 x = activate(normalise(convolve(x), training=training))
             stages[f"stem.block{n}"] = x  # (B, side, side, maps)
-        return stages | self._capsule_stages(x)
+        return stages | self._capsule_stages(self.primary(x))
 
-    def _capsule_stages(self, x: tf.Tensor) -> Stages:
+    def _capsule_stages(self, primary: tf.Tensor) -> Stages:
         squash = SQUASHES[self.description.squash]
-        s = self.primary(x)  # (B, i, d)
-        u = squash(s)  # (B, i, d), eq. 2
-        stages = {"primary.convolution": s, "primary.capsules": u}
+        u = squash(primary)  # (B, i, d), eq. 2
         s, routing_stages = self.routing(u)  # (B, j, e), eq. 3–6
-        return stages | routing_stages | {"capsules": squash(s)}
+        v = squash(s)  # (B, j, e), eq. 2
+        return {
+            "primary.convolution": primary,
+            "primary.capsules": u,
+            **routing_stages,
+            "capsules": v,
+        }
 
     def infer_capsules(self, images: tf.Tensor) -> tf.Tensor:
         """In inference a batch norm is affine, so the unpadded convolution after it absorbs it."""
@@ -78,13 +85,17 @@ class EfficientCapsNet(CapsuleModel):
         if (description.normalisation, description.norm_order) != ("batch", "after-activation"):
             return super().infer_capsules(images)
         activate = ACTIVATIONS[description.activation]
-        x = activate(self.stem[0][0](images))
-        for (_, norm), (conv, _) in pairwise(self.stem):
+        convolutions, norms = zip(*self.stem, strict=True)
+        x = activate(convolutions[0](images))
+        for norm, conv in zip(norms[:-1], convolutions[1:], strict=True):
             scale, offset = norm.inference_affine()  # (maps in,)
             kernel = conv.kernel * scale[:, None]
-            bias = conv.bias + tf.linalg.matvec(tf.reduce_sum(conv.kernel, (0, 1)), offset, True)
+            bias = conv.bias + tf.reduce_sum(conv.kernel * offset[:, None], axis=(0, 1, 2))
             x = activate(tf.nn.bias_add(conv.convolution_op(x, kernel), bias))
-        return self._capsule_stages(self.stem[-1][1](x))["capsules"]
+        scale, offset = norms[-1].inference_affine()
+        kernel = self.primary.kernel * scale
+        bias = self.primary.bias + tf.reduce_sum(self.primary.kernel * offset, axis=(0, 1, 2))
+        return self._capsule_stages(self.primary.convolve(x, kernel, bias))["capsules"]
 
 
 class PrimaryCapsules(keras.layers.Layer):
@@ -104,8 +115,11 @@ class PrimaryCapsules(keras.layers.Layer):
         return input_shape[0], *self.capsules
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
+        return self.convolve(x, self.kernel, self.bias)
+
+    def convolve(self, x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
         window = x[:, : self.side, : self.side]  # (B, side, side, maps)
-        s = tf.reduce_sum(window * tf.squeeze(self.kernel, 2), axis=(1, 2)) + self.bias  # (B, maps)
+        s = tf.reduce_sum(window * tf.squeeze(kernel, 2), axis=(1, 2)) + bias  # (B, maps)
         return tf.reshape(s, (-1, *self.capsules))  # (B, i, d)
 
 

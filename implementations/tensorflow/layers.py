@@ -38,13 +38,11 @@ class Normalisation(keras.layers.Layer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
-    def normalise(self, x: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
-        return tf.nn.batch_normalization(x, mean, variance, self.beta, self.gamma, EPSILON)
-
 
 class InstanceNormalisation(Normalisation):
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        return self.normalise(x, *tf.nn.moments(x, axes=(1, 2), keepdims=True))
+        mean, variance = tf.nn.moments(x, axes=(1, 2), keepdims=True)
+        return tf.nn.batch_normalization(x, mean, variance, self.beta, self.gamma, EPSILON)
 
 
 class BatchNormalisation(Normalisation):
@@ -60,8 +58,10 @@ class BatchNormalisation(Normalisation):
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         if not (training and self.trainable):
-            return self.normalise(x, self.moving_mean, self.moving_variance)
-        y, mean, variance = self._normalise_by_batch(x)
+            scale, offset = self.inference_affine()
+            return x * scale + offset
+        gamma, beta = tf.convert_to_tensor(self.gamma), tf.convert_to_tensor(self.beta)
+        y, mean, variance = _normalise_by_batch(x, gamma, beta)
         self.moving_mean.assign(MOMENTUM * self.moving_mean + (1 - MOMENTUM) * mean)
         self.moving_variance.assign(MOMENTUM * self.moving_variance + (1 - MOMENTUM) * variance)
         return y
@@ -71,16 +71,34 @@ class BatchNormalisation(Normalisation):
         scale = self.gamma * tf.math.rsqrt(self.moving_variance + EPSILON)
         return scale, self.beta - self.moving_mean * scale
 
-    def _normalise_by_batch(self, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Return the output, the batch's mean, and its unbiased variance."""
-        if x.dtype == tf.float32:  # The fused kernel has no float64.
-            y, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(
-                x, self.gamma, self.beta, epsilon=EPSILON
-            )
-            return y, mean, unbiased
-        mean, variance = tf.nn.moments(x, axes=(0, 1, 2))
-        count = tf.cast(tf.size(x) // x.shape[-1], x.dtype)
-        return self.normalise(x, mean, variance), mean, variance * count / tf.maximum(count - 1, 1)
+
+def _map_means(x: tf.Tensor) -> tf.Tensor:
+    # In two stages, because one long float32 sum over a blank background drifts.
+    return tf.reduce_mean(tf.reduce_mean(x, axis=(0, 1)), axis=0)
+
+
+@tf.custom_gradient
+def _normalise_by_batch(x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> Any:
+    """Return the output and, as constants to the gradient, the mean and the unbiased variance.
+
+    The gradient is written out, since the automatic one makes many more passes over the maps.
+    TensorFlow's fused kernel has no float64, and on digits it is off by up to 2e-4 in float32.
+    """
+    count = tf.cast(tf.size(x) // x.shape[-1], x.dtype)
+    mean = _map_means(x)
+    centred = tf.nn.bias_add(x, -mean)
+    variance = _map_means(tf.square(centred))
+    inverse_deviation = tf.math.rsqrt(variance + EPSILON)
+    scale = gamma * inverse_deviation
+
+    def gradient(dy: tf.Tensor, *_: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        mean_dbeta = _map_means(dy)
+        mean_dgamma = _map_means(dy * centred) * inverse_deviation
+        dx = tf.nn.bias_add(dy - centred * (mean_dgamma * inverse_deviation), -mean_dbeta) * scale
+        return dx, count * mean_dgamma, count * mean_dbeta
+
+    unbiased = variance * count / tf.maximum(count - 1, 1)
+    return (tf.nn.bias_add(centred * scale, beta), mean, unbiased), gradient
 
 
 class BilinearDoubling(keras.layers.Layer):

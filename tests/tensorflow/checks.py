@@ -258,16 +258,37 @@ def predict_takes_any_number_of_images():
 
 
 @check
-def fused_batch_norm_keeps_the_same_statistics_as_float64():
-    # The last map is 1×1: with two images, unbiased is twice biased; with one, it is undefined.
-    description = replace(SMALL, conv4=Convolution(16, 8, 1))
-    single, double = build(description), build(description, "float64")
-    for size in (2, 1):
-        for network in (single, double):
-            network.restore(State(description.initial_weights(0)))
-            train(network, description, sizes=(size,))
-        for name in (p.name for p in description.parameters() if not p.trainable):
-            assert_allclose(single.state().weights[name], double.state().weights[name], atol=1e-6)
+def moving_variance_follows_the_unbiased_variance():
+    from implementations.tensorflow.layers import BatchNormalisation
+
+    for values, unbiased in (([1.0, 5.0], 8), ([3.0], 0)):
+        norm = BatchNormalisation(dtype="float64")
+        norm(np.reshape(values, (-1, 1, 1, 1)), training=True)
+        assert_allclose(norm.moving_mean.numpy(), 0.01 * 3, 1e-14)
+        assert_allclose(norm.moving_variance.numpy(), 0.99 + 0.01 * unbiased, 1e-14)
+
+
+@check
+def gradients_match_finite_differences():
+    network, batch, step = build(precision="float64"), random_batch(), 1e-6
+    weights, random = network.state().weights, np.random.default_rng(0)
+    for name, gradient in network.gradients(batch).items():
+        direction, losses = random.standard_normal(gradient.shape), []
+        for shift in (step, -step):
+            network.restore(State(weights | {name: weights[name] + shift * direction}))
+            losses.append(network.stages(batch, training=True)["loss"])
+        slope = (losses[0] - losses[1]) / (2 * step)
+        assert_allclose(np.vdot(gradient, direction), slope, 1e-5, 1e-9, err_msg=name)
+
+
+@check
+def float32_batch_norm_stays_accurate_on_a_blank_background():
+    from implementations.tensorflow.layers import BatchNormalisation
+
+    maps = np.full((64, 24, 24, 32), 0.1)
+    maps[:, 10:14] = np.random.default_rng(0).random((64, 4, 24, 32))
+    expected = (maps - maps.mean((0, 1, 2))) / np.sqrt(maps.var((0, 1, 2)) + 1e-3)
+    assert_allclose(BatchNormalisation()(maps, training=True), expected, rtol=0, atol=5e-5)
 
 
 @check
