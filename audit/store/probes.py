@@ -1,7 +1,9 @@
 """What `audit evaluate`, `audit equivariance` and `audit inspect` learn from a weights file."""
 
-from typing import Literal, Self
+from dataclasses import dataclass
+from typing import Any, Literal, Self
 
+from numpy.typing import NDArray
 from pydantic import JsonValue, NonNegativeInt, PositiveInt, model_validator
 
 from audit.data.interface import DataIdentity
@@ -9,13 +11,14 @@ from audit.data.registry import DATASETS
 from audit.schema import Frozen, content_hash
 from audit.store.documents import Kind
 from audit.store.record import Outcome
+from audit.study.patching import data_settings
 from audit.study.settings import Metric, Model
 from audit.study.trial import Trial
 
 Transformation = Literal["translation-x", "translation-y", "rotation"]
 
-# Of the files in bin/ of the authors' repository, those that we have had in hand.
-_RELEASED_SHA256 = {"c7fbd8cc0f17b611c7f09c99c606a07c8f1bd0d9847b120b05fb0e2c91fe008b"}
+GRID_LIMIT = 2.0
+"""How many standard deviations from its mean the live decoder lets a value go."""
 
 
 class WeightsFile(Frozen):
@@ -23,6 +26,8 @@ class WeightsFile(Frozen):
     """Without its folder. Like `note`, it is the user's text."""
     sha256: str
     format: Literal["keras", "saved"]
+    released: bool = False
+    """Whether it is, byte for byte, one of the four files that the authors published."""
     trial: Trial | None = None
     """Weights saved by `audit run` say which trial they come from, and after how many steps."""
     step: NonNegativeInt | None = None
@@ -33,11 +38,6 @@ class WeightsFile(Frozen):
         if (self.format == "saved") != (self.trial is not None and self.step is not None):
             raise ValueError("saved weights, and no others, have a trial and a step")
         return self
-
-    @property
-    def released(self) -> bool:
-        """Whether this is known to be a file that the authors published."""
-        return self.sha256 in _RELEASED_SHA256
 
     @property
     def origin(self) -> str:
@@ -80,10 +80,21 @@ class Subject(Frozen):
         return title if self.data.canonical else f"{title} (not the official data)"
 
     @property
-    def key(self) -> str:
+    def title(self) -> str:
+        switches = "".join(f", {axis}={level}" for axis, level in self.switched.items())
+        return f"{self.network_title} on {self.data_title}{switches}"
+
+    @property
+    def trained_on_other_data(self) -> bool:
+        """As far as is known: a Keras file does not say."""
+        return self.weights.trial is not None and self.weights.trial.data_sha256 != self.data.sha256
+
+    def key(self, *options: str) -> str:
         """The same for the same question, so that asking it again replaces the answer."""
-        asked = self.model_dump(mode="json", include={"switched", "view", "examples", "backend"})
-        return content_hash([self.weights.sha256, self.data.name, self.data.sha256, asked])[:20]
+        settings = data_settings(self.data.name, self.data_settings)
+        asked = [self.switched, settings.model_dump(mode="json", exclude_defaults=True), options]
+        files = [self.weights.sha256, self.data.name, self.data.sha256]
+        return content_hash([files, asked, self.backend])[:20]
 
 
 class WeightsScore(Frozen):
@@ -118,7 +129,9 @@ class VarianceShares(Frozen):
 class Equivariance(Frozen):
     subject: Subject
     interpolation: str
+    """Of rotations: "bilinear", "bicubic" or "nearest"."""
     border: str
+    """What comes in from outside the image: "zero", or its "edge" repeated."""
     network: dict[Transformation, VarianceShares]
     random: dict[Transformation, VarianceShares]
     """Series of the same lengths, made of independent uniform vectors."""
@@ -136,8 +149,72 @@ class Inspection(Frozen):
     decoder's weights. None without a live decoder."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class CapsuleViews:
+    """The side file `VIEWS`. It lacks what the network lacks.
+
+    Pictures are (side, side) bytes, of the first channel. Positions count in the subject's view.
+    """
+
+    input_range: NDArray[Any]
+    """The values that an input picture's 0 and 255 stand for."""
+    inputs: NDArray[Any]
+    """(samples, side, side): the first examples of each class, class by class."""
+    positions: NDArray[Any]
+    labels: NDArray[Any]
+    """(samples, objects)"""
+    predicted: NDArray[Any]
+    """(samples, objects), longest first."""
+    reconstructions: NDArray[Any] | None = None
+    """(samples, objects, side, side), from the predicted classes' capsules."""
+
+    mistake_inputs: NDArray[Any]
+    mistake_positions: NDArray[Any]
+    mistake_labels: NDArray[Any]
+    mistake_lengths: NDArray[Any]
+
+    perturbed_samples: NDArray[Any] | None = None
+    """Which samples had their longest capsule perturbed."""
+    offsets: NDArray[Any] | None = None
+    perturbed: NDArray[Any] | None = None
+    """(those samples, dimension, offsets, side, side)"""
+
+    counts: NDArray[Any]
+    """(classes,): how many true-class capsules the statistics below come from."""
+    means: NDArray[Any]
+    """(classes, dimension)"""
+    deviations: NDArray[Any]
+    components: NDArray[Any]
+    """(classes, component, dimension): principal axes, each one standard deviation long."""
+    raw_edges: NDArray[Any]
+    raw_histograms: NDArray[Any]
+    """(classes, dimension, bins)"""
+    standard_edges: NDArray[Any]
+    standard_histograms: NDArray[Any]
+
+    coupling: NDArray[Any] | None = None
+    """Self-attention: (classes, lower capsules), for the first sample, before the log priors."""
+    true_coupling: NDArray[Any] | None = None
+    """The same shape: each class's row is its mean over the examples of that class."""
+    coupling_range: NDArray[Any] | None = None
+    """The least and the greatest coefficient."""
+    coupling_examples: NDArray[Any] | None = None
+    """How many examples those two come from."""
+    log_priors: NDArray[Any] | None = None
+
+    routed_classes: NDArray[Any] | None = None
+    """Dynamic routing, for the first sample: the two classes that end longest."""
+    routed_predictions: NDArray[Any] | None = None
+    """(2, lower capsules, 2): along the class's final capsule, and the widest way across it."""
+    routed_couplings: NDArray[Any] | None = None
+    """(iterations, 2, lower capsules)"""
+    routed_lengths: NDArray[Any] | None = None
+    """(iterations, classes)"""
+
+
 VIEWS = "views"
 DECODER = "decoder"
+"""For each layer: `NAME.kernel` as bytes, to be multiplied by `NAME.scale`, and `NAME.bias`."""
 
 WEIGHTS_SCORE = Kind("evaluation", WeightsScore)
 EQUIVARIANCE = Kind("equivariance", Equivariance)

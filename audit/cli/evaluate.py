@@ -1,0 +1,52 @@
+import io
+from pathlib import Path
+from typing import Any
+
+import click
+
+from audit.cli.probing import print_result, probe_options, read_request, shown_progress
+from audit.errors import InputError
+
+
+@click.command("evaluate")
+@probe_options
+@click.option(
+    "--scores",
+    metavar="OUT.npy",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Save the capsule lengths, as (examples, classes) in the test set's order.",
+)
+@click.option(
+    "--partners",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help="MultiMNIST: pairs for each test digit. The paper has 1000. [default: 1]",
+)
+def command(store: Path, as_json: bool, scores: Path | None, **request: Any) -> None:
+    """Score a weights file on a test set, and store the result for the report."""
+    import numpy as np
+
+    from audit.probes.evaluation import evaluate
+    from audit.store.probes import WEIGHTS_SCORE
+    from audit.store.store import Store, write_atomically
+
+    weights, setup = read_request(**request)
+    if scores and scores.exists() and scores.samefile(request["weights"]):
+        raise InputError(f"--scores: {scores} is the weights file; choose another name")
+    with shown_progress() as progress:
+        score, lengths = evaluate(weights, setup, progress, keep_scores=scores is not None)
+
+    subject, outcome = score.subject, score.outcome
+    errors = int(score.errors) if score.errors % 1 == 0 else score.errors
+    percent = 100 * errors / subject.examples
+    text = f"{errors:,} errors in {subject.examples:,} examples ({percent:.2f} %)"
+    if outcome.objects > 1:
+        text += f"; {outcome.missed:,} objects missed, in {outcome.failed:,} images"
+    values = {"errors": errors, "error_percent": percent, "metric": score.metric}
+    values |= {"missed_objects": outcome.missed, "failed_examples": outcome.failed}
+    print_result(subject, text, values, as_json)
+
+    Store(store).write(WEIGHTS_SCORE, subject.key(), score)
+    if scores and lengths is not None:
+        np.save(buffer := io.BytesIO(), lengths, allow_pickle=False)
+        write_atomically(scores, buffer.getvalue())

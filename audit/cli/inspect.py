@@ -1,0 +1,31 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from audit.cli.probing import print_result, probe_options, read_request, shown_progress
+
+
+@click.command("inspect")
+@probe_options
+@click.option(
+    "--live-decoder/--no-live-decoder",
+    default=True,
+    show_default=True,
+    help="Keep the decoder, which is most of the size, so that the page can run it.",
+)
+def command(store: Path, as_json: bool, live_decoder: bool, **request: Any) -> None:
+    """Record the inside of the capsules. `audit report` then draws it as capsules.html."""
+    from audit.probes.inspection import inspect
+    from audit.store.probes import INSPECTION
+    from audit.store.store import Store
+
+    weights, setup = read_request(**request)
+    with shown_progress() as progress:
+        inspected = inspect(weights, setup, progress, live_decoder=live_decoder)
+    path = Store(store).path(INSPECTION, inspected.save(Store(store)))
+    size = sum(file.stat().st_size for file in path.parent.glob(f"{path.stem}.*"))
+    result = inspected.inspection
+    text = f"Stored {result.subject.examples:,} examples' summary as {path} ({size / 1e6:.2f} MB)"
+    values = {"stored": str(path), "bytes": size, "decoder_error": result.decoder_error}
+    print_result(result.subject, text, values, as_json)

@@ -1,0 +1,133 @@
+"""Reads Keras 2 `.h5` weights. Layer names vary between files, so order and shape decide."""
+
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from typing import Any
+
+import h5py
+import numpy as np
+
+from audit.errors import InputError
+from implementations.interface import Array
+from implementations.models import NETWORKS, Description
+from implementations.parameters import Parameter
+
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+_MAX_NAMES = 10_000
+# h5py reports damage under all of these.
+_DAMAGE = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError, MemoryError)
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    name: str
+    shape: tuple[int, ...]
+    source: Any
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """One order in which Keras may have written a network's tensors."""
+
+    network: str
+    model: Description
+    parameters: Sequence[Parameter]
+
+    def agreement(self, tensors: Sequence[_Tensor]) -> tuple[int, bool]:
+        """How many tensors fit before the first that does not, and whether all do."""
+        for count, (tensor, parameter) in enumerate(zip_longest(tensors, self.parameters)):
+            if tensor is None or parameter is None or tensor.shape != parameter.shape:
+                return count, False
+        return len(tensors), True
+
+
+def read_keras(
+    content: bytes, label: object, networks: Sequence[str]
+) -> tuple[Description, dict[str, Array]]:
+    """Whichever of the `networks` the file holds, with its tensors under their canonical names."""
+    try:
+        with h5py.File(io.BytesIO(content)) as file:
+            tensors = list(_tensors(file))
+            layout = _closest(tensors, networks)
+            if not layout.agreement(tensors)[1]:
+                raise InputError(_mismatch(tensors, layout))
+            pairs = zip(layout.parameters, tensors, strict=True)
+            return layout.model, {parameter.name: _values(tensor) for parameter, tensor in pairs}
+    except InputError as error:
+        raise InputError(f"{label}: {error}") from None
+    except _DAMAGE as error:
+        raise InputError(f"{label}: cut short or damaged ({error})") from None
+
+
+def _tensors(file: Any) -> Iterator[_Tensor]:
+    # A whole saved model keeps its weights one level down.
+    root = _member(file, "model_weights") if "model_weights" in list(file) else file
+    if "layer_names" not in root.attrs:
+        raise InputError("an HDF5 file, but not Keras 2 weights: it lists no layer_names")
+    for layer in _names(root, "layer_names"):
+        group = _member(root, layer)
+        for weight in _names(group, "weight_names"):
+            name, dataset = f"{layer}/{weight}", _member(group, weight)
+            if not isinstance(dataset, h5py.Dataset) or dataset.dtype.kind != "f":
+                raise InputError(f"{name!r} is not an array of floating-point numbers")
+            if dataset.external or dataset.is_virtual:
+                raise InputError(f"{name!r} keeps its values in another file, which is not read")
+            yield _Tensor(name, dataset.shape, dataset)
+
+
+def _names(group: Any, attribute: str) -> list[str]:
+    names = group.attrs.get(attribute, ())
+    if len(names) > _MAX_NAMES:
+        raise InputError(f"more than the limit of {_MAX_NAMES:,} {attribute}")
+    return [name.decode() if isinstance(name, bytes) else str(name) for name in names]
+
+
+def _member(group: Any, path: str) -> Any:
+    """One step at a time, because h5py would follow a link anywhere along the path."""
+    for step in path.split("/"):
+        link = group.get(step, getlink=True) if isinstance(group, h5py.Group) else None
+        if link is None:
+            raise InputError(f"{path!r} is listed, but is not in the file")
+        if not isinstance(link, h5py.HardLink):
+            raise InputError(f"{path!r} is a link, and links are not followed")
+        group = group[step]
+    return group
+
+
+def _values(tensor: _Tensor) -> Array:
+    with np.errstate(over="ignore"):
+        return np.asarray(tensor.source[()]).astype(np.float32)
+
+
+def _closest(tensors: Sequence[_Tensor], networks: Sequence[str]) -> _Layout:
+    layouts = (layout for network in networks for layout in _layouts(network))
+    return max(layouts, key=lambda layout: layout.agreement(tensors))
+
+
+def _layouts(network: str) -> Iterator[_Layout]:
+    whole = NETWORKS[network]
+    bare = replace(whole, decoder="none")
+    in_order = bare.parameters()
+    # Keras treats a model inside a model as one layer, and writes its moving statistics last.
+    nested = sorted(in_order, key=lambda parameter: not parameter.trainable)
+    for classifier in (nested, in_order):
+        yield _Layout(network, whole, [*classifier, *whole.parameters()[len(in_order) :]])
+        yield _Layout(network, bare, classifier)
+
+
+def _mismatch(tensors: Sequence[_Tensor], layout: _Layout) -> str:
+    index = layout.agreement(tensors)[0]
+    network = f"the {layout.network} network"
+    if index == len(layout.parameters):
+        return f"tensor {index + 1}, {tensors[index].name!r}, comes after the end of {network}"
+    needed = f"{network} needs {layout.parameters[index].name} {layout.parameters[index].shape}"
+    if index == len(tensors):
+        return f"ends after {index} tensors, where {needed}"
+    problem = f"tensor {index + 1}, {tensors[index].name!r}, is {tensors[index].shape}; {needed}"
+    other = _closest(tensors, list(NETWORKS))
+    if other.agreement(tensors)[1]:
+        problem += f". The file fits the {other.network} network: check --dataset"
+    return problem

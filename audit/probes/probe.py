@@ -1,0 +1,98 @@
+"""What every probe starts from: checked weights, a test view, and a backend to run them on."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from audit.data.interface import View
+from audit.data.registry import DATASETS
+from audit.errors import InputError
+from audit.probes.switches import switch
+from audit.probes.weights import Weights
+from audit.runner.remote import RemoteBackend
+from audit.store.probes import Subject
+from audit.study.settings import Metric
+from audit.study.validation import validated
+from implementations.interface import Array, Backend, Device, Network
+from implementations.models import Description
+
+Progress = Callable[[int, int], None]
+"""Told how many examples are done, and how many there are."""
+
+
+def unreported(done: int, total: int) -> None:
+    """A `Progress` that says nothing."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    backend: str | None = None
+    device: Device = "auto"
+    data_dir: Path | None = None
+    switches: Mapping[str, str] = field(default_factory=dict)
+    examples: int | None = None
+    """The size of a fixed sample of the test set: the one that budgets of that size use."""
+    partners: int | None = None
+    """For MultiMNIST: pairs for each test digit."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    subject: Subject
+    metric: Metric
+    view: View
+    arrays: Mapping[str, Array]
+    backend: Backend
+
+    def build(
+        self, model: Description | None = None, arrays: Mapping[str, Array] | None = None
+    ) -> Network:
+        """The subject's network, or a variant of it that needs no tensors of its own."""
+        model, arrays = model or self.subject.model, {**self.arrays, **(arrays or {})}
+        try:
+            return self.backend.build(model, {p.name: arrays[p.name] for p in model.parameters()})
+        except NotImplementedError as error:
+            raise InputError(f"{self.subject.backend} cannot build this network: {error}") from None
+
+    def finite(self, outputs: Array) -> Array:
+        if not np.isfinite(outputs).all():
+            raise InputError(f"{self.subject.weights.name}: these weights overflow the network")
+        return outputs
+
+
+@contextmanager
+def open_probe(weights: Weights, setup: Setup, view: str | None = None) -> Iterator[Probe]:
+    """Without a `view`, the one on which an arm with these settings is quoted."""
+    settings, switched = switch(weights, setup.switches)
+    dataset = DATASETS[weights.dataset]
+    # The limits of the budget that trained the weights do not bind their test.
+    values = settings.data | {"holdout": False, "test_examples": setup.examples}
+    if "partners" in values:
+        values["partners"] = setup.partners or 1
+    elif setup.partners:
+        raise InputError(f"--partners: {dataset.title} has no pairs")
+    chosen = validated(dataset.settings_type, values, lambda keys: str(keys[-1]))
+    view = view or settings.analysis.view
+
+    # The framework loads while the data is read.
+    with RemoteBackend(setup.backend, setup.device) as backend:
+        dataset.prepare(setup.data_dir)
+        data = dataset.identify(setup.data_dir)
+        chosen = chosen.acting(data, epochs=1)
+        examples = dataset.pipeline(setup.data_dir, chosen).views[view]
+        subject = Subject(
+            weights=weights.file,
+            model=settings.model,
+            switched=switched,
+            data=data,
+            data_settings=chosen.model_dump(mode="json"),
+            view=view,
+            examples=examples.examples,
+            whole_test=chosen.whole_test(data),
+            backend=backend.name,
+            environment=backend.environment(),
+        )
+        yield Probe(subject, settings.analysis.metric, examples, weights.arrays, backend)

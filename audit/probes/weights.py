@@ -1,0 +1,132 @@
+"""Opens a weights file of either kind, told apart by content."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from operator import attrgetter
+from pathlib import Path
+
+import numpy as np
+
+from audit.data.registry import DATASETS
+from audit.errors import InputError, unknown_name
+from audit.probes import keras_file
+from audit.store.archives import unpack
+from audit.store.documents import DamagedError
+from audit.store.probes import WeightsFile
+from audit.store.side_files import WEIGHTS
+from audit.study.patching import resolve_settings
+from audit.study.settings import Settings
+from implementations.interface import Array
+from implementations.models import NETWORKS, Description
+
+MAX_FILE_BYTES = 2**30
+
+_ZIP_SIGNATURE = b"PK\x03\x04"
+_task = attrgetter("image_shape", "classes", "objects")
+
+# Git's object names for bin/*.h5 in the authors' repository, at commit 4b337f5.
+_RELEASED = {
+    "ff7489eb386ef6c11ee5debaa9618e19898b2f7b",  # efficient_capsnet_MNIST.h5
+    "1af7f2959deccbc0eb0ea4be0c10896c214e1616",  # efficient_capsnet_MULTIMNIST.h5
+    "e4002f25d1214be4c8ce953d27a14585f9422172",  # efficient_capsnet_SMALLNORB.h5
+    "dc1376820b99eb01501c41f1ae0e1f53193a873d",  # original_capsnet_MNIST.h5
+}
+
+
+@dataclass(frozen=True)
+class Weights:
+    file: WeightsFile
+    dataset: str
+    settings: Settings
+    """The model and data settings that they were trained under."""
+    arrays: Mapping[str, Array]
+
+
+def load_weights(path: Path, dataset: str | None = None, note: str = "") -> Weights:
+    """A Keras file needs `dataset`. Saved weights know theirs, and it is only checked."""
+    if dataset is not None and (dataset := dataset.lower()) not in DATASETS:
+        raise InputError(f"--dataset: {unknown_name('data set', dataset, DATASETS)}")
+    content = _read(path)
+    file = WeightsFile(
+        name=_printable(path.name),
+        sha256=hashlib.sha256(content).hexdigest(),
+        format="keras",
+        released=_git_name(content) in _RELEASED,
+        note=_printable(note),
+    )
+    if content.startswith(keras_file.SIGNATURE):
+        weights = _keras(path, content, file, dataset)
+    elif content.startswith(_ZIP_SIGNATURE):
+        weights = _saved(path, content, file, dataset)
+    else:
+        raise InputError(
+            f"{path}: neither Keras .h5 weights nor weights saved by `audit run`; "
+            + (f"it begins with {content[:24]!r}" if content else "it is empty")
+        )
+    if problem := first_misfit(weights.settings.model, weights.arrays) or _first_unusable(weights):
+        raise InputError(f"{path}: {problem}")
+    return weights
+
+
+def first_misfit(model: Description, arrays: Mapping[str, Array]) -> str | None:
+    """The first tensor that the model needs and the arrays cannot give."""
+    for parameter in model.parameters():
+        if parameter.name not in arrays:
+            return f"the network needs {parameter.name}, which the weights lack"
+        if (shape := arrays[parameter.name].shape) != parameter.shape:
+            return f"{parameter.name} is {shape}, but the network needs {parameter.shape}"
+    return None
+
+
+def _keras(path: Path, content: bytes, file: WeightsFile, dataset: str | None) -> Weights:
+    if dataset is None:
+        raise InputError(f"{path} is a Keras file: name its data set with --dataset")
+    authors = resolve_settings(dataset, [], dataset)
+    networks = [name for name, model in NETWORKS.items() if _task(model) == _task(authors.model)]
+    model, arrays = keras_file.read_keras(content, path, networks)
+    return Weights(file, dataset, authors.model_copy(update={"model": model}), arrays)
+
+
+def _saved(path: Path, content: bytes, file: WeightsFile, dataset: str | None) -> Weights:
+    try:
+        saved, arrays = unpack(WEIGHTS, content, path)
+    except DamagedError as error:
+        raise InputError(str(error)) from None
+    trial = saved.trial
+    if dataset not in (None, trial.dataset):
+        raise InputError(f"{path}: trained on {trial.dataset}, but --dataset says {dataset}")
+    authors = resolve_settings(trial.dataset, [], trial.dataset)
+    return Weights(
+        file.model_copy(update={"format": "saved", "trial": trial, "step": saved.step}),
+        trial.dataset,
+        authors.model_copy(update={"model": trial.model, "data": trial.data}),
+        arrays,
+    )
+
+
+def _first_unusable(weights: Weights) -> str | None:
+    for name, values in weights.arrays.items():
+        if values.dtype.kind != "f" or not np.isfinite(values).all():
+            return f"{name} holds values that are not finite floating-point numbers"
+        if name.endswith(".moving_variance") and (values < 0).any():
+            return f"{name} is negative, so the tensors are not in the expected order"
+    return None
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path}: a weights file may be at most {MAX_FILE_BYTES:,} bytes")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: cannot read the weights: {error.strerror}") from None
+
+
+def _git_name(content: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
+
+
+def _printable(text: str) -> str:
+    """A file's name can hold bytes that are not text, and those cannot be stored."""
+    return "".join(character if character.isprintable() else "?" for character in text)
