@@ -1,0 +1,187 @@
+"""Seed-paired effects of arms on test error at the last checkpoint, in points."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from audit.analysis.estimators import (
+    ALPHA,
+    Estimate,
+    Size,
+    differences,
+    estimate,
+    holm,
+    size_against,
+    smallest_detectable,
+)
+from audit.analysis.results import ArmResults, StudyResults
+from audit.study.settings import Rule
+
+LEAST_PAIRS = 10
+
+State = Literal["tested", "few-pairs", "too-short", "not-yet-acting", "same-trials", "not-run"]
+Direction = Literal["raises", "lowers", "not shown"]
+
+
+@dataclass(frozen=True)
+class Effect:
+    arm: str
+    baseline: str
+    state: State
+    """Only a tested effect has an outcome. All others enter Holm's adjustment as p = 1."""
+    difference: Estimate | None = None
+    """The arm's error minus the baseline's."""
+    without_diverged: Estimate | None = None
+    diverged_pairs: int = 0
+    other_rules: Mapping[Rule, Estimate] | None = None
+    p_value: float | None = None
+    adjusted_p_value: float | None = None
+    direction: Direction | None = None
+    size: Size | None = None
+    """None also where the budget fixes no margin."""
+    smallest_detectable: float | None = None
+
+
+@dataclass(frozen=True)
+class Additivity:
+    """An arm that changes several axes, against the sum of the arms that change one each."""
+
+    arm: str
+    parts: tuple[str, ...]
+    combined: Estimate
+    summed: Estimate
+    remainder: Estimate
+    adds_up: Literal["yes", "no", "undetermined"] | None
+    """None under `LEAST_PAIRS` seeds."""
+
+
+def paired_effects(results: StudyResults) -> dict[str, Effect]:
+    """One for each contrast on the protocol's list."""
+    effects = {
+        name: _measured(arm, results.arms[arm.arm.baseline])
+        for name, arm in results.arms.items()
+        if arm.arm.contrast and arm.arm.baseline
+    }
+    return with_outcomes(effects, results.study.budget.margin)
+
+
+def with_outcomes(effects: Mapping[str, Effect], margin: float | None) -> dict[str, Effect]:
+    tested = {
+        name: effect.difference
+        for name, effect in effects.items()
+        if effect.state == "tested" and effect.difference
+    }
+    raw = {name: p for name, found in tested.items() if (p := found.p_value()) is not None}
+    adjusted = holm(dict.fromkeys(effects, 1.0) | raw)
+    return dict(effects) | {
+        name: replace(
+            effects[name],
+            p_value=raw[name],
+            adjusted_p_value=adjusted[name],
+            direction=_direction(found, adjusted[name]),
+            size=None if margin is None else size_against(found, 0, margin),
+            smallest_detectable=smallest_detectable(found, ALPHA / len(effects)),
+        )
+        for name, found in tested.items()
+    }
+
+
+def choice_effect(arm: ArmResults, baseline: ArmResults) -> Estimate | None:
+    """For an arm that only picks another of its baseline's checkpoints: each under its own rule."""
+    own, other = (a.errors(a.arm.settings.analysis.selection) for a in (arm, baseline))
+    return estimate(differences(own, other).values())
+
+
+def single_changes(results: StudyResults, axis: str) -> list[ArmResults]:
+    """For each level of the axis, the plainest arm that departs from its baseline in that alone."""
+    found: dict[str, ArmResults] = {}
+    for arm in sorted(results.arms.values(), key=lambda arm: len(arm.arm.levels)):
+        if arm.arm.baseline and axis in arm.arm.levels:
+            level, baseline = arm.arm.levels[axis], results.arms[arm.arm.baseline].arm
+            alone = arm.arm.levels == baseline.levels | {axis: level} != baseline.levels
+            if alone and arm.arm.trial.backend == baseline.trial.backend:
+                found.setdefault(level, arm)
+    return list(found.values())
+
+
+def additivity(results: StudyResults, effects: Mapping[str, Effect]) -> list[Additivity]:
+    """For each arm with two or more changes that act, if each of them was also run alone."""
+    singles = {
+        (axis, arm.arm.levels[axis]): arm.name
+        for axis in results.study.axes
+        for arm in single_changes(results, axis)
+    }
+    readable = {name for name, e in effects.items() if e.state in ("tested", "few-pairs")}
+    idle = {name for name, e in effects.items() if e.state in ("not-yet-acting", "same-trials")}
+    sums = []
+    for name in (name for name in effects if name in readable):
+        own, other = results.arms[name].arm, results.arms[effects[name].baseline].arm
+        changes = [pair for pair in own.levels.items() if pair not in other.levels.items()]
+        if all(change in singles for change in changes):
+            parts = [singles[c] for c in changes if singles[c] in effects.keys() - idle]
+            if len(parts) > 1 and readable.issuperset(parts):
+                sums.append(_additivity(results, effects, name, parts))
+    return [found for found in sums if found]
+
+
+def _additivity(
+    results: StudyResults, effects: Mapping[str, Effect], name: str, parts: list[str]
+) -> Additivity | None:
+    whole, *each = (
+        _paired(results.arms[arm], results.arms[effects[arm].baseline]) for arm in (name, *parts)
+    )
+    seeds = [seed for seed in whole if all(seed in part for part in each)]
+    sums = {seed: sum(part[seed] for part in each) for seed in seeds}
+    combined, summed = estimate(whole[seed] for seed in seeds), estimate(sums.values())
+    remainder = estimate(differences(whole, sums).values())
+    if not (combined and summed and remainder):
+        return None
+    found = Additivity(name, tuple(parts), combined, summed, remainder, None)
+    if len(seeds) < LEAST_PAIRS:
+        return found
+    margin, interval = results.study.budget.margin, remainder.interval()
+    if margin and size_against(remainder, 0, margin) == "within":
+        return replace(found, adds_up="yes")
+    excludes_zero = interval and (interval.low > 0 or interval.high < 0)
+    return replace(found, adds_up="no" if excludes_zero else "undetermined")
+
+
+def _paired(arm: ArmResults, baseline: ArmResults, rule: Rule = "last") -> dict[int, float]:
+    return differences(arm.errors(rule), baseline.errors(rule))
+
+
+def _measured(arm: ArmResults, baseline: ArmResults) -> Effect:
+    if arm.arm.trial == baseline.arm.trial and _scoring(arm) == _scoring(baseline):
+        waits = arm.arm.first_acts_at_epoch
+        return Effect(arm.name, baseline.name, "not-yet-acting" if waits else "same-trials")
+    pairs = _paired(arm, baseline)
+    if not pairs:
+        return Effect(arm.name, baseline.name, "not-run")
+    state: State = "tested" if len(pairs) >= LEAST_PAIRS else "few-pairs"
+    diverged = pairs.keys() & (arm.diverged | baseline.diverged)
+    sound = [difference for seed, difference in pairs.items() if seed not in diverged]
+    # With unequal numbers of candidates, a rule's effect would mix in the effect of choosing.
+    rules = arm.rules if arm.candidates == baseline.candidates > 1 else ()
+    return Effect(
+        arm.name,
+        baseline.name,
+        "too-short" if arm.too_short or baseline.too_short else state,
+        difference=estimate(pairs.values()),
+        without_diverged=estimate(sound) if diverged else None,
+        diverged_pairs=len(diverged),
+        other_rules={
+            rule: found
+            for rule in rules
+            if rule != "last" and (found := estimate(_paired(arm, baseline, rule).values()))
+        },
+    )
+
+
+def _scoring(arm: ArmResults) -> tuple[str, str]:
+    return arm.arm.settings.analysis.view, arm.arm.settings.analysis.metric
+
+
+def _direction(found: Estimate, adjusted_p_value: float) -> Direction:
+    if adjusted_p_value > ALPHA:
+        return "not shown"
+    return "raises" if found.mean > 0 else "lowers"

@@ -1,0 +1,138 @@
+"""Ensembles of an arm's trials, with members chosen on test, on validation, or not at all."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import fmean, stdev
+
+import numpy as np
+
+from audit.analysis.estimators import Estimate
+from audit.analysis.resampling import Indices, bootstrap_samples, subsets
+from audit.analysis.results import ArmResults, StudyResults, percent
+from audit.analysis.voting import Pool
+from audit.store.evidence import Evidence
+from audit.store.record import Evaluation
+from audit.store.side_files import SCORES, read_scores
+from audit.study.settings import Analysis, Rule
+from implementations.interface import Array, Labels
+
+Choose = Callable[[Indices], Indices]
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    members: int
+    error: Estimate
+    """Its standard error is from a bootstrap over the trials, choosing anew in each sample."""
+
+
+@dataclass(frozen=True)
+class EqualSize:
+    members: int
+    by_test: float
+    by_test_split_half: float
+    by_validation: Ensemble | None
+    at_random: float
+
+
+@dataclass(frozen=True)
+class Ensembles:
+    rule: Rule
+    """What picked each member's checkpoint."""
+    view: str
+    """The view "test" where the arm's own is too large for class scores to be kept."""
+    trials: int
+    single: float
+    paper_rule: Ensemble | None
+    """None if no trial passes it."""
+    everyone: Ensemble
+    equal_size: EqualSize | None
+    """None with two trials, which leave nothing to choose."""
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    evaluation: Evaluation
+    scores: Array
+    labels: Labels
+
+
+def study_ensembles(results: StudyResults, evidence: Evidence) -> dict[str, Ensembles]:
+    """By arm. Arms with a holdout take their checkpoints from it, and leave the test set out."""
+    known: dict[object, Ensembles | None] = {}
+    by_arm = {}
+    for arm in results.with_trials:
+        if "scores" in arm.arm.keep and not arm.too_short:
+            analysis = arm.arm.settings.analysis
+            rule = "best-validation" if "best-validation" in arm.rules else analysis.selection
+            reading = analysis.model_copy(update={"ensemble": "none", "selection": rule})
+            key = (tuple(arm.asked.values()), reading)
+            if key not in known:
+                known[key] = ensembles(arm, rule, evidence)
+            if found := known[key]:
+                by_arm[arm.name] = found
+    return by_arm
+
+
+def ensembles(arm: ArmResults, rule: Rule, evidence: Evidence) -> Ensembles | None:
+    """None unless two or more trials have class scores."""
+    analysis = arm.arm.settings.analysis
+    for view in dict.fromkeys((analysis.view, "test")):
+        if len(candidates := _candidates(arm, rule, view, evidence)) > 1:
+            return _compare(candidates, rule, view, analysis)
+    return None
+
+
+def _candidates(arm: ArmResults, rule: Rule, view: str, evidence: Evidence) -> list[_Candidate]:
+    candidates = []
+    for trial in arm.trials.values():
+        chosen = trial.chosen(rule)
+        arrays = chosen and evidence.attachment(trial.found, SCORES)
+        if chosen and arrays and (kept := read_scores(arrays, view, chosen.step)):
+            candidates.append(_Candidate(chosen, *kept))
+    return candidates
+
+
+def _compare(candidates: list[_Candidate], rule: Rule, view: str, analysis: Analysis) -> Ensembles:
+    pool = Pool([c.scores for c in candidates], candidates[0].labels, analysis.metric)
+    views = [candidate.evaluation.views for candidate in candidates]
+    test = [percent(outcomes[view], analysis.metric) for outcomes in views]
+    validation = [percent(outcomes["validation"]) for outcomes in views if "validation" in outcomes]
+    paper_rule = _ensemble(pool, _paper_rule(test, analysis))
+    everyone = _ensemble(pool, lambda offered: offered)
+    assert everyone is not None
+    passing = paper_rule.members if paper_rule else 0
+    size = passing if 1 < passing < pool.size else max(2, pool.size // 3)
+    equal_size = None
+    if size < pool.size:
+        equal_size = EqualSize(
+            members=size,
+            by_test=pool.error(_best(test, size)(np.arange(pool.size))),
+            by_test_split_half=pool.split_half_error(size),
+            by_validation=_ensemble(pool, _best(validation, size)) if validation else None,
+            at_random=fmean(map(pool.error, subsets(pool.size, size))),
+        )
+    return Ensembles(rule, view, pool.size, fmean(test), paper_rule, everyone, equal_size)
+
+
+def _paper_rule(errors: list[float], analysis: Analysis) -> Choose:
+    if analysis.ensemble_threshold is None:
+        return _best(errors, analysis.ensemble_size or len(errors))
+    # Rounded, so that an accuracy exactly at the threshold is not taken to be above it.
+    passes = np.round(1 - np.array(errors) / 100, 12) > analysis.ensemble_threshold
+    return lambda offered: offered[passes[offered]]
+
+
+def _best(errors: list[float], size: int) -> Choose:
+    values = np.array(errors)
+    return lambda offered: offered[np.argsort(values[offered], kind="stable")[:size]]
+
+
+def _ensemble(pool: Pool, choose: Choose) -> Ensemble | None:
+    if not len(members := choose(np.arange(pool.size))):
+        return None
+    chosen = map(choose, bootstrap_samples(pool.size))
+    spread = stdev(pool.error(sample) for sample in chosen if len(sample))
+    # One member is in every sample that has any, so resampling says nothing about it.
+    standard_error = spread if len(members) > 1 else None
+    return Ensemble(len(members), Estimate(pool.size, pool.error(members), standard_error))

@@ -1,0 +1,87 @@
+"""Everything that a report says, computed from the evidence and not yet put into words."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from audit.analysis.effects import Additivity, Effect, additivity, paired_effects
+from audit.analysis.ensembles import Ensembles, study_ensembles
+from audit.analysis.noise import Noise, noise
+from audit.analysis.optimism import Optimism, selection_optimism
+from audit.analysis.results import StudyResults, load_studies
+from audit.analysis.verdicts import ClaimResult, judge
+from audit.store.crosscheck import Crosscheck, current_crosschecks
+from audit.store.documents import Kind, T
+from audit.store.evidence import Evidence
+from audit.store.probes import EQUIVARIANCE, WEIGHTS_SCORE, Equivariance, WeightsScore
+from audit.study.claims import Claims, load_claims
+
+
+@dataclass(frozen=True)
+class StudyFindings:
+    results: StudyResults
+    effects: Mapping[str, Effect]
+    additivity: list[Additivity]
+    optimism: list[Optimism]
+    ensembles: Mapping[str, Ensembles]
+    noise: Noise | None
+
+    @property
+    def strength(self) -> tuple[int, ...]:
+        """Among the studies of one protocol, the one that says most about its contrasts leads."""
+        study, states = self.results.study, [effect.state for effect in self.effects.values()]
+        steps = sum(trial.record.steps_done for trial in self.results.trials.values())
+        tested, shown = states.count("tested"), states.count("few-pairs")
+        run = len(self.results.with_trials)
+        return bool(run), study.shipped, tested, tested + shown, run, study.data.canonical, steps
+
+
+@dataclass(frozen=True)
+class Findings:
+    published: Claims
+    claims: Mapping[str, ClaimResult]
+    protocols: Mapping[str, list[StudyFindings]]
+    """Each protocol's studies, the strongest first. A shipped protocol may have none."""
+    scores: list[WeightsScore]
+    equivariance: list[Equivariance]
+    crosschecks: list[Crosscheck]
+
+    @property
+    def studies(self) -> list[StudyFindings]:
+        return [study for studies in self.protocols.values() for study in studies]
+
+    @property
+    def leading(self) -> list[StudyFindings]:
+        return [studies[0] for studies in self.protocols.values() if studies]
+
+    def results(self, study_id: str) -> StudyResults:
+        return next(study.results for study in self.studies if study.results.id == study_id)
+
+
+def analyse(evidence: Evidence) -> Findings:
+    published, studies = load_claims(), load_studies(evidence)
+    protocols: dict[str, list[StudyFindings]] = {name: [] for name in published.paper.protocols}
+    for results in studies:
+        protocols.setdefault(results.study.protocol, []).append(_study(results, evidence))
+    for own in protocols.values():
+        own.sort(key=lambda study: study.strength, reverse=True)
+    probes = _by_key(evidence, EQUIVARIANCE)
+    claims = {key: judge(c, studies, probes, evidence) for key, c in published.claims.items()}
+    scores = _by_key(evidence, WEIGHTS_SCORE)
+    return Findings(published, claims, protocols, scores, probes, current_crosschecks(evidence))
+
+
+def _study(results: StudyResults, evidence: Evidence) -> StudyFindings:
+    effects = paired_effects(results)
+    return StudyFindings(
+        results,
+        effects,
+        additivity(results, effects),
+        selection_optimism(results),
+        study_ensembles(results, evidence),
+        noise(results),
+    )
+
+
+def _by_key(evidence: Evidence, kind: Kind[T]) -> list[T]:
+    """In an order that does not depend on which store holds what."""
+    return [found.value for found in sorted(evidence.all(kind), key=lambda found: found.key)]

@@ -1,0 +1,189 @@
+"""A study's records, arm by arm and seed by seed. Errors are percentages throughout."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from audit.analysis.resampling import split_half_errors
+from audit.analysis.selection import RULES, select
+from audit.store.evidence import Evidence, Found
+from audit.store.manifest import Manifest
+from audit.store.record import Evaluation, Outcome, Record
+from audit.study.settings import Metric, Rule
+from audit.study.study import Arm, Study
+
+# An arm whose error is still above this share of chance has not begun to learn.
+NEAR_CHANCE = 0.75
+
+
+def percent(outcome: Outcome, metric: Metric = "per-object") -> float:
+    return 100 * outcome.errors(metric) / outcome.examples
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    """A finished or diverged trial. Its lists of wrong predictions are dropped, to save memory."""
+
+    found: Found[Record]
+    split_half: float | None
+    """The error on the view "test" when the checkpoint is chosen on its other half."""
+
+    @property
+    def record(self) -> Record:
+        return self.found.value
+
+    @property
+    def diverged(self) -> bool:
+        return self.record.status == "diverged"
+
+    def chosen(self, rule: Rule) -> Evaluation | None:
+        return None if self.diverged else select(self.record.evaluations, rule)
+
+
+@dataclass(frozen=True)
+class ArmResults:
+    name: str
+    arm: Arm
+    trials: Mapping[int, TrialResult]
+    """By seed. Only these are ever counted."""
+    unfinished: Mapping[int, Record]
+    asked: Mapping[int, str]
+    """The identity of every trial that a run asked for."""
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        holdout = self.arm.trial.data_settings.holdout
+        return tuple(rule for rule in RULES if holdout or rule != "best-validation")
+
+    @property
+    def candidates(self) -> int:
+        """The checkpoints that a rule chooses among."""
+        return len(self.arm.trial.evaluation_steps)
+
+    @property
+    def diverged(self) -> set[int]:
+        return {seed for seed, trial in self.trials.items() if trial.diverged}
+
+    @property
+    def stopped_early(self) -> bool:
+        trial = self.arm.trial
+        return trial.steps < self.arm.settings.training.epochs * trial.steps_per_epoch
+
+    @property
+    def too_short(self) -> bool:
+        """Whether it was stopped while still near chance."""
+        errors, diverged = self.errors("last"), self.diverged
+        sound = [error for seed, error in errors.items() if seed not in diverged]
+        return self.stopped_early and bool(sound) and fmean(sound) > NEAR_CHANCE * self.chance()
+
+    @property
+    def view_sizes(self) -> dict[str, int]:
+        """The examples in each view that was scored."""
+        last = next(filter(None, (trial.chosen("last") for trial in self.trials.values())), None)
+        return {name: outcome.examples for name, outcome in last.views.items()} if last else {}
+
+    def chance(self, metric: Metric | None = None) -> float:
+        model = self.arm.trial.model
+        if (metric or self.arm.settings.analysis.metric) == "per-object":
+            return 100 * (1 - model.objects / model.classes)
+        return 100 * (1 - 1 / math.comb(model.classes, model.objects))
+
+    def errors(
+        self, rule: Rule, view: str | None = None, metric: Metric | None = None
+    ) -> dict[int, float]:
+        """By seed; on the arm's own view and metric by default. Diverged trials score as chance."""
+        if rule not in self.rules:
+            return {}
+        analysis = self.arm.settings.analysis
+        view, metric = view or analysis.view, metric or analysis.metric
+        errors = {}
+        for seed, trial in self.trials.items():
+            if trial.diverged:
+                errors[seed] = self.chance(metric)
+            elif (chosen := trial.chosen(rule)) and view in chosen.views:
+                errors[seed] = percent(chosen.views[view], metric)
+        return errors
+
+    def first(self, count: int) -> "ArmResults":
+        """With the trials of the lowest seeds only."""
+        return replace(self, trials=dict(sorted(self.trials.items())[:count]))
+
+
+@dataclass(frozen=True)
+class StudyResults:
+    id: str
+    study: Study
+    arms: Mapping[str, ArmResults]
+    """Every arm of the study, whether it was run or not."""
+
+    @property
+    def trials(self) -> dict[str, TrialResult]:
+        """By identity, so that a training which arms share counts once."""
+        return {t.found.key: t for arm in self.arms.values() for t in arm.trials.values()}
+
+    @property
+    def with_trials(self) -> list[ArmResults]:
+        return [arm for arm in self.arms.values() if arm.trials]
+
+    @property
+    def stopped_early(self) -> bool:
+        return any(arm.stopped_early for arm in self.arms.values())
+
+    @property
+    def exploratory(self) -> bool:
+        """Whether the stop or the number of trials is other than the protocol fixed."""
+        planned = self.study.budget.trials
+        return self.study.stop_overridden or any(
+            len(arm.trials) != planned for arm in self.with_trials
+        )
+
+
+def load_studies(evidence: Evidence) -> list[StudyResults]:
+    """Reads each record once, however many arms and studies share it."""
+    manifests = evidence.manifests()
+    asked = {key for m in manifests for seeds in m.trials.values() for key in seeds.values()}
+    done, begun = {}, {}
+    for trial_id in sorted(asked):
+        if found := evidence.record(trial_id):
+            done[trial_id] = _trial_result(found)
+        elif record := evidence.unfinished(trial_id):
+            begun[trial_id] = _counts_only(record)
+    return [_study_results(manifest, done, begun) for manifest in manifests]
+
+
+def _study_results(
+    manifest: Manifest, done: Mapping[str, TrialResult], begun: Mapping[str, Record]
+) -> StudyResults:
+    arms = {}
+    for name, arm in manifest.study.arms.items():
+        asked = manifest.trials.get(name, {})
+        trials = {seed: done[key] for seed, key in asked.items() if key in done}
+        unfinished = {seed: begun[key] for seed, key in asked.items() if key in begun}
+        arms[name] = ArmResults(name, arm, trials, unfinished, asked)
+    return StudyResults(manifest.study.id, manifest.study, arms)
+
+
+def _trial_result(found: Found[Record]) -> TrialResult:
+    document = replace(found.document, value=_counts_only(found.value))
+    return TrialResult(replace(found, document=document), _split_half(found.value))
+
+
+def _split_half(record: Record) -> float | None:
+    outcomes = [evaluation.views["test"] for evaluation in record.evaluations]
+    wrong = [outcome.wrong for outcome in outcomes if outcome.wrong is not None]
+    if record.status != "finished" or len(wrong) < max(2, len(outcomes)):
+        return None
+    examples, objects = outcomes[0].examples, outcomes[0].objects
+    return 100 * split_half_errors(wrong, examples) / (examples * objects)
+
+
+def _counts_only(record: Record) -> Record:
+    dropped = {"wrong": None, "predicted": None}
+    evaluations = tuple(
+        evaluation.model_copy(
+            update={"views": {k: v.model_copy(update=dropped) for k, v in evaluation.views.items()}}
+        )
+        for evaluation in record.evaluations
+    )
+    return record.model_copy(update={"evaluations": evaluations})

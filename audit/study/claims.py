@@ -1,0 +1,168 @@
+"""The published numbers and statements that a report is held against, from protocols/claims/."""
+
+import tomllib
+from functools import cache
+from importlib.resources import files
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from audit.errors import unknown_name
+from audit.schema import Frozen
+
+_FILES = ("paper", "claims", "tables", "context")
+
+
+class Paper(Frozen):
+    title: str
+    citation: str
+    url: str
+    repository: str
+    commit: str
+    protocols: tuple[str, ...]
+    """The shipped protocols, in the order in which a report takes them."""
+
+    def code_url(self, place: str) -> str:
+        """For `path`, `path:line` or `path:first-last`, at the pinned commit."""
+        path, _, lines = place.partition(":")
+        anchor = "#L" + lines.replace("-", "-L") if lines else ""
+        return f"{self.repository}/blob/{self.commit}/{path}{anchor}"
+
+
+class _Claim(Frozen):
+    title: str
+    source: str
+    printed: str
+    reading: str = ""
+    """How we read the printed form, where that is not plain."""
+    note: str = ""
+    headline: bool = False
+    """Whether it belongs in the report's first table."""
+
+
+class _ArmClaim(_Claim):
+    protocol: str
+    arm: str
+
+
+class CountClaim(_ArmClaim):
+    kind: Literal["parameters", "operations"]
+    value: PositiveInt
+    last_digit: PositiveInt
+    """What the last significant printed digit is worth. It stands in for a margin."""
+    text_arm: str | None = None
+    """The arm that has the network as the paper's text describes it."""
+
+
+class RunAccuracies(Frozen):
+    runs: PositiveInt
+    mean: str = ""
+    lowest: str = ""
+    highest: str = ""
+
+
+class ErrorClaim(_ArmClaim):
+    kind: Literal["error", "ensemble"]
+    value: PositiveFloat
+    margin: PositiveFloat | None = None
+    second_arm: str | None = None
+    """Read under `best-validation`, for the verdict that leaves the test set out of selection."""
+    accuracies: RunAccuracies | None = None
+    undecidable: str = ""
+    """Why no run of ours can decide it, if so."""
+
+    @model_validator(mode="after")
+    def _margin_or_reason(self) -> Self:
+        if (self.margin is None) != bool(self.undecidable):
+            raise ValueError("give a margin, or the reason why the claim is undecidable")
+        return self
+
+
+class _VarianceClaim(_Claim):
+    transformation: Literal["translation-x", "translation-y", "rotation"]
+    value: PositiveFloat
+    margin: PositiveFloat
+
+
+class EquivarianceClaim(_VarianceClaim, _ArmClaim):
+    kind: Literal["equivariance"]
+    dataset: str
+
+
+class RandomRowClaim(_VarianceClaim):
+    kind: Literal["random-row"]
+    dimension: PositiveInt
+
+
+Claim = CountClaim | ErrorClaim | EquivarianceClaim | RandomRowClaim
+
+
+class Printed(Frozen):
+    printed: str
+    reading: str
+
+
+class ClaimCell(Frozen):
+    claim: str
+
+
+class PaperRow(Frozen):
+    cells: tuple[str | Printed | ClaimCell, ...]
+    standing: Literal["quoted", "no-code", "ours"] = "quoted"
+    """Taken from other work, run by the authors but not rebuildable, or open to our runs."""
+
+
+class PaperTable(Frozen):
+    title: str
+    note: str = ""
+    columns: tuple[str, ...]
+    rows: tuple[PaperRow, ...]
+
+
+class PublicLog(Frozen):
+    source: str
+    dataset: str
+    label: str = ""
+    """For a figure's legend."""
+    after_epoch: dict[int, float] = Field(default_factory=dict)
+    remark: str = ""
+
+
+class Context(Frozen):
+    note: str
+    arms: tuple[str, ...]
+    """Our arms that are shown beside the logs."""
+    logs: tuple[PublicLog, ...]
+
+
+class Remark(Frozen):
+    text: str
+    where: tuple[str, ...] = ()
+
+
+class Claims(Frozen):
+    paper: Paper
+    claims: dict[str, Annotated[Claim, Field(discriminator="kind")]]
+    tables: dict[str, PaperTable]
+    context: Context
+    agreements: tuple[Remark, ...]
+    findings: tuple[Remark, ...]
+
+    @model_validator(mode="after")
+    def _tables_fit(self) -> Self:
+        for table in self.tables.values():
+            for row in table.rows:
+                if len(row.cells) != len(table.columns):
+                    raise ValueError(f"{table.title}: a row does not match the columns")
+                for cell in row.cells:
+                    if isinstance(cell, ClaimCell) and cell.claim not in self.claims:
+                        raise ValueError(unknown_name("claim", cell.claim, self.claims))
+        return self
+
+
+@cache
+def load_claims() -> Claims:
+    raw: dict[str, Any] = {}
+    for name in _FILES:
+        raw |= tomllib.loads(files("protocols").joinpath(f"claims/{name}.toml").read_text("utf-8"))
+    return Claims.model_validate(raw)
