@@ -37,6 +37,7 @@ class CapsuleModel(keras.Model):
         model.fit((images, labels), {"lengths": labels, "reconstructions": images})
 
     It starts from `weights` if they are given, otherwise from `description.initial_weights(seed)`.
+    Store it with `save_weights`; Keras's whole-model format is not supported.
     """
 
     def __init__(
