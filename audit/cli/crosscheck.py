@@ -1,0 +1,127 @@
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from audit.cli import options
+
+if TYPE_CHECKING:
+    from audit.store.crosscheck import Check, Crosscheck
+    from implementations.interface import Device
+
+
+@click.command("crosscheck")
+@click.option(
+    "--backend",
+    "backends",
+    metavar="NAME",
+    multiple=True,
+    help="A backend to check; repeat it for several. [default: all that are installed]",
+)
+@click.option(
+    "--network", "networks", metavar="NAME", multiple=True, help="Only this network's cases."
+)
+@click.option("--case", "names", metavar="NAME", multiple=True, help="Only this case.")
+@click.option("--list", "only_list", is_flag=True, help="Print the cases' names, and stop.")
+@click.option(
+    "--device",
+    type=click.Choice(["auto", "cpu", "cuda"], case_sensitive=False),
+    default="cpu",
+    show_default=True,
+)
+@click.option(
+    "--jobs",
+    type=click.IntRange(min=1),
+    help="Cases to check at once. [default: one for each core, at most 4]",
+)
+@options.store
+@options.as_json
+def command(
+    backends: tuple[str, ...],
+    networks: tuple[str, ...],
+    names: tuple[str, ...],
+    only_list: bool,
+    device: "Device",
+    jobs: int | None,
+    store: Path,
+    as_json: bool,
+) -> None:
+    """Compare the backends with each other, and with numbers recorded from the authors' code."""
+    from audit.crosscheck.cases import select_cases
+    from audit.crosscheck.plan import plan_backends
+    from audit.crosscheck.running import crosscheck, save
+    from audit.store.store import Store
+
+    cases = select_cases(networks, names)
+    if only_list:
+        listed = [case.name for case in cases]
+        click.echo(json.dumps(listed) if as_json else "\n".join(listed))
+        return
+    result = crosscheck(
+        cases,
+        plan_backends(backends),
+        narrowed=bool(networks or names),
+        device=device,
+        jobs=jobs,
+        say=lambda text: click.echo(text, err=True),
+    )
+    try:
+        save(result, Store(store))
+    finally:
+        fields = {"passed": result.passed, **result.model_dump(mode="json")}
+        click.echo(json.dumps(fields, indent=2) if as_json else "\n".join(_lines(result)))
+    if not result.passed:
+        raise SystemExit(1)
+
+
+def _lines(result: "Crosscheck") -> list[str]:
+    lines = [*_tables(result)]
+    for comparison in result.comparisons:
+        if check := comparison.first_failure:
+            lines += [
+                f"FAILED {comparison.case}: {comparison.backend} against {comparison.against}",
+                f"  first differs at {check.first_difference} ({check.name})",
+                f"  {check.problem or _excess(check)}",
+            ]
+    lines += [f"skipped {skip.what}: {skip.why}" for skip in result.skipped]
+    return [*lines, _verdict(result)]
+
+
+def _tables(result: "Crosscheck") -> list[str]:
+    tables: dict[str, list[tuple[str, ...]]] = {}
+    for row in result.summaries():
+        check = row.worst
+        heading = ("check", "cases", "failed", "worst", "tolerance", "worst at")
+        tables.setdefault(f"{row.backend} against {row.against}", [heading]).append(
+            (
+                check.name,
+                str(row.cases),
+                str(row.failed),
+                "-" if check.worst is None else f"{check.worst:.1e}",
+                f"{check.tolerance:.0e} {check.measure}" if check.tolerance else "-",
+                f"{row.worst_case}: {check.where}",
+            )
+        )
+    lines = []
+    for title, rows in tables.items():
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        aligned = ("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in rows)
+        lines += [title, *(f"  {line}" for line in aligned), ""]
+    return lines
+
+
+def _excess(check: "Check") -> str:
+    return (
+        f"worst {check.worst:.1e} at {check.where}; tolerance {check.tolerance:.0e} {check.measure}"
+    )
+
+
+def _verdict(result: "Crosscheck") -> str:
+    total = len(result.comparisons)
+    if result.passed:
+        return f"passed: {total} of {total} comparisons are within their tolerances"
+    problems = [f"{len(result.failures)} of {total} comparisons differ"] if result.failures else []
+    if result.unchecked:
+        problems.append(f"nothing was checked on {', '.join(result.unchecked)}")
+    return f"FAILED: {'; '.join(problems)}"

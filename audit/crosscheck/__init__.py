@@ -1,0 +1,1 @@
+"""Backends against each other, and against numbers recorded from the authors' code."""

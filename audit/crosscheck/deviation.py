@@ -1,0 +1,111 @@
+"""Measures how far tensors are from those expected, and sums that up as a `Check`."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from audit.store.crosscheck import Check
+from implementations.interface import Array
+
+Shape = tuple[int, ...]
+
+# Some gradients are zero in exact arithmetic, such as that of a bias just before a normalisation.
+# They come out as rounding noise of about 1e-16, which no relative tolerance can hold.
+ZERO = 1e-13
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    measure: Literal["absolute", "relative", "of the largest value", "of the norm"]
+    """With "of the norm", each tensor is a summary whose largest value is its norm."""
+    tolerance: float
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """Stands for a tensor that cannot be compared."""
+
+    problem: str
+
+
+Tensors = dict[str, Array | Unusable]
+MISSING = Unusable("is missing")
+
+
+def as_tensor(value: object, shape: Shape | None = None) -> Array | Unusable:
+    """Whatever a backend returned, as numbers of this shape."""
+    if value is None:
+        return MISSING
+    if (tensor := np.asarray(value)).dtype.kind not in "fiu":
+        return Unusable("is not an array of numbers")
+    if shape is not None and tensor.shape != shape:
+        return Unusable(f"has shape {tensor.shape}, not {shape}")
+    return tensor
+
+
+def pick(values: Mapping[str, object], shapes: Mapping[str, Shape]) -> Tensors:
+    return {name: as_tensor(values.get(name), shape) for name, shape in shapes.items()}
+
+
+def deviation(rule: Rule, expected: Array, actual: Array) -> float:
+    """Not finite if either tensor holds a NaN or an infinity."""
+    with np.errstate(all="ignore"):
+        difference = actual - expected
+        if rule.measure == "relative":
+            return _largest(difference / expected)
+        if rule.measure == "absolute":
+            return _largest(difference)
+    scale = _largest(expected)
+    return _largest(difference) / (scale if scale >= ZERO else ZERO / rule.tolerance)
+
+
+def _largest(tensor: Array) -> float:
+    return float(np.maximum(tensor.max(initial=0), -tensor.min(initial=0)))
+
+
+class Tally:
+    """Collects one check's deviations. Add tensors in the order of their computation."""
+
+    def __init__(self, rule: Rule, backend: str, against: str) -> None:
+        self._rule = rule
+        self._backend, self._against = backend, against
+        self._deviations: dict[str, float] = {}
+        self._problems: dict[str, str] = {}
+
+    def add(self, expected: Tensors, actual: Tensors) -> None:
+        for name in expected | actual:
+            result = self._measure(expected.get(name, MISSING), actual.get(name, MISSING))
+            if isinstance(result, Unusable):
+                self._problems[name] = f"{name} {result.problem}"
+            self._deviations[name] = math.inf if isinstance(result, Unusable) else result
+
+    def check(self) -> Check:
+        deviations, rule = self._deviations, self._rule
+        where = max(deviations, key=deviations.__getitem__)
+        first = next((name for name, d in deviations.items() if d > rule.tolerance), None)
+        return Check(
+            name=rule.name,
+            measure=rule.measure,
+            tolerance=rule.tolerance,
+            worst=None if self._problems else float(f"{deviations[where]:.3g}"),
+            where=where,
+            first_difference=first,
+            problem=self._problems.get(where),
+            passed=first is None,
+        )
+
+    def _measure(self, expected: Array | Unusable, actual: Array | Unusable) -> float | Unusable:
+        if isinstance(expected, Unusable):
+            return Unusable(f"{expected.problem} in {self._against}")
+        if not isinstance(actual, Unusable):
+            actual = as_tensor(actual, expected.shape)
+        if isinstance(actual, Unusable):
+            return Unusable(f"{actual.problem} in {self._backend}")
+        if math.isfinite(result := deviation(self._rule, expected, actual)):
+            return result
+        source = self._backend if np.isfinite(expected).all() else self._against
+        return Unusable(f"holds a NaN or an infinity in {source}")

@@ -1,0 +1,152 @@
+"""What two backends must agree on, for one case."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+import numpy as np
+
+from audit.crosscheck.cases import Case
+from audit.crosscheck.deviation import Rule, Shape, Tensors, Unusable, as_tensor, pick
+from audit.crosscheck.inputs import examples, take, varied_weights
+from audit.crosscheck.probes import Probe, Readings, Series
+from audit.study.settings import Training
+from implementations.interface import Array, Batch, Network
+from implementations.models import Description
+
+STEPS = 10
+
+_exact = partial(Rule, measure="of the largest value", tolerance=1e-9)
+INFERENCE = _exact("float64 stages, inference")
+TRAINING = _exact("float64 stages, training")
+GRADIENTS = _exact("float64 gradients")
+STATISTICS = _exact("float64 moving statistics")
+ADAM = _exact("float64 Adam steps")
+# No gradients or weights in float32: rounding flips a few ReLUs, and that changes them greatly.
+OUTPUTS = Rule("float32 outputs", "absolute", 1e-4)
+LOSSES = Rule("float32 losses", "absolute", 1e-3)
+
+# Not the size of any other axis, so that a transposed tensor has a wrong shape.
+_BATCH = 3
+# Enough for `predict` to work in more than one chunk.
+_PREDICTED = 40
+# At the full rate, flipped ReLUs part one backend's own float32 and float64 losses by up to 1e-2.
+# At a tenth they stay within about 1e-4, while a rate that is 5 % off still moves them by 2e-2.
+_FLOAT32_RATE_FACTOR = 0.1
+
+
+def pairwise_series(case: Case) -> Iterator[Series]:
+    model, weights, pool = case.description, varied_weights(case.description), examples(case)
+    batch = take(pool, range(_BATCH))
+    yield Series(model, weights, "float64", list(_float64_probes(model, batch, pool)))
+    yield Series(model, weights, "float32", list(_float32_probes(case, batch, pool)))
+
+
+def parameter_shapes(model: Description, *, trainable: bool) -> dict[str, Shape]:
+    return {p.name: p.shape for p in model.parameters() if p.trainable == trainable}
+
+
+def output_shapes(model: Description, batch: int) -> dict[str, Shape]:
+    """The stages that every network has, in their order."""
+    shapes = {
+        "capsules": (batch, model.classes, model.class_dimension),
+        "lengths": (batch, model.classes),
+        "reconstructions": (batch, model.objects, *model.image_shape),
+        "margin_loss": (),
+        "reconstruction_mse": (),
+        "loss": (),
+    }
+    if model.decoder == "none":
+        del shapes["reconstructions"], shapes["reconstruction_mse"]
+    return shapes
+
+
+def read_gradients(model: Description, batch: Batch, network: Network) -> Tensors:
+    """From the loss backwards, as they are computed."""
+    shapes = parameter_shapes(model, trainable=True)
+    return pick(network.gradients(batch), dict(reversed(shapes.items())))
+
+
+def _float64_probes(model: Description, batch: Batch, pool: Batch) -> Iterator[Probe]:
+    yield Probe("stages", partial(_stages, model, batch, False))
+    yield Probe("stages", partial(_stages, model, batch, True))
+    yield Probe("gradients", lambda network: {GRADIENTS: read_gradients(model, batch, network)})
+    for step in range(1, STEPS + 1):
+        # After the first, a step adds only what Adam remembers, and one example shows that.
+        own = take(pool, range(1, 3) if step == 1 else [step + 1])
+        yield Probe("train_step", partial(_adam_step, model, own, step))
+
+
+def _float32_probes(case: Case, batch: Batch, pool: Batch) -> Iterator[Probe]:
+    model, real_size = case.description, case.variant is None
+    yield Probe("predict", partial(_predict, pool.images[: _PREDICTED if real_size else _BATCH]))
+    if model.decoder != "none":
+        yield Probe("decode", partial(_decode, model))
+    for step in range(1, STEPS + 1):
+        size = Training().batch_size if real_size and step == 1 else 2
+        # Two batches in turn, so that the loss falls steeply and shows what each update did.
+        own = take(pool, range(size) if step % 2 else [2])
+        yield Probe("train_step", partial(_fast_step, own, step))
+        if step == 1 and (shapes := parameter_shapes(model, trainable=False)):
+            yield Probe("state", partial(_fast_statistics, shapes))
+    yield Probe("predict", partial(_predict_after_training, model, take(batch, [0])))
+
+
+def _stages(model: Description, batch: Batch, training: bool, network: Network) -> Readings:
+    stages = network.stages(batch, training)
+    tensors = {name: as_tensor(value) for name, value in stages.items()}
+    required = pick(stages, output_shapes(model, len(batch.labels)))
+    return {TRAINING if training else INFERENCE: tensors | required}
+
+
+def _adam_step(model: Description, batch: Batch, step: int, network: Network) -> Readings:
+    loss = as_tensor(network.train_step(batch, _rate(step)))
+    weights = network.state().weights
+    trained = pick(weights, parameter_shapes(model, trainable=True))
+    return {
+        STATISTICS: _at(step, pick(weights, parameter_shapes(model, trainable=False))),
+        ADAM: _at(step, {"loss": loss, **trained}),
+    }
+
+
+def _predict(images: Array, network: Network) -> Readings:
+    return {OUTPUTS: {"predict": as_tensor(network.predict(images))}}
+
+
+def _decode(model: Description, network: Network) -> Readings:
+    shape = (_BATCH, model.classes, model.class_dimension)
+    capsules = np.sin(np.arange(np.prod(shape), dtype=np.float32)).reshape(shape) / 3
+    masked = capsules * np.eye(_BATCH, model.classes, dtype=np.float32)[..., None]
+    return {OUTPUTS: {"decode": as_tensor(network.decode(masked), (_BATCH, *model.image_shape))}}
+
+
+def _fast_step(batch: Batch, step: int, network: Network) -> Readings:
+    loss = network.train_step(batch, _FLOAT32_RATE_FACTOR * _rate(step))
+    return {LOSSES: _at(step, {"loss": as_tensor(loss)})}
+
+
+def _fast_statistics(shapes: Mapping[str, Shape], network: Network) -> Readings:
+    return {OUTPUTS: _at(1, pick(network.state().weights, shapes))}
+
+
+def _predict_after_training(model: Description, batch: Batch, network: Network) -> Readings:
+    """The backends have drifted apart by now, so each `predict` is held to its own `stages`."""
+    shape = output_shapes(model, len(batch.labels))["capsules"]
+    fast = as_tensor(network.predict(batch.images), shape)
+    plain = as_tensor(network.stages(batch, False).get("capsules"), shape)
+    gap = (
+        fast
+        if isinstance(fast, Unusable)
+        else plain
+        if isinstance(plain, Unusable)
+        else fast - plain
+    )
+    return {OUTPUTS: {"predict after training": gap}}
+
+
+def _rate(step: int) -> float:
+    """The real schedule at an epoch a step, which exposes a backend that keeps its first rate."""
+    return Training().rate(step - 1)
+
+
+def _at(step: int, tensors: Tensors) -> Tensors:
+    return {f"step {step}: {name}": tensor for name, tensor in tensors.items()}

@@ -1,0 +1,109 @@
+"""Runs a series of probes on a network, and compares what they read."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from audit.crosscheck.deviation import Rule, Tally, Tensors
+from audit.runner.process import WorkerError
+from audit.store.crosscheck import Check
+from implementations.interface import Array, Network, Precision
+from implementations.models import Description
+from implementations.registry import BUILT_IN
+
+Readings = dict[Rule, Tensors]
+
+
+class Builder(Protocol):
+    """A backend with its name."""
+
+    name: str
+
+    def build(
+        self, description: Description, weights: Mapping[str, Array], precision: Precision
+    ) -> Network: ...
+
+
+@dataclass(frozen=True)
+class Probe:
+    name: str
+    read: Callable[[Network], Readings]
+
+
+@dataclass(frozen=True)
+class Series:
+    """Probes for one network, in an order that matters: some of them train it."""
+
+    description: Description
+    weights: Mapping[str, Array]
+    precision: Precision
+    probes: Sequence[Probe]
+
+    def run(self, backend: Builder) -> Iterator[Readings]:
+        """Lazily, because each step's weights are too large to keep."""
+        place = "build"
+        try:
+            network = backend.build(self.description, self.weights, self.precision)
+            for probe in self.probes:
+                place = probe.name
+                yield probe.read(network)
+        # The last two come of a backend that returns something other than the interface says.
+        except (NotImplementedError, WorkerError, TypeError, ValueError) as error:
+            raise _StoppedError(backend.name, self.precision, place, error) from error
+
+
+@dataclass(frozen=True)
+class Outcome:
+    checks: tuple[Check, ...]
+    unsupported: str | None = None
+    """Why the series was cut short without that being a failure."""
+    log: str = ""
+    """The worker's last lines, if it failed."""
+
+
+def compare(
+    backend: str, actual: Iterator[Readings], against: str, expected: Iterator[Readings]
+) -> Outcome:
+    tallies: dict[Rule, Tally] = {}
+    stopped = None
+    try:
+        for found, wanted in zip(actual, expected, strict=True):
+            for rule, tensors in wanted.items():
+                if tensors:
+                    tally = tallies.setdefault(rule, Tally(rule, backend, against))
+                    tally.add(tensors, found[rule])
+    except _StoppedError as error:
+        stopped = error
+    checks = tuple(tally.check() for tally in tallies.values())
+    if stopped is None:
+        return Outcome(checks)
+    if stopped.excused:
+        return Outcome(checks, stopped.problem)
+    return Outcome((*checks, stopped.check()), log=stopped.log)
+
+
+class _StoppedError(Exception):
+    def __init__(self, backend: str, precision: Precision, place: str, error: Exception) -> None:
+        self._precision, self._place = precision, place
+        unsupported = isinstance(error, NotImplementedError)
+        # The built-in backends must build everything that ships.
+        self.excused = unsupported and backend not in BUILT_IN
+        # A worker's log holds local paths, and the result may be published.
+        reason = error.message if isinstance(error, WorkerError) else str(error)
+        self.log = error.log_tail if isinstance(error, WorkerError) else ""
+        verb = "does not implement" if unsupported else "failed in"
+        self.problem = (
+            f"{backend} {verb} {place} in {precision}: {reason[:300] or 'no reason given'}"
+        )
+
+    def check(self) -> Check:
+        return Check(
+            name=f"{self._precision} run",
+            measure="errors",
+            tolerance=0,
+            worst=None,
+            where=self._place,
+            first_difference=self._place,
+            problem=self.problem,
+            passed=False,
+        )

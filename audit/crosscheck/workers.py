@@ -1,0 +1,41 @@
+"""Worker processes that outlive a backend's crash."""
+
+import threading
+from collections.abc import Mapping
+
+from audit.runner.process import WorkerLostError
+from audit.runner.remote import RemoteBackend
+from implementations.interface import Array, Device, Network, Precision
+from implementations.models import Description
+
+
+class Worker:
+    """A `RemoteBackend` that starts again after dying, so that a crash fails one case only."""
+
+    def __init__(self, name: str, device: Device) -> None:
+        self.name = name
+        self._device: Device = device
+        self._remote = RemoteBackend(name, device)
+        self._closing = threading.Lock()
+        self._closed = False
+
+    def build(
+        self, description: Description, weights: Mapping[str, Array], precision: Precision
+    ) -> Network:
+        try:
+            return self._remote.build(description, weights, precision)
+        except WorkerLostError:
+            with self._closing:
+                if self._closed:
+                    raise
+                self._remote = RemoteBackend(self.name, self._device)
+            return self._remote.build(description, weights, precision)
+
+    def environment(self) -> dict[str, str]:
+        return self._remote.environment()
+
+    def close(self) -> None:
+        """From any thread."""
+        with self._closing:
+            self._closed = True
+            self._remote.close()
