@@ -1,16 +1,55 @@
 """Puts the page together."""
 
+from dataclasses import dataclass
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from audit.store.evidence import Evidence
-from audit.store.probes import INSPECTION
+from audit.report.capsules import drawing
+from audit.report.capsules.live import live_decoder_data
+from audit.store.evidence import Evidence, Found
+from audit.store.probes import DECODER, GRID_LIMIT, INSPECTION, VIEWS, CapsuleViews, Inspection
+
+# Other data sets' classes go by their numbers.
+_CLASS_NAMES = {"smallnorb": ("animal", "human", "airplane", "truck", "car")}
+
+
+@dataclass(frozen=True)
+class Section:
+    anchor: str
+    inspection: Inspection
+    names: tuple[str, ...]
+    views: CapsuleViews | None
+    """None if the side file is missing or damaged."""
+    live: dict[str, object] | None
 
 
 def render_capsule_page(evidence: Evidence) -> str | None:
     """One self-contained page, to be saved beside index.html. None if nothing was inspected."""
-    if not (inspections := [found.value for found in evidence.all(INSPECTION)]):
+    found = sorted(evidence.all(INSPECTION), key=_order)
+    if not found:
         return None
     templates = Environment(
-        loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    return templates.get_template("page.html").render(inspections=inspections)
+    templates.globals |= {"draw": drawing, "grid_limit": GRID_LIMIT}
+    templates.filters |= {"number": drawing.number, "count": "{:,}".format}
+    sections = [_section(evidence, each, n) for n, each in enumerate(found, start=1)]
+    return templates.get_template("page.html").render(sections=sections)
+
+
+def _order(found: Found[Inspection]) -> tuple[bool, str, str, str]:
+    subject = found.value.subject
+    return subject.model.kind == "capsnet", subject.title.lower(), subject.weights.name, found.key
+
+
+def _section(evidence: Evidence, found: Found[Inspection], number: int) -> Section:
+    subject = found.value.subject
+    names = _CLASS_NAMES.get(subject.data.name, tuple(map(str, range(subject.model.classes))))
+    arrays, decoder = (evidence.attachment(found, name) for name in (VIEWS, DECODER))
+    views = CapsuleViews(**arrays) if arrays else None
+    live = live_decoder_data(subject.model, views, decoder) if views and decoder else None
+    return Section(f"weights-{number}", found.value, names, views, live)

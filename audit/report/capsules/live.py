@@ -1,0 +1,40 @@
+"""What the page's script needs to run a decoder, as JSON data."""
+
+import zlib
+from base64 import b64encode
+from typing import Any
+
+from numpy.typing import NDArray
+
+from audit.store.archives import Arrays
+from audit.store.probes import CapsuleViews
+from implementations.models import Description
+
+
+def live_decoder_data(
+    model: Description, views: CapsuleViews, decoder: Arrays
+) -> dict[str, object]:
+    return {
+        "kind": model.decoder,
+        "side": model.image_side,
+        "channels": model.image_channels,
+        "means": _floats(views.means),
+        "deviations": _floats(views.deviations),
+        "components": _floats(views.components),
+        "layers": [
+            {
+                "kernel": _packed(decoder[f"{layer.name}.kernel"].astype("i1")),
+                "scale": _floats(decoder[f"{layer.name}.scale"]),
+                "bias": _floats(decoder[f"{layer.name}.bias"]),
+            }
+            for layer in model.decoder_layers()
+        ],
+    }
+
+
+def _floats(values: NDArray[Any]) -> str:
+    return _packed(values.astype("<f4"))
+
+
+def _packed(values: NDArray[Any]) -> str:
+    return b64encode(zlib.compress(values.tobytes())).decode()
