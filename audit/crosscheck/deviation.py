@@ -13,8 +13,8 @@ from implementations.interface import Array
 Shape = tuple[int, ...]
 
 # Some gradients are zero in exact arithmetic, such as that of a bias just before a normalisation.
-# They come out as rounding noise of about 1e-16, which no relative tolerance can hold.
-ZERO = 1e-13
+# They come out as rounding noise of up to 1e-14, which no relative tolerance can hold.
+ZERO = 1e-12
 
 
 @dataclass(frozen=True)

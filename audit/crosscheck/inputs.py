@@ -20,7 +20,7 @@ _BUNDLED_DATA = ("mnist", "multimnist")
 
 def varied_weights(description: Description) -> dict[str, Array]:
     """Initial values would hide faults: their biases and priors are 0, and their scales 1."""
-    return {p.name: _varied(p, description) for p in description.parameters()}
+    return {p.name: _varied(p) for p in description.parameters()}
 
 
 def examples(case: Case) -> Batch:
@@ -48,21 +48,21 @@ def _digits(name: str) -> Batch:
     return take(batch, [first, *(n for n in range(EXAMPLES) if n != first)])
 
 
-def _varied(parameter: Parameter, description: Description) -> Array:
-    centre, spread = _range(parameter, description)
+def _varied(parameter: Parameter) -> Array:
+    centre, spread = _range(parameter)
     stream = random_stream(_SEED, "crosscheck", parameter.name)
     values: Array = centre + spread * (2 * stream.random(parameter.shape, np.float32) - 1)
     return values
 
 
-def _range(parameter: Parameter, description: Description) -> tuple[float, float]:
+def _range(parameter: Parameter) -> tuple[float, float]:
     """The centre and half-width of a tensor's values."""
     match parameter.name.split("."):
         # These two make capsules long enough for the couplings to be far from uniform.
         case ["primary", "kernel"]:
             return 0, 2.5 / parameter.shape[0]
         case ["routing", "weights"]:
-            return 0, 3 / math.sqrt(description.primary_capsules)
+            return 0, 0.75
         case [*_, "kernel"]:
             return 0, math.sqrt(6 / math.prod(parameter.shape[:-1]))
         case [*_, "gamma" | "moving_variance"]:

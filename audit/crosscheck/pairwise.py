@@ -102,10 +102,10 @@ def _adam_step(model: Description, batch: Batch, step: int, network: Network) ->
     loss = as_tensor(network.train_step(batch, _rate(step)))
     weights = network.state().weights
     trained = pick(weights, parameter_shapes(model, trainable=True))
-    return {
-        STATISTICS: _at(step, pick(weights, parameter_shapes(model, trainable=False))),
-        ADAM: _at(step, {"loss": loss, **trained}),
-    }
+    updated = _at(step, {"loss": loss, **trained})
+    moving = _at(step, pick(weights, parameter_shapes(model, trainable=False)))
+    # Later statistics depend on the updates, so a difference there does not point at them.
+    return {STATISTICS: moving, ADAM: updated} if step == 1 else {ADAM: updated | moving}
 
 
 def _predict(images: Array, network: Network) -> Readings:

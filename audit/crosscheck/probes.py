@@ -69,7 +69,7 @@ def compare(
     try:
         for found, wanted in zip(actual, expected, strict=True):
             for rule, tensors in wanted.items():
-                if tensors:
+                if tensors:  # Not every network has moving statistics.
                     tally = tallies.setdefault(rule, Tally(rule, backend, against))
                     tally.add(tensors, found[rule])
     except _StoppedError as error:

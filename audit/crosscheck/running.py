@@ -26,7 +26,7 @@ from implementations.interface import Device
 Say = Callable[[str], None]
 
 # A job holds several float64 copies of CapsNet in each of its workers.
-_JOB_BYTES = 4_000_000_000
+_JOB_BYTES = 5_000_000_000
 _MOST_JOBS = 4
 
 
