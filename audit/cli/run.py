@@ -4,14 +4,14 @@ import click
 
 from audit.cli.run_options import run_options
 from audit.durations import format_duration
+from audit.runner.planning import RunOptions
+from audit.runner.running import run
 
 
 @click.command("run")
 @run_options
 def command(**values: Any) -> None:
     """Train a protocol's trials. What is stored is skipped, and what was interrupted resumes."""
-    from audit.runner.planning import RunOptions
-    from audit.runner.running import run
 
     summary = run(RunOptions(**values))
     counts = {

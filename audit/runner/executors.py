@@ -40,13 +40,13 @@ class LocalSlot:
 
     def __init__(self, device: Device, gpu: str | None = None) -> None:
         self.device = device
-        self._gpu = gpu
+        self.gpu = gpu
         self._worker: WorkerProcess | None = None
 
     def advance(self, task: Task, checkpoint: bytes | None, on_progress: OnProgress) -> Advance:
         if self._worker is None or self._worker.backend != task.trial.backend:
             self.close()
-            self._worker = WorkerProcess(task.trial.backend, self.device, self._gpu)
+            self._worker = WorkerProcess(task.trial.backend, self.device, self.gpu)
         arguments = {"task": task.model_dump(mode="json"), "checkpoint": checkpoint}
         try:
             reply = self._worker.call("advance", arguments, lambda at: on_progress(Position(*at)))

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
+from audit.data.interface import DataIdentity
 from audit.runner.task import Position
 from audit.runner.workload import Workload
 from audit.store.archives import unpack
@@ -10,7 +12,7 @@ from audit.store.checkpoint import CHECKPOINT, checkpoint_path
 from audit.store.documents import DamagedError
 from audit.store.evidence import read_record
 from audit.store.record import RECORD
-from audit.store.side_files import SCORES
+from audit.store.side_files import SCORES, is_dispensable
 from audit.store.store import Store
 from audit.study.protocol import Keep
 from audit.study.trial import Trial
@@ -23,8 +25,15 @@ class Job:
     id: str
     label: str
     trial: Trial
-    keep: frozenset[Keep]
     workload: Workload
+    keep: frozenset[Keep] = frozenset()
+    """The side files to write if it is trained."""
+    needs: frozenset[Keep] = frozenset()
+    """Those without which a stored record is trained again."""
+
+    @classmethod
+    def of(cls, label: str, trial: Trial, data: DataIdentity) -> Self:
+        return cls(trial.id, label, trial, Workload.of(trial, data))
 
 
 @dataclass
@@ -57,12 +66,15 @@ def _check_record(store: Store, job: Job, found: Holding) -> None:
     if document is None:
         return
     for name, sha256 in document.attachments.items():
+        path = store.attachment_path(RECORD, job.id, name)
+        if is_dispensable(name) and not path.exists():
+            continue
         found.kept.add("scores" if name == SCORES else "weights")
         try:
             store.attachment_bytes(RECORD, job.id, name, sha256)
         except DamagedError as error:
-            found.damaged[store.attachment_path(RECORD, job.id, name)] = str(error)
-    has_all = job.keep <= found.kept or document.value.status == "diverged"
+            found.damaged[path] = str(error)
+    has_all = job.needs <= found.kept or document.value.status == "diverged"
     found.complete = has_all and not found.damaged
 
 

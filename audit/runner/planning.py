@@ -13,6 +13,7 @@ from audit.store.locations import DEFAULT_STORE
 from audit.store.manifest import Manifest
 from audit.store.store import Store
 from audit.study import limits
+from audit.study.arms import expand_arms
 from audit.study.loading import load_protocol
 from audit.study.protocol import Keep
 from audit.study.resolution import Stop, resolve_study
@@ -86,7 +87,7 @@ def make_plan(options: RunOptions) -> Plan:
     backend = checked_backend(options.backend, local=options.scheduler is None)
     stop = Stop(options.steps, options.epochs) if options.steps or options.epochs else None
     study = resolve_study(file, options.budget, stop, backend, options.data_path)
-    arms, notes = _runnable_arms(study, options)
+    arms, notes = _runnable_arms(study, list(expand_arms(file)), options)
     seeds = range(options.first_seed, options.first_seed + (options.trials or study.budget.trials))
     if len(arms) * len(seeds) > limits.PLANNED_TRIALS:
         raise InputError(
@@ -99,21 +100,27 @@ def make_plan(options: RunOptions) -> Plan:
     return Plan(manifest, jobs, holdings, notes + _caveats(study, arms))
 
 
-def _runnable_arms(study: Study, options: RunOptions) -> tuple[list[str], list[str]]:
+def _runnable_arms(
+    study: Study, defined: list[str], options: RunOptions
+) -> tuple[list[str], list[str]]:
+    """An arm that cannot run here is an error if it was asked for, and otherwise a note."""
     named = [options.arms] if isinstance(options.arms, str) else options.arms
     asked = [name.strip().lower() for name in named]
     for name in asked:
-        if name not in study.arms:
-            raise InputError(f"--arm: {unknown_name('arm', name, study.arms)}")
+        if name not in defined:
+            raise InputError(f"--arm: {unknown_name('arm', name, defined)}")
     arms, notes = [], []
-    for name, arm in study.arms.items():
-        if name in asked:
-            checked_backend(arm.trial.backend, local=options.scheduler is None)
+    for name in (name for name in defined if name in asked or not asked):
+        if name not in study.arms:
+            obstacle = f"this copy of {study.data.name} is too small for a holdout"
+        elif not (options.scheduler or is_installed(backend := study.arms[name].trial.backend)):
+            obstacle = f"{backend} is not installed"
+        else:
             arms.append(name)
-        elif not asked and (options.scheduler or is_installed(arm.trial.backend)):
-            arms.append(name)
-        elif not asked:
-            notes.append(f"leaving out the arm {name}: {arm.trial.backend} is not installed")
+            continue
+        if asked:
+            raise InputError(f"--arm: cannot run {name}: {obstacle}")
+        notes.append(f"leaving out the arm {name}: {obstacle}")
     return arms, notes
 
 
@@ -124,6 +131,7 @@ def _expand(
     keep: dict[str, set[Keep]] = defaultdict(set)
     for name, arm in study.arms.items():
         keep[arm.same_trials_as or name].update(arm.keep)
+    asked_for: set[Keep] = {"weights"} if save_weights else set()
     leaders = {name: study.arms[name].same_trials_as or name for name in arms}
     workloads = {name: Workload.of(study.arms[name].trial, study.data) for name in leaders.values()}
 
@@ -132,11 +140,10 @@ def _expand(
         for name, leader in leaders.items():
             if (leader, seed) not in jobs:
                 trial = study.arms[leader].trial.with_seed(seed)
-                kept = {kind for kind in keep[leader] if kind != "weights" or seed == 0}
-                if save_weights:
-                    kept.add("weights")
+                needs = frozenset(keep[leader] - {"weights"} | asked_for)
+                kept = needs | keep[leader] if seed == 0 else needs
                 label = f"{name} seed {seed}"
-                jobs[leader, seed] = Job(trial.id, label, trial, frozenset(kept), workloads[leader])
+                jobs[leader, seed] = Job(trial.id, label, trial, workloads[leader], kept, needs)
     trials = {name: {seed: jobs[leaders[name], seed].id for seed in seeds} for name in arms}
     return Manifest(study=study, trials=trials), list(jobs.values())
 

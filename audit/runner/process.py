@@ -22,7 +22,7 @@ _SINGLE_THREADED = dict.fromkeys(
 )
 
 # Without these, glibc hands each step's tensors back to the kernel and faults them in again.
-_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 
 
 class WorkerError(AuditError):

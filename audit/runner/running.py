@@ -1,6 +1,7 @@
 """A whole run: plan it, write its manifest, and train what the store lacks."""
 
 import contextlib
+import tempfile
 import threading
 import time
 from collections import Counter
@@ -10,17 +11,19 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from audit.data.registry import DATASETS
-from audit.errors import InputError
+from audit.errors import AuditError, InputError
 from audit.runner.attempts import JobRunner, Result
 from audit.runner.driver import Driver
 from audit.runner.executors import Executor, LocalExecutor
 from audit.runner.hardware import default_jobs
 from audit.runner.jobs import START, Job
-from audit.runner.planning import Plan, RunOptions, make_plan
+from audit.runner.planning import DEFAULT_CHECKPOINT_SECONDS, Plan, RunOptions, make_plan
 from audit.runner.progress import RunProgress
 from audit.schema import content_hash
 from audit.store.documents import DamagedError
+from audit.store.evidence import Evidence
 from audit.store.manifest import MANIFEST, Manifest
+from audit.store.record import Record
 from audit.store.store import Store, WriteError
 
 
@@ -68,13 +71,19 @@ def run(options: RunOptions, *, quiet: bool = False) -> RunSummary:
     )
 
 
-def train_into(
-    store: Store, jobs: Sequence[Job], executor: Executor, data_dir: Path | None = None
-) -> Counter[Result]:
-    """Train jobs that belong to no protocol, as replays and benchmarks do."""
+def train_aside(
+    jobs: Sequence[Job], executor: Executor, data_dir: Path | None = None
+) -> list[Record]:
+    """Train jobs for their records alone, as replays and benchmarks do. Nothing is kept."""
     progress = RunProgress(jobs, dict.fromkeys((job.id for job in jobs), START))
-    runner = JobRunner(store, data_dir, RunOptions.checkpoint_every, progress, threading.Event())
-    return _drive(jobs, runner, executor, None)
+    with tempfile.TemporaryDirectory() as folder:
+        evidence, seconds = Evidence([Path(folder)]), DEFAULT_CHECKPOINT_SECONDS
+        runner = JobRunner(evidence.stores[0], data_dir, seconds, progress, threading.Event())
+        _drive(jobs, runner, executor, None)
+        records = [found.value for job in jobs if (found := evidence.record(job.id))]
+    if len(records) < len(jobs):
+        raise AuditError("a trial failed; its log is above")
+    return records
 
 
 def _drive(

@@ -47,3 +47,8 @@ WEIGHTS = Kind("weights", SavedWeights)
 
 def weights_name(step: int) -> str:
     return f"weights-{step}"
+
+
+def is_dispensable(name: str) -> bool:
+    """Weights are large and no report reads them, so deleting them damages nothing."""
+    return name.startswith("weights-")

@@ -101,6 +101,12 @@ class Budget(Frozen):
             raise ValueError("give steps or epochs, not both")
         return self
 
+    @property
+    def length(self) -> str:
+        if self.steps:
+            return f"{self.steps:,} steps"
+        return f"{self.epochs:,} epochs" if self.epochs else "the whole schedule"
+
 
 class Protocol(Frozen):
     format: Literal[1] = 1

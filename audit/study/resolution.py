@@ -6,7 +6,7 @@ from pathlib import Path
 from audit.data.interface import DataIdentity
 from audit.data.registry import DATASETS
 from audit.errors import InputError, unknown_name
-from audit.study.arms import expand_arms, level_patches
+from audit.study.arms import ExpandedArm, expand_arms, level_patches
 from audit.study.loading import ProtocolFile, load_protocol, shipped_protocols
 from audit.study.patching import PlacedPatch, data_settings, resolve_settings
 from audit.study.plateau import FIRST_ACTIVE_EPOCH
@@ -57,12 +57,12 @@ def resolve_study(
     settings = arm_settings(file, budget_name)
     _check_unused_parts(file)
     data = DATASETS[protocol.dataset].identify(data_dir)
-    expanded = expand_arms(file)
+    expanded = _possible_on(data, file, settings)
     other_backend = next(name for name in BUILT_IN if name != backend)
 
     trials: dict[str, Trial] = {}
     for name, arm in expanded.items():
-        _check_data(file, name, settings[name], data)
+        _check_view(file, name, settings[name], data)
         runs_on = backend if arm.definition.backend == "same" else other_backend
         trials[name] = make_trial(settings[name], budget, data, runs_on)
     ids = {name: trial.id for name, trial in trials.items()}
@@ -140,10 +140,23 @@ def _check_unused_parts(file: ProtocolFile) -> None:
                 resolve_settings(protocol.dataset, patches, patches[-1][0])
 
 
-def _check_data(file: ProtocolFile, arm: str, settings: Settings, data: DataIdentity) -> None:
+def _possible_on(
+    data: DataIdentity, file: ProtocolFile, settings: dict[str, Settings]
+) -> dict[str, ExpandedArm]:
+    """On data too small for a holdout, the arms that need one, or compare with one, drop out."""
+    arms = expand_arms(file)
+    if data.train_size_with_holdout or settings[file.protocol.reference].data["holdout"]:
+        return arms
+    possible = {name: arm for name, arm in arms.items() if not settings[name].data["holdout"]}
+    while orphans := [
+        n for n, a in possible.items() if a.definition.against not in (None, *possible)
+    ]:
+        del possible[orphans[0]]
+    return possible
+
+
+def _check_view(file: ProtocolFile, arm: str, settings: Settings, data: DataIdentity) -> None:
     values = data_settings(data.name, settings.data)
-    if values.epoch_size(data) == 0:
-        raise file.error(("arms", arm), f"this copy of {data.name} is too small for a holdout")
     views = [view for view in values.view_sizes(data) if view != "validation"]
     if settings.analysis.view not in views:
         problem = unknown_name("view", settings.analysis.view, views)

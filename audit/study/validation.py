@@ -24,7 +24,7 @@ _EXPECTED = {
 
 
 def dotted(keys: Keys) -> str:
-    return ".".join(map(str, keys))
+    return ".".join(key if key.isprintable() else repr(key) for key in map(str, keys))
 
 
 def validated(model: type[ModelT], raw: Mapping[str, Any], place: Callable[[Keys], str]) -> ModelT:
@@ -49,7 +49,7 @@ def _follow(root: dict[str, Any], location: Keys) -> tuple[Keys, dict[str, Any]]
         elif isinstance(key, int):
             keys.append(key + 1)
             schema = schema.get("items", {})
-        elif schema.get("type") == "object":
+        elif schema.get("type") == "object" and key != "[key]":
             keys.append(key)
             values = schema.get("additionalProperties") or schema
             schema = schema.get("properties", {}).get(key, values)

@@ -1,0 +1,62 @@
+"""The public Python API. Everything else under `audit` may change between releases."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from audit.bench.outlook import Outlook, outlook
+from audit.errors import AuditError, InputError
+from audit.runner import running
+from audit.runner.planning import RunOptions
+from audit.runner.running import RunSummary
+from audit.store.evidence import Evidence
+from audit.store.locations import default_stores
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["AuditError", "InputError", "load_results", "plan", "report", "run"]
+
+Stores = str | Path | Sequence[str | Path] | None
+
+
+def run(protocol: str | Path, *, quiet: bool = False, **options: Any) -> RunSummary:
+    """Train a protocol's trials, as `audit run` does and with its options.
+
+    A failed trial raises nothing: look at the summary's `failed`.
+    """
+    return running.run(RunOptions(protocol, **options), quiet=quiet)
+
+
+def plan(protocol: str | Path, **options: Any) -> Outlook:
+    """What `run` would train, as `audit plan --json` shows it."""
+    return outlook(RunOptions(protocol, **options))
+
+
+def load_results(stores: Stores = None) -> "pd.DataFrame":
+    """The rows of `trials.csv`: one for each arm, seed and selection rule."""
+    from audit.analysis.table import trials_table
+
+    evidence = Evidence(_roots(stores))
+    table = trials_table(evidence)
+    for problem in sorted(evidence.damaged):
+        warnings.warn(f"left out: {problem}", stacklevel=2)
+    return table
+
+
+def report(out: str | Path, stores: Stores = None) -> None:
+    """Write the report into `out`, as `audit report` does."""
+    from audit.report.build import write_report
+
+    write_report(_roots(stores), Path(out))
+
+
+def _roots(stores: Stores) -> list[Path]:
+    if stores is None:
+        return default_stores()
+    roots = [Path(stores)] if isinstance(stores, str | Path) else [Path(root) for root in stores]
+    for root in roots:
+        if not root.is_dir():
+            raise InputError(f"there is no store at {root}")
+    return roots

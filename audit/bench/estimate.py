@@ -1,0 +1,96 @@
+"""The time and disk that a plan will take."""
+
+import heapq
+from dataclasses import dataclass
+
+from audit.bench.saved import saved_benchmark
+from audit.runner.hardware import usable_cores
+from audit.runner.jobs import Job
+from audit.runner.planning import Plan
+from audit.runner.workload import inference_work, most_selected, step_work
+from implementations.interface import Device
+from implementations.models import MNIST
+
+_BENCH_BATCH = 16
+
+# Typical sizes of what is stored.
+_RECORD_BYTES = 3_000
+_BYTES_PER_SCORED_EXAMPLE = 0.25
+_BYTES_PER_SCORE = 1.3
+_BYTES_PER_WEIGHT = 4
+
+
+@dataclass(frozen=True)
+class WorkerSpeed:
+    """One worker on the MNIST network. The defaults are a guess, for want of a benchmark."""
+
+    training: float = 280.0
+    inference: float = 1140.0
+    start_up_seconds: float = 5.0
+    measured: bool = False
+
+    def seconds(self, job: Job, steps_done: int, images_done: int) -> float:
+        """Other networks are scaled from MNIST's by their work."""
+        work = job.workload
+        training = (work.steps - steps_done) * work.work_per_step
+        inference = max(0, work.scored_images - images_done) * work.work_per_image
+        return training / step_work(MNIST, _BENCH_BATCH) * _BENCH_BATCH / self.training + (
+            inference / inference_work(MNIST) / self.inference
+        )
+
+
+@dataclass(frozen=True)
+class Estimate:
+    seconds: float
+    disk_bytes: int
+    jobs: int
+    measured: bool
+    """Whether `audit bench` has measured every backend involved on this machine."""
+    job_seconds: dict[str, float]
+
+
+def worker_speed(backend: str, device: Device, jobs: int) -> WorkerSpeed:
+    # Workers beyond the cores only share them.
+    share = min(1, usable_cores() / jobs)
+    if (benchmark := saved_benchmark(backend, device)) is None:
+        return WorkerSpeed(WorkerSpeed.training * share, WorkerSpeed.inference * share)
+    speed, workers = benchmark.backends[backend], min(benchmark.jobs, usable_cores()) / share
+    return WorkerSpeed(
+        speed.training / workers, speed.inference / workers, speed.start_up_seconds, measured=True
+    )
+
+
+def estimate(plan: Plan, device: Device, jobs: int, *, local: bool = True) -> Estimate:
+    """Plays the run through: each job goes to the worker that is free first."""
+    pending = plan.pending
+    crowd = min(jobs, len(pending)) if local and pending else 1
+    speeds = {b: worker_speed(b, device, crowd) for b in {job.trial.backend for job in pending}}
+    workers = [(0.0, "")] * jobs
+    job_seconds = {}
+    for job in pending:
+        backend = job.trial.backend
+        job_seconds[job.id] = speeds[backend].seconds(job, *plan.holdings[job.id].position)
+        free_at, loaded = workers[0]
+        start_up = 0 if loaded == backend else speeds[backend].start_up_seconds
+        heapq.heapreplace(workers, (free_at + start_up + job_seconds[job.id], backend))
+    return Estimate(
+        seconds=max(workers)[0],
+        disk_bytes=sum(_disk_bytes(job, plan) for job in pending),
+        jobs=jobs,
+        measured=all(speed.measured for speed in speeds.values()),
+        job_seconds=job_seconds,
+    )
+
+
+def _disk_bytes(job: Job, plan: Plan) -> int:
+    trial = job.trial
+    sizes = trial.data_settings.view_sizes(plan.manifest.study.data)
+    scored = len(trial.evaluation_steps) * (sizes["test"] + sizes.get("validation", 0))
+    each_checkpoint = 0.0
+    if "scores" in job.keep:
+        views = len(sizes.keys() - {"validation"})
+        each_checkpoint += views * sizes["test"] * trial.model.classes * _BYTES_PER_SCORE
+    if "weights" in job.keep:
+        each_checkpoint += sum(p.size for p in trial.model.parameters()) * _BYTES_PER_WEIGHT
+    record = _RECORD_BYTES + scored * _BYTES_PER_SCORED_EXAMPLE
+    return round(record + most_selected(trial) * each_checkpoint)

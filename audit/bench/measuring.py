@@ -1,0 +1,100 @@
+"""Measures the backends through the real runner, between yardsticks from the same run."""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from statistics import median
+from typing import Any
+
+from audit.data.mnist import MnistSettings
+from audit.data.registry import DATASETS
+from audit.errors import AuditError
+from audit.runner.environment import timestamp
+from audit.runner.executors import LocalExecutor
+from audit.runner.hardware import usable_cores
+from audit.runner.jobs import Job
+from audit.runner.running import train_aside
+from audit.store.benchmark import BackendSpeed, Benchmark
+from audit.study.loading import load_protocol
+from audit.study.resolution import Stop, resolve_study
+from implementations.interface import Device
+from implementations.registry import is_installed
+
+DEFAULT_STEPS = 500
+
+
+def measure(
+    backends: Sequence[str], device: Device, jobs: int, rounds: int, steps: int
+) -> Benchmark:
+    """Rounds interleave the measurements, so that a change in load falls on all of them."""
+    speeds: dict[str, list[BackendSpeed]] = {backend: [] for backend in backends}
+    yardsticks, augmentation = [], []
+    for _ in range(rounds):
+        for backend in backends:
+            speeds[backend].append(_through_the_runner(backend, device, jobs, steps))
+        if is_installed("torch"):
+            yardsticks.append(_yardsticks())
+        augmentation.append(_augmentation_rate())
+    matmuls = [yardstick["matmul_gflops"] for yardstick in yardsticks]
+    return Benchmark(
+        jobs=jobs,
+        rounds=rounds,
+        backends={
+            backend: BackendSpeed(
+                training=median(speed.training for speed in measured),
+                inference=median(speed.inference for speed in measured),
+                start_up_seconds=median(speed.start_up_seconds for speed in measured),
+                environment=measured[0].environment,
+            )
+            for backend, measured in speeds.items()
+        },
+        plain_loop=median(y["plain_loop"] for y in yardsticks) if yardsticks else None,
+        matmul_gflops={name: median(m[name] for m in matmuls) for name in next(iter(matmuls), ())},
+        augmentation=median(augmentation),
+        written=timestamp(),
+    )
+
+
+def _through_the_runner(backend: str, device: Device, jobs: int, steps: int) -> BackendSpeed:
+    """One `code` trial for each worker, all at once, each scored on the whole test set."""
+    study = resolve_study(load_protocol("mnist-discrepancies"), "standard", Stop(steps), backend)
+    trial = study.arms["code"].trial
+    work = [Job.of(f"{backend} seed {n}", trial.with_seed(n), study.data) for n in range(jobs)]
+    started = time.perf_counter()
+    records = train_aside(work, LocalExecutor(jobs, device))
+    elapsed = time.perf_counter() - started
+    spent = [record.provenance for record in records]
+    return BackendSpeed(
+        training=sum(trial.steps * trial.batch_size / p.training_seconds for p in spent),
+        inference=sum(study.data.test_size / p.evaluation_seconds for p in spent),
+        start_up_seconds=elapsed - max(p.training_seconds + p.evaluation_seconds for p in spent),
+        environment=spent[0].environments[0],
+    )
+
+
+def _yardsticks() -> Any:
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "implementations.pytorch.yardsticks",
+        str(usable_cores()),
+    ]
+    # The yardsticks are meant to use every core.
+    environment = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise AuditError(f"the yardsticks failed:\n{result.stderr[-2000:]}")
+    return json.loads(result.stdout)
+
+
+def _augmentation_rate() -> float:
+    pipeline = DATASETS["mnist"].pipeline(None, MnistSettings())
+    # Processor time, since here NumPy may use several threads.
+    started = time.process_time()
+    images = sum(len(batch.images) for batch in itertools.islice(pipeline.batches(0, 0, 16), 2000))
+    return images / (time.process_time() - started)

@@ -1,0 +1,84 @@
+"""A plan and its estimate, arm by arm: what `audit plan` shows."""
+
+from dataclasses import dataclass
+
+from audit.bench.estimate import estimate
+from audit.runner.hardware import default_jobs
+from audit.runner.planning import RunOptions, make_plan
+
+
+@dataclass(frozen=True)
+class ArmOutlook:
+    name: str
+    backend: str
+    steps: int
+    evaluations: int
+    trials: int
+    stored: int
+    same_trials_as: str | None
+    first_acts_at_epoch: int | None
+    worker_seconds: float
+    """For what is not stored. Shared trainings count for the first arm that has them."""
+    trial_ids: dict[int, str]
+
+
+@dataclass(frozen=True)
+class Outlook:
+    protocol: str
+    budget: str
+    study: str
+    dataset: str
+    canonical_data: bool
+    arms: list[ArmOutlook]
+    trainings: int
+    stored: int
+    to_run: int
+    resuming: int
+    jobs: int
+    estimated_seconds: float
+    estimate_is_measured: bool
+    estimated_disk_bytes: int
+    notes: list[str]
+
+
+def outlook(options: RunOptions) -> Outlook:
+    plan = make_plan(options)
+    study, pending = plan.manifest.study, plan.pending
+    jobs = options.jobs or default_jobs(options.device)
+    cost = estimate(plan, options.device, jobs, local=options.scheduler is None)
+    uncounted = dict(cost.job_seconds)
+    arms = []
+    for name, trial_ids in plan.manifest.trials.items():
+        arm = study.arms[name]
+        arms.append(
+            ArmOutlook(
+                name=name,
+                backend=arm.trial.backend,
+                steps=arm.trial.steps,
+                evaluations=len(arm.trial.evaluation_steps),
+                trials=len(trial_ids),
+                stored=sum(plan.holdings[trial].complete for trial in trial_ids.values()),
+                same_trials_as=arm.same_trials_as,
+                first_acts_at_epoch=arm.first_acts_at_epoch,
+                worker_seconds=round(sum(uncounted.pop(t, 0) for t in trial_ids.values()), 1),
+                trial_ids=trial_ids,
+            )
+        )
+    damaged = [problem for held in plan.holdings.values() for problem in held.damaged.values()]
+    return Outlook(
+        protocol=study.protocol,
+        budget=study.budget_name,
+        study=study.id,
+        dataset=study.data.name,
+        canonical_data=study.data.canonical,
+        arms=arms,
+        trainings=len(plan.jobs),
+        stored=len(plan.jobs) - len(pending),
+        to_run=len(pending),
+        resuming=sum(plan.holdings[job.id].position.steps > 0 for job in pending),
+        jobs=jobs,
+        estimated_seconds=round(cost.seconds, 1),
+        estimate_is_measured=cost.measured,
+        estimated_disk_bytes=cost.disk_bytes,
+        notes=[*plan.notes, *(f"{problem}; it will be redone" for problem in damaged)],
+    )

@@ -1,0 +1,55 @@
+import json
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from audit.bench.outlook import ArmOutlook, outlook
+from audit.cli import options
+from audit.cli.run_options import run_options
+from audit.cli.tables import print_table
+from audit.durations import format_duration
+from audit.runner.planning import RunOptions
+
+
+@click.command("plan")
+@run_options
+@options.as_json
+def command(as_json: bool, **values: Any) -> None:
+    """Show what `run` would train with these options, what is stored, and the time and disk."""
+    plan = outlook(RunOptions(**values))
+    if as_json:
+        click.echo(json.dumps(asdict(plan), indent=2))
+        return
+    click.echo(f"{plan.protocol}, budget {plan.budget}\n")
+    print_table(
+        ("arm", "backend", ">steps", ">scored", ">stored", ">worker time", "note"),
+        (
+            (
+                *(arm.name, arm.backend, arm.steps, f"{arm.evaluations}×"),
+                f"{arm.stored:,}/{arm.trials:,}",
+                format_duration(arm.worker_seconds) if arm.worker_seconds else "",
+                _note(arm),
+            )
+            for arm in plan.arms
+        ),
+    )
+    resuming = f" ({plan.resuming:,} from a checkpoint)" if plan.resuming else ""
+    click.echo(
+        f"\n{plan.trainings:,} trainings: {plan.stored:,} stored, {plan.to_run:,} to run{resuming}"
+    )
+    if plan.to_run:
+        basis = "from" if plan.estimate_is_measured else "a guess; for a measured one, run"
+        click.echo(
+            f"time: about {format_duration(plan.estimated_seconds)} with {plan.jobs} at once "
+            f"({basis} `audit bench`)\ndisk: about {plan.estimated_disk_bytes / 1e6:,.1f} MB"
+        )
+    for note in plan.notes:
+        click.echo(f"note: {note}")
+
+
+def _note(arm: ArmOutlook) -> str:
+    notes = [f"shares the trials of {arm.same_trials_as}"] if arm.same_trials_as else []
+    if arm.first_acts_at_epoch:
+        notes.append(f"first acts at epoch {arm.first_acts_at_epoch}")
+    return "; ".join(notes)

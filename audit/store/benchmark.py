@@ -1,0 +1,33 @@
+"""A measurement of one machine's speed, on the MNIST network with batches of 16."""
+
+from pydantic import PositiveFloat, PositiveInt
+
+from audit.schema import Frozen
+from audit.store.documents import Kind
+
+
+class BackendSpeed(Frozen):
+    """Images a second, over all workers together."""
+
+    training: PositiveFloat
+    inference: PositiveFloat
+    start_up_seconds: float
+    """For a worker to load its framework and data, compile a network, and store its record."""
+    environment: dict[str, str]
+
+
+class Benchmark(Frozen):
+    jobs: PositiveInt
+    rounds: PositiveInt
+    """Each figure is the median over this many."""
+    backends: dict[str, BackendSpeed]
+    plain_loop: PositiveFloat | None
+    """Training images a second of an ordinary PyTorch loop on all cores. None without PyTorch."""
+    matmul_gflops: dict[str, PositiveFloat]
+    """The float32 matrix-multiply rate on all cores, by library."""
+    augmentation: PositiveFloat
+    """Images a second on one core."""
+    written: str
+
+
+BENCHMARK = Kind("benchmark", Benchmark)

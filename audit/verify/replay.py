@@ -1,0 +1,126 @@
+"""Trains a sample of stored trials again."""
+
+import itertools
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from audit.data.interface import DataIdentity
+from audit.data.registry import DATASETS
+from audit.errors import InputError
+from audit.runner.executors import Executor
+from audit.runner.jobs import Job
+from audit.runner.running import train_aside
+from audit.store.evidence import Evidence
+from audit.store.record import RECORD, Record
+from audit.study.trial import Trial
+from audit.verify.comparison import beyond_seed_spread, exact_difference, same_environment
+from audit.version import NUMERICS_VERSION
+from implementations.registry import is_installed
+
+DEFAULT_SAMPLE = 2
+DEFAULT_MAX_STEPS = 2_000
+
+# With fewer, the spread is too uncertain to catch anything; the missing ones are trained.
+_LEAST_OTHER_SEEDS = 5
+_MOST_OTHER_SEEDS = 100
+
+
+@dataclass(frozen=True)
+class Replay:
+    trial: str
+    steps_replayed: int
+    steps: int
+    comparison: Literal["exact", "seed spread"]
+    problem: str | None
+
+
+class Replayer:
+    def __init__(self, evidence: Evidence, executor: Executor, data_dir: Path | None) -> None:
+        self._evidence = evidence
+        self._executor = executor
+        self._data_dir = data_dir
+        self._data: dict[str, DataIdentity | None] = {}
+
+    def obstacle(self, trial: Trial) -> str | None:
+        """Why this trial cannot be trained here, if it cannot."""
+        if trial.numerics != NUMERICS_VERSION:
+            return "they have another numerics version"
+        if not is_installed(trial.backend):
+            return f"{trial.backend} is not installed"
+        data = self._identity(trial.dataset)
+        if data is None or data.sha256 != trial.data_sha256:
+            return f"they used another copy of {trial.dataset}; see --data-dir"
+        return None
+
+    def sample(self, size: int, chosen: Sequence[str] = ()) -> tuple[list[Record], dict[str, int]]:
+        """Records to replay, and how many could not be drawn for each reason."""
+        able: list[str] = []
+        obstacles: dict[str, int] = {}
+        for found in self._evidence.all(RECORD):
+            if (chosen and found.key not in chosen) or found.key != found.value.trial.id:
+                continue
+            if obstacle := self.obstacle(found.value.trial):
+                obstacles[obstacle] = obstacles.get(obstacle, 0) + 1
+            else:
+                able.append(found.key)
+        if missing := sorted(set(chosen) - set(able)):
+            reason = "; ".join(obstacles) or "no sound record has that identity"
+            raise InputError(f"--trial: cannot replay {missing[0]}: {reason}")
+        # Unseeded, so that nobody can know which records will be looked at.
+        keys = able if chosen else random.sample(able, min(size, len(able)))
+        return [kept.value for key in keys if (kept := self._evidence.record(key))], obstacles
+
+    def replay(self, records: Sequence[Record], max_steps: int) -> list[Replay]:
+        again = self._train([_beginning(record, max_steps) for record in records])
+        return [self._compare(*pair) for pair in zip(records, again, strict=True)]
+
+    def _compare(self, stored: Record, replay: Record) -> Replay:
+        identity = (stored.trial.id, replay.trial.steps, stored.trial.steps)
+        if same_environment(stored, replay):
+            return Replay(*identity, "exact", exact_difference(stored, replay))
+        others = self._other_seeds(stored.trial, replay.trial)
+        return Replay(*identity, "seed spread", beyond_seed_spread(stored, replay, others))
+
+    def _other_seeds(self, trial: Trial, replayed: Trial) -> list[Record]:
+        seeds = (seed for seed in range(_MOST_OTHER_SEEDS) if seed != trial.seed)
+        stored = {seed: self._evidence.record(trial.with_seed(seed).id) for seed in seeds}
+        records = [found.value for found in stored.values() if found]
+        absent = (replayed.with_seed(seed) for seed, found in stored.items() if not found)
+        wanted = max(0, _LEAST_OTHER_SEEDS - len(records))
+        return records + self._train(list(itertools.islice(absent, wanted)))
+
+    def _train(self, trials: Sequence[Trial]) -> list[Record]:
+        jobs = [
+            Job.of(f"replay on {trial.dataset}, seed {trial.seed}", trial, data)
+            for trial in trials
+            if (data := self._identity(trial.dataset))
+        ]
+        return train_aside(jobs, self._executor, self._data_dir)
+
+    def _identity(self, dataset: str) -> DataIdentity | None:
+        if dataset not in self._data:
+            try:
+                self._data[dataset] = DATASETS[dataset].identify(self._data_dir)
+            except InputError:
+                # One --data-dir cannot hold every data set that a store has used.
+                self._data[dataset] = None
+        return self._data[dataset]
+
+
+def _beginning(record: Record, max_steps: int) -> Trial:
+    """The trial, cut to whole windows of its loss curve if it is longer than `max_steps`."""
+    trial, window = record.trial, record.loss_window
+    steps = max(window, max_steps // window * window)
+    if trial.steps <= max(steps, max_steps):
+        return trial
+    return trial.model_copy(
+        update={
+            "steps": steps,
+            "rates": trial.rates[: math.ceil(steps / trial.steps_per_epoch)],
+            "evaluation_steps": (*(s for s in trial.evaluation_steps if s < steps), steps),
+        }
+    )

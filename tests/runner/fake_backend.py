@@ -1,0 +1,68 @@
+"""A quick NumPy stand-in at the real seam: a linear classifier with momentum.
+
+The description's `reconstruction_weight` selects a misbehaviour, so that a protocol can give one
+arm a fault. FAKE_STEP_SECONDS slows it down, so that there is time to interrupt it.
+"""
+
+import os
+import time
+
+import numpy as np
+
+from implementations.interface import State
+
+NAN, RAISES, DIES, NAN_SCORES = 1, 2, 3, 4
+FAULT_STEP = 5
+
+
+class FakeNetwork:
+    def __init__(self, description, weights):
+        self.description = description
+        self.pause = float(os.environ.get("FAKE_STEP_SECONDS", 0))
+        self.restore(State(weights))
+
+    def _scores(self, images):
+        return images.reshape(len(images), -1) @ self.kernel
+
+    def train_step(self, batch, learning_rate):
+        time.sleep(self.pause)
+        fault = self.description.reconstruction_weight if self.step == FAULT_STEP else None
+        if fault == RAISES:
+            print("the last thing that the backend logged", flush=True)
+            raise RuntimeError("a planted fault")
+        if fault == DIES:
+            os._exit(9)
+        wanted = np.eye(self.description.classes, dtype="f4")[batch.labels].sum(axis=1)
+        gap = self._scores(batch.images) - wanted
+        pixels = batch.images.reshape(len(gap), -1)
+        self.momentum = 0.5 * self.momentum + pixels.T @ gap / np.square(pixels).sum()
+        self.kernel = self.kernel - 400 * learning_rate * self.momentum
+        self.step += 1
+        return float("nan") if fault == NAN else float(np.square(gap).mean())
+
+    def predict(self, images):
+        time.sleep(self.pause)
+        scores = np.clip(self._scores(images), 0, 1)[..., None]
+        return scores * np.nan if self.description.reconstruction_weight == NAN_SCORES else scores
+
+    def state(self):
+        return State({"kernel": self.kernel}, self.step, {"kernel": self.momentum})
+
+    def restore(self, state):
+        shape = (int(np.prod(self.description.image_shape)), self.description.classes)
+        if (kernel := state.weights.get("kernel")) is None:
+            kernel = np.resize(state.weights["stem.conv1.kernel"], shape) / 100
+        self.kernel, self.step = kernel, state.step
+        self.momentum = state.first_moments.get("kernel", np.zeros(shape, "f4"))
+
+
+class FakeBackend:
+    def build(self, description, weights, precision="float32"):
+        return FakeNetwork(description, weights)
+
+    def environment(self):
+        return {"fake": os.environ.get("FAKE_VERSION", "1"), "device": "cpu", "threads": "1"}
+
+
+def open_backend(device, threads):
+    return FakeBackend()

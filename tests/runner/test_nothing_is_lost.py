@@ -1,0 +1,139 @@
+"""Real signals, real kills and real damage. Each run must end as an undisturbed one does."""
+
+import json
+import os
+import resource
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from tests.runner.harness import finish, has_ended, wait_until, workers_of
+
+OFTEN = ("--checkpoint-every", "0.2s")
+
+
+def start_training(work, *arguments):
+    """A run whose first trial has been stored, and whose second is under way."""
+    process = work.start_run(*arguments, slow=True)
+    wait_until(lambda: len(work.files("locks/*")) == 2)
+    return process
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_saves_a_checkpoint(work, undisturbed, number):
+    process = start_training(work)
+    workers = workers_of(process.pid)
+    os.killpg(process.pid, number)
+    assert "Traceback" not in finish(process, 130).stderr
+    assert all(map(has_ended, workers))
+    (study,) = json.loads(work.audit("status", "--json").stdout)["studies"]
+    assert (study["finished"], len(study["unfinished"]), study["not_started"]) == (1, 1, 2)
+    assert "resuming at step" in work.run().stderr
+    assert work.results() == undisturbed.results()
+    assert not work.files("checkpoints/*")
+
+
+def test_sigterm_to_every_process_as_a_batch_scheduler_sends_it(work, undisturbed):
+    process = work.start_run(*OFTEN, slow=True)
+    work.wait_for_checkpoint()
+    for target in (*workers_of(process.pid), process):
+        target.terminate()
+    finish(process, 130)
+    assert not work.files("failures/*")
+    work.run()
+    assert work.results() == undisturbed.results()
+
+
+def test_a_killed_worker_is_replaced(work, undisturbed):
+    process = work.start_run(*OFTEN, slow=True)
+    work.wait_for_checkpoint()
+    workers_of(process.pid)[0].kill()
+    assert "killed by signal 9; trying again" in finish(process).stderr
+    assert work.results() == undisturbed.results()
+
+
+def test_a_killed_driver_leaves_no_orphan_and_no_lock(work, undisturbed):
+    process = work.start_run(*OFTEN, "--jobs", 2, slow=True)
+    work.wait_for_checkpoint()
+    workers = workers_of(process.pid)
+    assert len(workers) == 2
+    process.kill()
+    finish(process, -signal.SIGKILL)
+    wait_until(lambda: all(map(has_ended, workers)))
+    assert "resuming at step" in work.run().stderr
+    assert work.results() == undisturbed.results()
+
+
+def test_the_time_limit_stops_cleanly(work, undisturbed):
+    result = work.run("--time-limit", "2s", slow=True)
+    assert "left for the next run" in result.stdout
+    work.run()
+    assert work.results() == undisturbed.results()
+
+
+def test_two_runs_on_one_store_train_each_trial_once(work, undisturbed):
+    processes = [work.start_run(slow=True) for _ in range(2)]
+    logs = "".join(finish(process).stderr for process in processes)
+    assert logs.count("% test error") == 4
+    assert work.results() == undisturbed.results()
+
+
+@pytest.mark.parametrize("pattern", ["records/*.json", "records/*.scores.npz", "manifests/*"])
+def test_a_truncated_file_is_named_set_aside_and_redone(work, undisturbed, pattern):
+    shutil.copytree(undisturbed.folder / "runs", work.folder / "runs")
+    path = work.files(pattern)[0]
+    stump = path.read_bytes()[:100]
+    path.write_bytes(stump)
+    assert path.name in work.run().stderr
+    assert [aside.read_bytes() for aside in work.files("damaged/*")] == [stump]
+    assert work.results() == undisturbed.results()
+    work.audit("verify", "--sample", 0)
+
+
+def test_a_truncated_checkpoint_is_named_set_aside_and_redone(work, undisturbed):
+    process = work.start_run(*OFTEN, slow=True)
+    work.wait_for_checkpoint()
+    process.terminate()
+    finish(process, 130)
+    (path,) = work.files("checkpoints/*")
+    path.write_bytes(path.read_bytes()[:-200])
+    assert path.name in work.audit("status").stdout
+    assert f"{path.name}: cut short" in work.run().stderr
+    assert len(work.files("damaged/*")) == 1
+    assert work.results() == undisturbed.results()
+
+
+@pytest.fixture
+def small_disk(work):
+    folder = work.folder / "runs"
+    folder.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=140k", "tmpfs", folder]
+    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("filling a real disk needs the right to mount a tmpfs")
+    yield folder
+    subprocess.run(["umount", folder], check=True)
+
+
+def test_a_full_disk_stops_the_run_and_spoils_nothing(work, undisturbed, small_disk):
+    result = work.run(expect=1)
+    assert "No space left on device" in result.stderr
+    assert "Traceback" not in result.stderr
+    assert 0 < len(work.results()) < 4
+    assert not work.files("*/.*")
+    work.audit("verify", "--sample", 0)
+    subprocess.run(["mount", "-o", "remount,size=10m", small_disk], check=True)
+    work.run()
+    assert work.results() == undisturbed.results()
+
+
+def test_a_write_that_fails_half_way_leaves_no_file(work, undisturbed):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+
+    result = work.run(expect=1, preexec_fn=limit_file_size)
+    assert "File too large" in result.stderr
+    assert not work.files("*/.*")
+    work.run()
+    assert work.results() == undisturbed.results()

@@ -1,0 +1,99 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from audit import api
+from audit.bench.saved import save_benchmark
+from audit.cli import VERBS, main
+from audit.durations import parse_duration
+from audit.runner import hardware
+from audit.runner.executors import LocalExecutor
+from audit.store.benchmark import BackendSpeed, Benchmark
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("AUDIT_CACHE_DIR", str(tmp_path / "cache"))
+
+
+def audit(*arguments):
+    return CliRunner().invoke(main, arguments, catch_exceptions=False)
+
+
+def test_plan_counts_shared_trainings_once_and_writes_nothing(tmp_path):
+    result = audit("plan", "--protocol", "MNIST-Discrepancies", "--budget", "Standard", "--json")
+    plan = json.loads(result.stdout)
+    assert (len(plan["arms"]), plan["trainings"], plan["to_run"]) == (24, 13 * 30, 13 * 30)
+    assert not list(tmp_path.iterdir())
+
+
+def test_plan_sees_what_is_stored(undisturbed):
+    options = ("--protocol", "tiny.toml", "--backend", "fake", "--trials", 3)
+    assert "6 trainings: 4 stored, 2 to run" in undisturbed.audit("plan", *options).stdout
+
+
+def test_the_estimate_follows_the_benchmark():
+    speed = BackendSpeed(training=100, inference=500, start_up_seconds=3, environment={})
+    benchmark = Benchmark(
+        jobs=1,
+        rounds=1,
+        backends={"torch": speed},
+        plain_loop=None,
+        matmul_gflops={},
+        augmentation=1,
+        written="",
+    )
+    save_benchmark(benchmark, "cpu")
+    plan = api.plan("mnist-discrepancies", arms=["code"], jobs=1, device="cpu")
+    assert plan.estimated_seconds == pytest.approx(3 + 2 * (300 * 16 / 100 + 2000 / 500))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("--protocol", "mnist-discrepancy"), "did you mean 'mnist-discrepancies'"),
+        (("--protocol", "."), "cannot read the protocol"),
+        (("--arm", "holdot"), "did you mean 'holdout'"),
+        (("--budget", "standrad"), "did you mean 'standard'"),
+        (("--backend", "pytorch"), "did you mean 'torch'"),
+        (("--trials", "0"), "--trials must be from 1"),
+        (("--trials", "9000"), "more than the limit of 100,000"),
+        (("--first-seed", "-1"), "--first-seed must be from 0"),
+        (("--jobs", "0"), "--jobs must be from 1"),
+        (("--steps", "5", "--epochs", "1"), "not both"),
+        (("--time-limit", "2"), "like 90s"),
+        (("--data-dir", "nowhere"), "nowhere"),
+    ],
+)
+def test_bad_options_are_refused_before_anything_is_written(tmp_path, arguments, message):
+    result = audit("run", "--protocol", "mnist-discrepancies", *arguments)
+    assert result.exit_code == 2
+    assert message in result.stderr
+    assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize("verb", VERBS)
+def test_every_verb_has_help(verb):
+    assert f" {verb} [OPTIONS]" in audit(verb, "--help").stdout
+
+
+def test_list_shows_protocols_and_arms():
+    assert "routing-ablation" in audit("list").stdout
+    assert "stem_stride=1" in audit("list", "--protocol", "mnist-discrepancies").stdout
+
+
+def test_durations():
+    assert [parse_duration(text) for text in ("90s", "1h30m", " 2 H", "1.5d")] == [
+        *(90, 5400, 7200, 129_600)
+    ]
+
+
+def test_workers_are_dealt_out_over_the_gpus(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
+    monkeypatch.setattr(hardware, "usable_cores", lambda: 64)
+    monkeypatch.setattr(hardware, "WORKER_BYTES", 1)
+    assert (hardware.default_jobs("auto"), hardware.default_jobs("cpu")) == (8, 64)
+    executor = LocalExecutor(3, "cuda")
+    assert [executor.open_slot(index).gpu for index in range(3)] == ["2", "5", "2"]

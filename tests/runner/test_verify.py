@@ -1,0 +1,82 @@
+import json
+import shutil
+
+import pytest
+
+from audit.store.record import RECORD, Evaluation
+from audit.store.store import Store
+
+ELSEWHERE = {"FAKE_VERSION": "2"}
+
+
+@pytest.fixture
+def stored(work, undisturbed):
+    shutil.copytree(undisturbed.folder / "runs", work.folder / "runs")
+    return work
+
+
+def forge(work, change):
+    """Rewrite a record with a checksum that fits, as a careful forger would."""
+    record = next(record for record in work.records() if not record.trial.data["holdout"])
+    Store(work.folder / "runs").write(
+        RECORD, record.trial.id, record.model_copy(update=change(record))
+    )
+    return record.trial.id
+
+
+def fewer_errors(record, kept):
+    test = record.evaluations[-1].views["test"]
+    wrong, predicted = test.wrong[:kept], test.predicted[:kept]
+    counts = {"missed": len(wrong), "failed": len(wrong), "wrong": wrong, "predicted": predicted}
+    return {"evaluations": (Evaluation(step=40, views={"test": test.model_copy(update=counts)}),)}
+
+
+def test_honest_records_pass_exactly(stored):
+    assert stored.audit("verify", "--sample", 9).stdout.count("identical") == 4
+
+
+def test_honest_records_pass_elsewhere_against_the_spread(stored):
+    verdict = json.loads(
+        stored.audit("verify", "--json", "--sample", 1, environment=ELSEWHERE).stdout
+    )
+    assert [replay["comparison"] for replay in verdict["replays"]] == ["seed spread"]
+
+
+def test_an_edited_record_is_caught_without_training(stored):
+    path = stored.files("records/*.json")[0]
+    path.write_text(path.read_text().replace('"mean_train_loss":0.', '"mean_train_loss":1.'))
+    output = stored.audit("verify", "--sample", 0, expect=1).stdout
+    assert f"{path.name}: does not match its checksum" in output
+
+
+def test_a_record_under_another_name_and_a_missing_side_file_are_caught(stored):
+    first, second = stored.files("records/*.json")[:2]
+    shutil.copy(first, second)
+    first.with_suffix(".scores.npz").unlink()
+    output = stored.audit("verify", "--sample", 0, expect=1).stdout
+    assert f"{second.name}: holds another trial" in output
+    assert "scores.npz: missing" in output
+
+
+def test_one_hidden_error_with_a_fitting_checksum_is_caught_by_the_replay(stored):
+    trial = forge(stored, lambda record: fewer_errors(record, -1))
+    stored.audit("verify", "--sample", 0)
+    assert "other evaluations" in stored.audit("verify", "--trial", trial, expect=1).stdout
+
+
+def test_a_gross_forgery_is_caught_in_another_environment(stored):
+    trial = forge(stored, lambda record: {"mean_train_loss": record.mean_train_loss / 2})
+    result = stored.audit("verify", "--trial", trial, environment=ELSEWHERE, expect=1)
+    assert "other seeds allow a gap" in result.stdout
+
+
+def test_a_long_trial_is_replayed_in_part(stored):
+    output = stored.audit("verify", "--max-steps", 25, "--sample", 4).stdout
+    assert output.count("the first 20 of 40 steps: identical") == 4
+    trial = forge(stored, lambda record: {"losses": (0.5, *record.losses[1:])})
+    result = stored.audit("verify", "--max-steps", 25, "--trial", trial, expect=1)
+    assert "another mean loss" in result.stdout
+
+
+def test_an_empty_store_does_not_pass(work):
+    assert "nothing stored" in work.audit("verify", expect=2).stderr
