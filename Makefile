@@ -1,0 +1,25 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: audit install test lint
+
+# Train the quick MNIST audit and write its report.
+audit: install
+	$(BIN)/audit run --protocol mnist-discrepancies
+	$(BIN)/audit report --out reports/
+
+install: .venv/.installed-all
+
+test: .venv/.installed-dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# The stem is the extra to install.
+.venv/.installed-%: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	touch $@
