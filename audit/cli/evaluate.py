@@ -46,7 +46,10 @@ def command(store: Path, as_json: bool, scores: Path | None, **request: Any) -> 
     values |= {"missed_objects": outcome.missed, "failed_examples": outcome.failed}
     print_result(subject, text, values, as_json)
 
-    Store(store).write(WEIGHTS_SCORE, subject.key(), score)
-    if scores and lengths is not None:
-        np.save(buffer := io.BytesIO(), lengths, allow_pickle=False)
-        write_atomically(scores, buffer.getvalue())
+    try:
+        Store(store).write(WEIGHTS_SCORE, subject.key(), score)
+    finally:
+        # A store that cannot be written is no reason to lose the scores as well.
+        if scores and lengths is not None:
+            np.save(buffer := io.BytesIO(), lengths, allow_pickle=False)
+            write_atomically(scores, buffer.getvalue())

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from audit.errors import InputError
 from implementations.interface import Array, Labels
 
-BINS = 24
+RAW_BINS = 48
+STANDARD_BINS = 24
 STANDARD_LIMIT = 4.0
 
 
@@ -31,8 +32,8 @@ def class_statistics(capsules: Array, labels: Labels) -> dict[str, NDArray[Any]]
         for group, mean, deviation in zip(groups, means, deviations, strict=True)
     ]
     limit = max(1, np.ceil(10 * max(np.abs(group).max() for group in groups))) / 10
-    raw_edges = np.linspace(-limit, limit, BINS + 1)
-    standard_edges = np.linspace(-STANDARD_LIMIT, STANDARD_LIMIT, BINS + 1)
+    raw_edges = np.linspace(-limit, limit, RAW_BINS + 1)
+    standard_edges = np.linspace(-STANDARD_LIMIT, STANDARD_LIMIT, STANDARD_BINS + 1)
     return {
         "counts": counts,
         "means": means.astype(np.float32),

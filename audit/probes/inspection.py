@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from audit.data.interface import View
 from audit.data.sampling import Indices
 from audit.probes.capsule_statistics import class_statistics
-from audit.probes.live_decoder import masked, round_decoder, rounding_error
+from audit.probes.live_decoder import masked, round_decoder
 from audit.probes.probe import Probe, Progress, Setup, open_probe, unreported
 from audit.probes.routing import routing_views
 from audit.probes.weights import Weights
@@ -25,6 +25,9 @@ SHOWN_MISTAKES = 24
 PERTURBED_SAMPLES = 2
 # As in Figure 4 of Sabour et al.
 OFFSETS = np.linspace(-0.25, 0.25, 11)
+
+# The perturbations are most of the pictures. Fewer greys make them a third smaller.
+_GREY_STEP = 5
 
 
 @dataclass(frozen=True)
@@ -82,8 +85,8 @@ def inspect(
             **routing,
             **(_drawings(network, capsules[samples], predicted[samples]) if has_decoder else {}),
         )
-        decoder = round_decoder(model, probe.arrays) if has_decoder and live_decoder else None
-        error = rounding_error(probe, network, decoder, views) if decoder else None
+        live = has_decoder and live_decoder
+        decoder, error = round_decoder(probe, network, views) if live else (None, None)
     inspection = Inspection(subject=probe.subject, outcome=outcome, decoder_error=error)
     return Inspected(inspection, views, decoder)
 
@@ -140,9 +143,10 @@ def _drawings(network: Network, capsules: Array, predicted: Labels) -> dict[str,
     longest = np.take_along_axis(capsules, predicted[:, :, None], axis=1)
     chosen = (np.arange(PERTURBED_SAMPLES) * 2 + 1) * len(capsules) // (2 * PERTURBED_SAMPLES)
     steps = np.eye(dimension)[:, None, :] * OFFSETS[:, None]  # (dimension, offsets, dimension)
+    perturbed = draw(longest[chosen, :1, None] + steps, predicted[chosen, :1, None])
     return {
         "reconstructions": draw(longest, predicted),
         "perturbed_samples": chosen,
         "offsets": OFFSETS,
-        "perturbed": draw(longest[chosen, :1, None] + steps, predicted[chosen, :1, None]),
+        "perturbed": (np.rint(perturbed / _GREY_STEP) * _GREY_STEP).astype(np.uint8),
     }

@@ -14,6 +14,7 @@ from audit.store.record import Outcome
 from audit.study.patching import data_settings
 from audit.study.settings import Metric, Model
 from audit.study.trial import Trial
+from implementations.models import NETWORKS
 
 Transformation = Literal["translation-x", "translation-y", "rotation"]
 
@@ -46,9 +47,10 @@ class WeightsFile(Frozen):
             return "the authors' released weights"
         if self.trial is None or self.step is None:
             return "a Keras file, which does not say how long it was trained"
-        epochs = self.step / self.trial.steps_per_epoch
+        epochs = f"{self.step / self.trial.steps_per_epoch:.3g}"
+        unit = "epoch" if epochs == "1" else "epochs"
         return (
-            f"trained by this audit for {self.step:,} steps ({epochs:.3g} epochs), "
+            f"trained by this audit for {self.step:,} steps ({epochs} {unit}), "
             f"seed {self.trial.seed}, on {self.trial.backend}"
         )
 
@@ -88,6 +90,17 @@ class Subject(Frozen):
     def trained_on_other_data(self) -> bool:
         """As far as is known: a Keras file does not say."""
         return self.weights.trial is not None and self.weights.trial.data_sha256 != self.data.sha256
+
+    @property
+    def departures(self) -> dict[str, object]:
+        """The network's and the data's settings that are not those of the authors' code."""
+        authors = NETWORKS["capsnet" if self.model.kind == "capsnet" else self.data.name]
+        model = {k: v for k, v in vars(self.model).items() if v != getattr(authors, k)}
+        trained = self.weights.trial.data if self.weights.trial else {}
+        kept = {name: trained[name] for name in ("holdout", "train_examples") if name in trained}
+        data = data_settings(self.data.name, self.data_settings | kept)
+        limits = {"test_examples", "validation_examples", "partners"}
+        return model | data.model_dump(exclude_defaults=True, exclude=limits)
 
     def key(self, *options: str) -> str:
         """The same for the same question, so that asking it again replaces the answer."""
@@ -214,7 +227,7 @@ class CapsuleViews:
 
 VIEWS = "views"
 DECODER = "decoder"
-"""For each layer: `NAME.kernel` as bytes, to be multiplied by `NAME.scale`, and `NAME.bias`."""
+"""For each layer: `NAME.kernel` as whole numbers, times `NAME.scale`, and `NAME.bias`."""
 
 WEIGHTS_SCORE = Kind("evaluation", WeightsScore)
 EQUIVARIANCE = Kind("equivariance", Equivariance)

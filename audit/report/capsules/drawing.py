@@ -14,7 +14,7 @@ from scipy.special import ndtr
 Values = NDArray[Any]
 
 HISTOGRAM_HEIGHT = 40
-SCATTER_RADIUS = 95
+SCATTER_SIDE = 190
 _SHADES = 4
 
 
@@ -28,6 +28,13 @@ def picture(pixels: Values) -> str:
     buffer = io.BytesIO()
     Image.fromarray(pixels.astype(np.uint8)).save(buffer, "PNG")
     return f"data:image/png;base64,{b64encode(buffer.getvalue()).decode()}"
+
+
+def within_decoder_range(pixels: Values, input_range: Values) -> Values:
+    """An input picture as the best possible decoder would draw it."""
+    low, high = input_range
+    clipped: Values = np.rint(255 * (low + (high - low) * (pixels / 255)).clip(0, 1))
+    return clipped
 
 
 def sheet(pictures: Values) -> str:
@@ -51,24 +58,42 @@ def normal_curve(counts: Values, edges: Values) -> str:
     return "M" + " ".join(f"{n}.5 {-height}" for n, height in enumerate(heights))
 
 
-def reach(values: Values, centre: float) -> float:
-    """The distance from the centre that gets the full colour."""
-    return float(np.abs(values - centre).max()) or 1.0
+def strengths(values: Values, centre: float) -> Values:
+    """From −1 at the least value, through 0 at the centre, to 1 at the greatest."""
+    offsets = values - centre
+    reach = np.where(offsets > 0, offsets.max(), -offsets.min())
+    # Equal shares differ from the centre by float32's rounding, which must not be given a colour.
+    scaled: Values = offsets / np.maximum(reach, 1e-6)
+    return scaled
+
+
+@dataclass(frozen=True)
+class Plane:
+    """A square, with one scale on both axes, that holds the origin and some points."""
+
+    middle: Values
+    side: float
+
+    def place(self, points: Values | tuple[float, float]) -> Values:
+        places: Values = np.rint((points - self.middle) / self.side * SCATTER_SIDE) * (1, -1)
+        return places.astype(int)
+
+
+def plane(points: Values) -> Plane:
+    flat = points.reshape(-1, 2)
+    low, high = flat.min(axis=0, initial=0), flat.max(axis=0, initial=0)
+    return Plane((low + high) / 2, float((high - low).max()) or 1.0)
 
 
 @dataclass(frozen=True)
 class Dots:
     strength: float
-    """From −1 to 1: how far below or above the centre their values lie."""
     path: str
 
 
-def scatter(
-    points: Values, extent: float, values: Values, centre: float, full: float
-) -> Iterator[Dots]:
-    """Points (n, 2) within ±`extent`, grouped by shade so that the strongest are drawn last."""
-    places = np.rint(points / extent * SCATTER_RADIUS).astype(int)
-    shades = np.rint((values - centre) / full * _SHADES).astype(int)
+def scatter(places: Values, strengths: Values) -> Iterator[Dots]:
+    """Grouped by shade, so that the page stays small and the strongest are drawn last."""
+    shades = np.rint(strengths * _SHADES).astype(int)
     for shade in sorted(set(shades.tolist()), key=lambda shade: (abs(shade), shade)):
         distinct = np.unique(places[shades == shade], axis=0)
-        yield Dots(shade / _SHADES, "".join(f"M{x} {-y}h0" for x, y in distinct))
+        yield Dots(shade / _SHADES, "".join(f"M{x} {y}h0" for x, y in distinct))

@@ -23,7 +23,7 @@ def live_decoder_data(
         "components": _floats(views.components),
         "layers": [
             {
-                "kernel": _packed(decoder[f"{layer.name}.kernel"].astype("i1")),
+                "kernel": _whole_numbers(decoder[f"{layer.name}.kernel"]),
                 "scale": _floats(decoder[f"{layer.name}.scale"]),
                 "bias": _floats(decoder[f"{layer.name}.bias"]),
             }
@@ -32,9 +32,15 @@ def live_decoder_data(
     }
 
 
-def _floats(values: NDArray[Any]) -> str:
-    return _packed(values.astype("<f4"))
+def _floats(values: NDArray[Any]) -> dict[str, str]:
+    return _packed(values.astype("<f4"), "Float32Array")
 
 
-def _packed(values: NDArray[Any]) -> str:
-    return b64encode(zlib.compress(values.tobytes())).decode()
+def _whole_numbers(values: NDArray[Any]) -> dict[str, str]:
+    if values.itemsize == 1:
+        return _packed(values, "Int8Array")
+    return _packed(values.astype("<i2"), "Int16Array")
+
+
+def _packed(values: NDArray[Any], array_type: str) -> dict[str, str]:
+    return {"type": array_type, "deflated": b64encode(zlib.compress(values.tobytes())).decode()}

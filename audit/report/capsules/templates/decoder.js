@@ -2,18 +2,18 @@
 
 const KERNEL = 3;
 const LEAK = 0.2;
+const ARRAY_TYPES = { Int8Array, Int16Array, Float32Array };
 
-async function unpack(text, Type) {
-  const bytes = Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+async function unpack({ type, deflated }) {
+  const bytes = Uint8Array.from(atob(deflated), (character) => character.charCodeAt(0));
   const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
-  return new Type(await new Response(stream).arrayBuffer());
+  return new Float32Array(new ARRAY_TYPES[type](await new Response(stream).arrayBuffer()));
 }
 
 async function unpackLayer(packed) {
-  const scale = await unpack(packed.scale, Float32Array);
-  const kernel = new Float32Array(await unpack(packed.kernel, Int8Array));
+  const [kernel, scale, bias] = await Promise.all([packed.kernel, packed.scale, packed.bias].map(unpack));
   for (let n = 0; n < kernel.length; n++) kernel[n] *= scale[n % scale.length];
-  return { kernel, bias: await unpack(packed.bias, Float32Array) };
+  return { kernel, bias };
 }
 
 // (n, inputs) times (inputs, outputs).
@@ -22,9 +22,18 @@ function multiply(rows, kernel, outputs) {
   const count = rows.length / inputs;
   const product = new Float32Array(count * outputs);
   for (let n = 0; n < count; n++) {
-    for (let i = 0; i < inputs; i++) {
-      const x = rows[n * inputs + i], from = i * outputs, to = n * outputs;
-      if (x !== 0) for (let o = 0; o < outputs; o++) product[to + o] += x * kernel[from + o];
+    const row = rows.subarray(n * inputs), to = n * outputs;
+    let i = 0;
+    // Four inputs a pass, because writing the sums back costs more than the arithmetic.
+    for (; i + 4 <= inputs; i += 4) {
+      const w = row[i], x = row[i + 1], y = row[i + 2], z = row[i + 3];
+      for (let o = 0, k = i * outputs; o < outputs; o++, k++) {
+        product[to + o] += w * kernel[k] + x * kernel[k + outputs]
+          + y * kernel[k + 2 * outputs] + z * kernel[k + 3 * outputs];
+      }
+    }
+    for (; i < inputs; i++) {
+      for (let o = 0; o < outputs; o++) product[to + o] += row[i] * kernel[i * outputs + o];
     }
   }
   return product;
@@ -87,7 +96,7 @@ async function loadPainter(data, canvas) {
   const { side, channels } = data;
   const layers = await Promise.all(data.layers.map(unpackLayer));
   const [means, deviations, components] = await Promise.all(
-    [data.means, data.deviations, data.components].map((text) => unpack(text, Float32Array)),
+    [data.means, data.deviations, data.components].map(unpack),
   );
   return (label, values, principal) => {
     const size = values.length, start = label * size;

@@ -103,7 +103,9 @@ class Grid {
     if (canvas.getAttribute("aria-busy") === "true") return;
     canvas.setAttribute("aria-busy", true);
     requestAnimationFrame(() => {
-      this.paint(this.row, this.values[this.row], this.principal);
+      const asked = [this.row, this.values[this.row], this.principal];
+      if (String(asked) !== this.painted) this.paint(...asked);
+      this.painted = String(asked);
       canvas.setAttribute("aria-busy", false);
     });
   }
