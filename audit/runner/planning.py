@@ -14,7 +14,7 @@ from audit.store.manifest import Manifest
 from audit.store.store import Store
 from audit.study import limits
 from audit.study.arms import expand_arms
-from audit.study.loading import load_protocol
+from audit.study.loading import folded_name, load_protocol
 from audit.study.protocol import Keep
 from audit.study.resolution import Stop, resolve_study
 from audit.study.study import Study
@@ -105,7 +105,7 @@ def _runnable_arms(
 ) -> tuple[list[str], list[str]]:
     """An arm that cannot run here is an error if it was asked for, and otherwise a note."""
     named = [options.arms] if isinstance(options.arms, str) else options.arms
-    asked = [name.strip().lower() for name in named]
+    asked = [folded_name(name) for name in named]
     for name in asked:
         if name not in defined:
             raise InputError(f"--arm: {unknown_name('arm', name, defined)}")

@@ -70,7 +70,7 @@ class WorkerProcess:
             stderr=subprocess.PIPE,
             env=environment,
             # Ctrl-C goes to the driver alone, which then asks for a checkpoint.
-            start_new_session=True,
+            process_group=0,
         )
         self._requests = cast(IO[bytes], self._process.stdin)
         self._replies = cast(IO[bytes], self._process.stdout)

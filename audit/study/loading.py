@@ -1,7 +1,9 @@
 """Reads protocol and axis files, as people and their editors save them."""
 
 import codecs
+import re
 import tomllib
+import unicodedata
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -45,6 +47,24 @@ def shipped_protocols() -> list[str]:
     return sorted(name.removesuffix(".toml") for name in names if name.endswith(".toml"))
 
 
+def is_shipped(protocol: Protocol) -> bool:
+    """Whether it is one of the package's own protocols, or a copy that differs only in wording."""
+    return protocol.name in shipped_protocols() and (
+        _without_prose(protocol.model_dump())
+        == _without_prose(load_protocol(protocol.name).protocol.model_dump())
+    )
+
+
+def _without_prose(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: _without_prose(item)
+        for key, item in value.items()
+        if key not in _PROSE or isinstance(item, dict)
+    }
+
+
 def load_protocol(source: str | Path) -> ProtocolFile:
     """Read a shipped protocol by name, or a file."""
     label = str(source)
@@ -80,18 +100,32 @@ def parse(content: bytes, label: str) -> Raw:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(f"{label}: line {line} is not UTF-8 text; save it as UTF-8") from None
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     try:
-        raw = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        raw = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{label}: not valid TOML: {error}") from None
+        raise InputError(f"{label}: not valid TOML: {error}{_quoted_line(text, error)}") from None
     return dict(_folded(raw, label, ()))
+
+
+def folded_name(name: str) -> str:
+    """The one spelling of a name, whatever its letter case, width or surrounding space."""
+    return unicodedata.normalize("NFKC", name).strip().lower()
+
+
+def _quoted_line(text: str, error: Exception) -> str:
+    """With escapes, because the cause is often a character that cannot be seen."""
+    if not (found := re.search(r"at line (\d+)", str(error))):
+        return ""
+    line = text.split("\n")[int(found[1]) - 1]
+    return f": {line[:80]!a}"
 
 
 def _folded(value: Any, label: str, keys: tuple[str, ...]) -> Any:
     if len(keys) > _MAX_DEPTH:
         raise InputError(f"{label}: {dotted(keys)}: nested more deeply than any setting is")
     if isinstance(value, str):
-        return value if _PROSE.intersection(keys[-1:]) else value.strip().lower()
+        return value if _PROSE.intersection(keys[-1:]) else folded_name(value)
     if isinstance(value, list):
         # The key is repeated so that each item still knows it, and the depth still grows.
         return [_folded(item, label, (*keys, keys[-1])) for item in value]
@@ -99,7 +133,7 @@ def _folded(value: Any, label: str, keys: tuple[str, ...]) -> Any:
         return value
     table: Raw = {}
     for key, item in value.items():
-        name = key.strip().lower()
+        name = folded_name(key)
         if name in table:
             raise InputError(
                 f"{label}: {dotted((*keys, key))}: given twice (names ignore case); keep one"

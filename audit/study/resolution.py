@@ -7,7 +7,7 @@ from audit.data.interface import DataIdentity
 from audit.data.registry import DATASETS
 from audit.errors import InputError, unknown_name
 from audit.study.arms import ExpandedArm, expand_arms, level_patches
-from audit.study.loading import ProtocolFile, load_protocol, shipped_protocols
+from audit.study.loading import ProtocolFile, folded_name, is_shipped
 from audit.study.patching import PlacedPatch, data_settings, resolve_settings
 from audit.study.plateau import FIRST_ACTIVE_EPOCH
 from audit.study.protocol import Budget, Keep, Patch
@@ -90,9 +90,7 @@ def resolve_study(
             keep=_kept(arm.definition.keep, own),
         )
     used = {axis for arm in arms.values() for axis in arm.levels}
-    shipped = protocol.name in shipped_protocols() and (
-        protocol == load_protocol(protocol.name).protocol
-    )
+    shipped = is_shipped(protocol)
     return Study(
         protocol=protocol.name,
         source=protocol.name if shipped else Path(file.source).name,
@@ -114,7 +112,7 @@ def _budget_name(file: ProtocolFile, asked: str | None) -> str:
     budgets = file.protocol.budgets
     if asked is None and len(budgets) == 1:
         return next(iter(budgets))
-    name = DEFAULT_BUDGET if asked is None else asked.lower()
+    name = DEFAULT_BUDGET if asked is None else folded_name(asked)
     if name not in budgets:
         raise InputError(f"--budget: {unknown_name('budget', name, budgets)}")
     return name

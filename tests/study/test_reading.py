@@ -79,6 +79,7 @@ def test_prose_keeps_its_case_and_stays_out_of_the_identity(read):
 def test_only_an_unchanged_copy_counts_as_a_shipped_protocol(read):
     text = (files("protocols") / "mnist-ablations.toml").read_text(encoding="utf-8")
     assert read(text.replace("\n", "\r\n")).shipped
+    assert read(text.replace("MNIST: ablations", "Reworded")).shipped
     assert not read(text.replace("margin = 0.2", "margin = 2")).shipped
 
 
@@ -123,7 +124,7 @@ def test_extending_a_shipped_protocol_shares_its_trials(read):
         ),
         ("trials = 2", "", "budgets.quick.trials: this key is required"),
         ("steps = 10", "steps = 10\nepochs = 1", "budgets.quick: give steps or epochs, not both"),
-        ("steps = 10", "steps = ", "at line 19"),
+        ("steps = 10", "steps =\xa010", "(at line 19, column 8): 'steps =\\xa010'"),
         (
             "steps = 10",
             "[budgets.big]\ntrials = 1\ndata.test_exmples = 1",
