@@ -39,7 +39,8 @@ def command(store: Path, as_json: bool, scores: Path | None, **request: Any) -> 
     subject, outcome = score.subject, score.outcome
     errors = int(score.errors) if score.errors % 1 == 0 else score.errors
     percent = 100 * errors / subject.examples
-    text = f"{errors:,} errors in {subject.examples:,} examples ({percent:.2f} %)"
+    noun = "error" if errors == 1 else "errors"
+    text = f"{errors:,} {noun} in {subject.examples:,} examples ({percent:.2f} %)"
     if outcome.objects > 1:
         text += f"; {outcome.missed:,} objects missed, in {outcome.failed:,} images"
     values = {"errors": errors, "error_percent": percent, "metric": score.metric}

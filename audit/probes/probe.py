@@ -22,6 +22,8 @@ from implementations.models import Description
 Progress = Callable[[int, int], None]
 """Told how many examples are done, and how many there are."""
 
+_SCORING_AXES = ("metric", "test_patches")
+
 
 def unreported(done: int, total: int) -> None:
     """A `Progress` that says nothing."""
@@ -67,6 +69,8 @@ class Probe:
 def open_probe(weights: Weights, setup: Setup, view: str | None = None) -> Iterator[Probe]:
     """Without a `view`, the one on which an arm with these settings is quoted."""
     settings, switched = switch(weights, setup.switches)
+    if view and (idle := [axis for axis in _SCORING_AXES if axis in switched]):
+        raise InputError(f"--set: {idle[0]} acts only in `audit evaluate`")
     dataset = DATASETS[weights.dataset]
     # The limits of the budget that trained the weights do not bind their test.
     values = settings.data | {"holdout": False, "test_examples": setup.examples}

@@ -10,7 +10,13 @@ from audit.store.evidence import Evidence
 from audit.store.probes import INSPECTION, VIEWS, CapsuleViews
 from implementations.interface import capsule_lengths
 from tests.probes.commands import audit_json, refusal, worker
-from tests.probes.files import SMALL_CAPSNET, SMALL_MNIST, random_weights, write_saved
+from tests.probes.files import (
+    SMALL_CAPSNET,
+    SMALL_MNIST,
+    SMALL_MULTIMNIST,
+    random_weights,
+    write_saved,
+)
 
 EXAMPLES = 80
 
@@ -103,3 +109,8 @@ def test_leaving_the_live_decoder_out_frees_its_space(tmp_path):
 def test_too_few_examples_are_refused(tmp_path):
     path = write_saved(tmp_path / "w.npz", SMALL_MNIST)
     assert "raise --examples" in refusal("inspect", path, tmp_path, "--examples", 12)
+
+
+def test_a_switch_that_would_only_change_the_label_is_refused(tmp_path):
+    path = write_saved(tmp_path / "w.npz", SMALL_MULTIMNIST, "multimnist")
+    assert "acts only in" in refusal("inspect", path, tmp_path, "--set", "metric=both-digits")
