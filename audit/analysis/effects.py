@@ -151,7 +151,7 @@ def _paired(arm: ArmResults, baseline: ArmResults, rule: Rule = "last") -> dict[
 
 
 def _measured(arm: ArmResults, baseline: ArmResults) -> Effect:
-    if arm.arm.trial == baseline.arm.trial and _scoring(arm) == _scoring(baseline):
+    if arm.reading == baseline.reading:
         waits = arm.arm.first_acts_at_epoch
         return Effect(arm.name, baseline.name, "not-yet-acting" if waits else "same-trials")
     pairs = _paired(arm, baseline)
@@ -175,10 +175,6 @@ def _measured(arm: ArmResults, baseline: ArmResults) -> Effect:
             if rule != "last" and (found := estimate(_paired(arm, baseline, rule).values()))
         },
     )
-
-
-def _scoring(arm: ArmResults) -> tuple[str, str]:
-    return arm.arm.settings.analysis.view, arm.arm.settings.analysis.metric
 
 
 def _direction(found: Estimate, adjusted_p_value: float) -> Direction:

@@ -16,7 +16,7 @@ from audit.store.probes import EQUIVARIANCE, WEIGHTS_SCORE, Equivariance, Weight
 from audit.study.claims import Claims, load_claims
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class StudyFindings:
     results: StudyResults
     effects: Mapping[str, Effect]
@@ -24,6 +24,10 @@ class StudyFindings:
     optimism: list[Optimism]
     ensembles: Mapping[str, Ensembles]
     noise: Noise | None
+
+    @property
+    def longest(self) -> int:
+        return max((arm.arm.trial.steps for arm in self.results.with_trials), default=0)
 
     @property
     def strength(self) -> tuple[int, ...]:
@@ -52,6 +56,18 @@ class Findings:
     @property
     def leading(self) -> list[StudyFindings]:
         return [studies[0] for studies in self.protocols.values() if studies]
+
+    @property
+    def featured(self) -> list[StudyFindings]:
+        """The leading studies, with any that trained for longer or is still under way."""
+        return [
+            study
+            for studies in self.protocols.values()
+            for study in studies
+            if study is studies[0]
+            or study.longest > studies[0].longest
+            or any(arm.unfinished for arm in study.results.arms.values())
+        ]
 
     def results(self, study_id: str) -> StudyResults:
         return next(study.results for study in self.studies if study.results.id == study_id)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import fmean
 
 from audit.analysis.resampling import split_half_errors
@@ -60,6 +61,12 @@ class ArmResults:
     def candidates(self) -> int:
         """The checkpoints that a rule chooses among."""
         return len(self.arm.trial.evaluation_steps)
+
+    @cached_property
+    def reading(self) -> tuple[str, str, str]:
+        """Equal for arms that have the same errors, seed by seed, under every rule."""
+        analysis = self.arm.settings.analysis
+        return self.arm.trial.id, analysis.view, analysis.metric
 
     @property
     def diverged(self) -> set[int]:
@@ -137,6 +144,13 @@ class StudyResults:
         return self.study.stop_overridden or any(
             len(arm.trials) != planned for arm in self.with_trials
         )
+
+    def alike_arms(self) -> list[list[ArmResults]]:
+        """The arms that have trials, grouped where their numbers are the same."""
+        groups: dict[object, list[ArmResults]] = {}
+        for arm in self.with_trials:
+            groups.setdefault((arm.reading, tuple(arm.trials)), []).append(arm)
+        return list(groups.values())
 
 
 def load_studies(evidence: Evidence) -> list[StudyResults]:

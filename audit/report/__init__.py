@@ -1,0 +1,1 @@
+"""Turns findings into pages: a document model, its sections, figures and templates."""

@@ -1,0 +1,114 @@
+"""From stores to a folder of report files."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from audit.analysis.findings import Findings, analyse
+from audit.errors import InputError
+from audit.report.capsules import render_capsule_page
+from audit.report.document import Document, Link
+from audit.report.export import results_json, trials_csv
+from audit.report.provenance import Provenance, gather_provenance
+from audit.report.render import FIGURES, SIGNATURE, render_html, render_markdown
+from audit.report.sections import (
+    crosscheck,
+    curves,
+    discrepancies,
+    paper_tables,
+    selection,
+    summary,
+)
+from audit.report.sections import provenance as provenance_section
+from audit.store.evidence import Evidence
+from audit.store.store import write_atomically
+
+PAGE, MARKDOWN, RESULTS, TRIALS = "index.html", "README.md", "results.json", "trials.csv"
+CAPSULE_PAGE = "capsules.html"
+
+_OPTIONAL_FILE = re.compile(rf"{FIGURES}/[a-z0-9-]+\.svg|{re.escape(CAPSULE_PAGE)}")
+_SIGNED_WITHIN = 400
+
+
+@dataclass(frozen=True)
+class WrittenReport:
+    page: Path
+    trials: int
+    damaged: list[str]
+    """A message for each stored file that could not be used, beginning with its path."""
+
+
+def write_report(stores: Sequence[Path], out: Path) -> WrittenReport:
+    """Writes each file whole. Of what else is in `out`, only an earlier report's files go."""
+    _check_folders(stores, out)
+    evidence = Evidence(stores)
+    findings = analyse(evidence)
+    capsules = render_capsule_page(evidence)
+    provenance = gather_provenance(findings, evidence)
+    document = compose(findings, provenance, CAPSULE_PAGE if capsules else None)
+
+    files = {f"{FIGURES}/{picture.name}.svg": picture.svg for picture in document.pictures}
+    if capsules:
+        files[CAPSULE_PAGE] = capsules
+    files |= {TRIALS: trials_csv(findings), MARKDOWN: render_markdown(document)}
+    files[PAGE] = render_html(document)
+    files[RESULTS] = results_json(findings, provenance, sorted([*files, RESULTS]))
+    stale = _earlier_files(out) - files.keys()
+    for name, content in files.items():
+        write_atomically(out / name, content.encode(errors="backslashreplace"))
+    for name in stale:
+        (out / name).unlink(missing_ok=True)
+    return WrittenReport(out / PAGE, provenance.trials, sorted(evidence.damaged))
+
+
+def compose(findings: Findings, provenance: Provenance, capsule_page: str | None) -> Document:
+    paper = findings.published.paper
+    lead = [
+        Link(paper.title, paper.url),
+        f" ({paper.citation}), checked against ",
+        Link("its authors' code", f"{paper.repository}/tree/{paper.commit}"),
+        " with an independent implementation.",
+    ]
+    sections = [
+        summary.section(findings, provenance),
+        discrepancies.section(findings),
+        selection.section(findings),
+        paper_tables.section(findings, capsule_page),
+        curves.section(findings),
+        crosscheck.section(findings),
+        provenance_section.section(findings, provenance),
+    ]
+    return Document("Efficient-CapsNet: a reproducibility audit", lead, sections)
+
+
+def _check_folders(stores: Sequence[Path], out: Path) -> None:
+    for store in stores:
+        if not store.is_dir():
+            raise InputError(f"{store}: there is no such store")
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file; --out names a folder")
+    for path in (out / MARKDOWN, out / PAGE):
+        if path.exists() and not _signed(path):
+            raise InputError(
+                f"{path} is not from an earlier report, and would be overwritten; "
+                "move it, or choose another --out"
+            )
+
+
+def _signed(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return SIGNATURE.encode() in file.read(_SIGNED_WITHIN)
+    except OSError:
+        return False
+
+
+def _earlier_files(out: Path) -> set[str]:
+    """Those that the report now in `out` lists, and that a new one might not have."""
+    try:
+        listed = json.loads((out / RESULTS).read_bytes())["files"]
+        return {name for name in listed if _OPTIONAL_FILE.fullmatch(name)}
+    except (OSError, ValueError, KeyError, TypeError):
+        return set()

@@ -1,0 +1,63 @@
+"""The command lines that a report offers, quoted for a POSIX shell."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+
+from audit.analysis.results import StudyResults
+from audit.study.claims import Claim, CountClaim, ErrorClaim
+
+FULL_BUDGET = "paper"
+REPORT = "audit report --out reports/"
+CROSSCHECK = "audit crosscheck"
+
+
+def run_protocol(protocol: str, budget: str, arms: Iterable[str] = ()) -> str:
+    chosen = [word for arm in arms for word in ("--arm", arm)]
+    return shlex.join(["audit", "run", "--protocol", protocol, "--budget", budget, *chosen])
+
+
+def run_study(
+    results: StudyResults, arms: Iterable[str] = (), seeds: Sequence[int] | None = None
+) -> str:
+    """By default all arms, with the planned number of trials. `seeds` are consecutive."""
+    study, budget = results.study, results.study.budget
+    words = []
+    if study.stop_overridden:
+        words += ["--steps", budget.steps] if budget.steps else ["--epochs", budget.epochs]
+    if seeds and len(seeds) != budget.trials:
+        words += ["--trials", len(seeds)]
+    if seeds and seeds[0]:
+        words += ["--first-seed", seeds[0]]
+    words += ["--backend", study.backend]
+    if not study.data.canonical:
+        words += ["--data-dir", "DIR"]
+    return f"{run_protocol(study.source, study.budget_name, arms)} {shlex.join(map(str, words))}"
+
+
+def reproduce_study(results: StudyResults) -> list[str]:
+    """Together these ask for exactly the trials that the study's runs did."""
+    arms_by_seeds: dict[tuple[int, ...], list[str]] = {}
+    for arm in results.arms.values():
+        for seeds in _stretches(sorted(arm.asked)):
+            arms_by_seeds.setdefault(seeds, []).append(arm.name)
+    return [
+        run_study(results, arms if len(arms) < len(results.arms) else (), seeds)
+        for seeds, arms in arms_by_seeds.items()
+    ]
+
+
+def decide_claim(claim: Claim, arm: str | None = None) -> str:
+    if isinstance(claim, CountClaim):
+        return REPORT
+    if isinstance(claim, ErrorClaim):
+        return run_protocol(claim.protocol, FULL_BUDGET, [arm or claim.arm])
+    return "audit equivariance --weights FILE"
+
+
+def _stretches(seeds: Sequence[int]) -> list[tuple[int, ...]]:
+    stretches: list[list[int]] = []
+    for seed in seeds:
+        if not stretches or stretches[-1][-1] != seed - 1:
+            stretches.append([])
+        stretches[-1].append(seed)
+    return [tuple(stretch) for stretch in stretches]

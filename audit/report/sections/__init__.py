@@ -1,0 +1,1 @@
+"""Each module words one part of the findings as blocks of the document."""

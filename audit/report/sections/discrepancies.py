@@ -1,0 +1,138 @@
+"""Where paper and code differ, and what each difference does."""
+
+from collections.abc import Mapping, Sequence
+
+from audit.analysis.effects import LEAST_PAIRS, single_changes
+from audit.analysis.findings import Findings, StudyFindings
+from audit.report import commands, wording
+from audit.report.document import (
+    Badge,
+    Block,
+    Bullets,
+    Code,
+    Commands,
+    Fold,
+    Heading,
+    Line,
+    Note,
+    Paragraph,
+    Row,
+    Section,
+    Strong,
+    Table,
+    Text,
+)
+from audit.report.sections import effect_tables, networks
+from audit.report.sections.effect_cells import measured_effect
+from audit.report.sections.effect_sentences import effect_sentence
+from audit.study.arms import expand_arms
+from audit.study.claims import Remark
+from audit.study.loading import load_protocol
+from audit.study.protocol import Axis
+
+_KINDS = {
+    "conflict": "paper and code conflict",
+    "default": "conflicts with a default in config.json",
+    "unstated": "the paper leaves it open",
+    "paper-only": "in the paper, with no code",
+    "ablation": "an ablation",
+}
+_INTRODUCTION = (
+    "An arm is the authors' code with something switched. Its effect is the change in test error "
+    "at the last checkpoint, in percentage points, between trials that share a seed: positive is "
+    "worse. Brackets hold the 95 % interval over seeds, not adjusted for multiple comparisons. "
+    "Direction is called after Holm's adjustment; “negligible” means shown to lie within the "
+    f"margin. Under {LEAST_PAIRS} pairs no outcome is given. An effect early in training need not "
+    "last to the end."
+)
+
+
+def section(findings: Findings) -> Section:
+    blocks: list[Block] = [Paragraph(_INTRODUCTION)]
+    for index, (protocol, studies) in enumerate(findings.protocols.items()):
+        if studies:
+            blocks += _protocol(studies, opened=studies[0] is findings.leading[0])
+        else:
+            blocks += _not_run(protocol, opened=index == 0 and not findings.leading)
+    published = findings.published
+    blocks += [
+        *effect_tables.noise(findings),
+        *networks.layer_tables(findings),
+        Heading("Checked, and in agreement"),
+        _remarks(published.agreements),
+        Heading("Findings that have no switch"),
+        _remarks(published.findings),
+    ]
+    return Section("discrepancies", "Paper against code", blocks)
+
+
+def _protocol(studies: Sequence[StudyFindings], *, opened: bool) -> list[Block]:
+    lead, *others = studies
+    study = lead.results.study
+    details = [
+        *effect_tables.forest_plot(lead),
+        *_axis_table(study.axes, lead),
+        *effect_tables.other_arms(lead),
+        *effect_tables.sums(lead),
+        *effect_tables.statistics(lead),
+    ]
+    blocks: list[Block] = [Heading(study.title or study.protocol)]
+    if study.description:
+        blocks.append(Paragraph(study.description, small=True))
+    blocks.append(Paragraph(effect_sentence(lead, most=len(lead.effects))))
+    blocks += details if opened else [Fold("Each change and its effect", details)]
+    for other in others:
+        inside = [Paragraph(effect_sentence(other, most=len(other.effects)))]
+        tables = [*effect_tables.arms_run(other), *effect_tables.statistics(other)]
+        blocks.append(Fold(f"Also run: {wording.study_name(other.results)}", [*inside, *tables]))
+    return blocks
+
+
+def _not_run(name: str, *, opened: bool) -> list[Block]:
+    file = load_protocol(name)
+    used = {axis for arm in expand_arms(file).values() for axis in arm.levels}
+    table = _axis_table({k: axis for k, axis in file.protocol.axes.items() if k in used}, None)
+    return [
+        Heading(file.protocol.title),
+        Paragraph("Not run, so no effect is known. This measures them:"),
+        Commands([commands.run_protocol(name, "standard")]),
+        *(table if opened else [Fold("Each change", table)]),
+    ]
+
+
+def _axis_table(axes: Mapping[str, Axis], study: StudyFindings | None) -> list[Block]:
+    rows = []
+    for name, axis in sorted(axes.items(), key=lambda item: list(_KINDS).index(item[1].kind)):
+        code = axis.levels[axis.code].description or axis.code
+        cells = [
+            [Strong(axis.title or name), Note(_KINDS[axis.kind])],
+            [_paper_value(axis), Note(axis.section) if axis.section else ""],
+            [code, Note(wording.code_links(axis.where)) if axis.where else ""],
+            _effects(study, name, axis) if study else Badge("not run", "neutral"),
+        ]
+        if axis.note:
+            cells[1] = [cells[1], Note(axis.note)]
+        rows.append(Row(cells))
+    columns = ("What", "The paper", "The code", "Effect of switching (points), and outcome")
+    caption = effect_tables.caption(study) if study else ""
+    return [Table(columns, rows, caption, wordy=True)] if rows else []
+
+
+def _paper_value(axis: Axis) -> str:
+    if axis.paper_says:
+        return axis.paper_says
+    return (axis.levels[axis.paper].description or axis.paper) if axis.paper else "as the code"
+
+
+def _effects(study: StudyFindings, name: str, axis: Axis) -> Text:
+    lines: list[Text] = []
+    for arm in single_changes(study.results, name):
+        label = [Code(arm.name), " ", axis.levels[arm.arm.levels[name]].description]
+        lines.append(Line([measured_effect(study, arm), Note(label)]))
+    return lines or "switched only together with others; see the next table"
+
+
+def _remarks(remarks: Sequence[Remark]) -> Bullets:
+    return Bullets(
+        [[r.text, [" (", wording.code_links(r.where), ")"] if r.where else ""] for r in remarks]
+    )

@@ -1,0 +1,118 @@
+"""The published tables, with our row under each that we can speak to."""
+
+from collections.abc import Iterator
+
+from audit.analysis.findings import Findings
+from audit.analysis.verdicts import ClaimResult
+from audit.report import commands, wording
+from audit.report.document import (
+    Block,
+    Code,
+    Heading,
+    Note,
+    Number,
+    Paragraph,
+    Row,
+    Section,
+    Strong,
+    Table,
+    Text,
+    joined,
+)
+from audit.report.sections import verdicts, weights
+from audit.study.claims import ClaimCell, ErrorClaim, PaperRow, PaperTable, Printed
+
+_STANDINGS = {
+    "quoted": "quoted from other work",
+    "no-code": "not tested: no code or full description",
+    "ours": "",
+}
+
+
+def section(findings: Findings, capsule_page: str | None) -> Section:
+    blocks: list[Block] = [
+        Paragraph("Published figures are as printed. Our rows are marked “This audit”.")
+    ]
+    for table in findings.published.tables.values():
+        rows = [row for published in table.rows for row in _rows(findings, published)]
+        blocks += [Heading(table.title), Table(table.columns, rows, table.note)]
+        blocks += _how_to_fill(findings, table)
+    blocks += [Heading("Accuracy over the runs (§4.2, §4.3)"), _accuracies(findings)]
+    blocks += weights.blocks(findings, capsule_page)
+    return Section("tables", "The paper's tables", blocks)
+
+
+def _rows(findings: Findings, row: PaperRow) -> Iterator[Row]:
+    first, *rest = (_cell(findings, cell) for cell in row.cells)
+    standing = _STANDINGS[row.standing]
+    yield Row([[first, Note(standing) if standing else ""], *rest])
+    if row.standing == "ours":
+        ours = (
+            verdicts.our_cell(findings, findings.claims[c.claim])
+            if isinstance(c, ClaimCell)
+            else ""
+            for c in row.cells[1:]
+        )
+        yield Row([Strong("This audit"), *ours], ours=True)
+
+
+def _cell(findings: Findings, cell: str | Printed | ClaimCell) -> Text:
+    if isinstance(cell, ClaimCell):
+        return verdicts.printed(findings.claims[cell.claim].claim)
+    if isinstance(cell, Printed):
+        return [Number(cell.printed), Note(f"read as {cell.reading}")]
+    return cell
+
+
+def _how_to_fill(findings: Findings, table: PaperTable) -> list[Block]:
+    cells = (cell for row in table.rows for cell in row.cells if isinstance(cell, ClaimCell))
+    results = (findings.claims[cell.claim] for cell in cells)
+    lines = dict.fromkeys(_command(r) for r in results if r.first.verdict == "not tested")
+    return (
+        [Paragraph(["To fill our rows: ", joined(map(Code, lines), "; ", None)], True)]
+        if lines
+        else []
+    )
+
+
+def _command(result: ClaimResult) -> str:
+    claim = result.claim
+    if isinstance(claim, ErrorClaim) and claim.undecidable:
+        return commands.run_protocol(claim.protocol, commands.FULL_BUDGET)
+    return commands.decide_claim(claim)
+
+
+def _accuracies(findings: Findings) -> Table:
+    rows = []
+    for result in findings.claims.values():
+        claim, judgement = result.claim, result.first
+        if not (isinstance(claim, ErrorClaim) and (runs := claim.accuracies) and runs.mean):
+            continue
+        rows.append(
+            Row(
+                [
+                    claim.title.removesuffix(" error"),
+                    str(runs.runs),
+                    runs.mean,
+                    runs.lowest,
+                    runs.highest,
+                ]
+            )
+        )
+        cells: list[Text] = [[Strong("This audit"), Note("not run")], "", "", "", ""]
+        if judgement.study and judgement.arm and judgement.rule and judgement.measured:
+            results = findings.results(judgement.study)
+            arm = results.arms[judgement.arm].first(judgement.measured.n)
+            errors = arm.errors(judgement.rule).values()
+            figures = (judgement.measured.mean, max(errors), min(errors))
+            cells = [
+                [Strong("This audit"), Note(wording.arm_conditions(results, arm))],
+                str(len(errors)),
+                *(f"{1 - error / 100:.4f}" for error in figures),
+            ]
+        rows.append(Row(cells, ours=True))
+    caption = (
+        "The mean restates the error rate, whose verdict and command are in the summary. No margin "
+        "was fixed for the extremes, so they get no verdict."
+    )
+    return Table(("Data", "Runs", "Mean", "Lowest", "Highest"), rows, caption)

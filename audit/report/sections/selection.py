@@ -1,0 +1,141 @@
+"""Choosing checkpoints and ensemble members on the test set, and without it."""
+
+from audit.analysis.ensembles import Ensemble, Ensembles
+from audit.analysis.estimators import Estimate
+from audit.analysis.findings import Findings, StudyFindings
+from audit.analysis.results import ArmResults
+from audit.report import commands, wording
+from audit.report.document import (
+    Block,
+    Bullets,
+    Code,
+    Commands,
+    Fold,
+    Heading,
+    Note,
+    Paragraph,
+    Row,
+    Section,
+    Strong,
+    Table,
+    Text,
+)
+from audit.report.sections.arm_errors import error_tables
+
+_RULES = {
+    "best-test": "the checkpoint with the fewest test errors, as the authors' code keeps for MNIST "
+    "and smallNORB. The earliest wins a tie.",
+    "best-validation": "the checkpoint with the fewest errors on held-out training data.",
+    "last": "the final checkpoint, with no choosing.",
+    "split-half": "choose on half of the test set and score on the other half, both ways, over "
+    "many splits. It needs no holdout.",
+}
+_OPTIMISM = (
+    "Points above best-test, with 95 % intervals over seeds. The best-validation gap is optimism "
+    "plus the cost of the validation set's own noise, and cannot be negative, so has no p-value. "
+    "Optimism grows with the number of checkpoints."
+)
+_ENSEMBLES = (
+    "An ensemble averages its members' capsule lengths. The paper's rule takes the trials above a "
+    "test accuracy (MNIST, MultiMNIST) or the best two on test (smallNORB). The last four columns "
+    "compare ensembles of one size: the best on test, the same by split-half, the best on "
+    "validation, and the mean of random draws."
+)
+_ENSEMBLE_COLUMNS = (
+    "Arm",
+    "Single",
+    "Paper's rule",
+    "All trials",
+    "Best on test",
+    "Split-half",
+    "Best on validation",
+    "Random",
+)
+
+
+def section(findings: Findings) -> Section:
+    featured = findings.featured
+    rest = [study for study in findings.studies if study not in featured]
+    blocks: list[Block] = [
+        Bullets([[Strong(rule), f": {meaning}"] for rule, meaning in _RULES.items()]),
+        Heading("What choosing on the test set is worth"),
+        *(_optimism(featured) or _missing(findings, "has learnt and has several checkpoints")),
+        Heading("Ensembles"),
+        Paragraph(_ENSEMBLES),
+        *(_ensembles(featured) or _missing(findings, "has learnt and has two trials' scores")),
+    ]
+    if others := [*_optimism(rest), *_ensembles(rest)]:
+        blocks.append(Fold("Selection and ensembles in the other runs", others))
+    if run := [study for study in findings.studies if study.results.trials]:
+        blocks.append(Heading("Every arm under every rule"))
+        blocks += error_tables(findings, run[0])
+        blocks += [Fold(wording.study_name(s.results), error_tables(findings, s)) for s in run[1:]]
+    return Section("selection", "Selection and ensembles", blocks)
+
+
+def _missing(findings: Findings, what: str) -> list[Block]:
+    command = commands.run_protocol(findings.published.paper.protocols[0], "standard")
+    return [Paragraph(f"No stored arm {what}. This would fill the table:"), Commands([command])]
+
+
+def _optimism(studies: list[StudyFindings]) -> list[Block]:
+    rows = []
+    for study in studies:
+        for found in study.optimism:
+            left_out = Note(f"without {found.left_out} diverged") if found.left_out else ""
+            cells = [
+                [wording.study_cell(study.results, study.results.arms[found.arm]), left_out],
+                str(found.candidates),
+                wording.stacked(found.best_test),
+                _gap(found.split_half_gap, "predictions not kept"),
+                _gap(found.validation_gap, "no holdout"),
+                _gap(found.last_gap, "not scored"),
+            ]
+            rows.append(Row(cells))
+    columns = ("Arm", "Checkpoints", "best-test (%)", "split-half", "best-validation", "last")
+    return [Table(columns, rows, _OPTIMISM)] if rows else []
+
+
+def _gap(found: Estimate | None, why_not: str) -> Text:
+    return wording.stacked(found, signed=True) if found else Note(why_not)
+
+
+def _ensembles(studies: list[StudyFindings]) -> list[Block]:
+    rows = []
+    for study in studies:
+        # Arms that share their trials share one result.
+        distinct = {id(formed): name for name, formed in reversed(list(study.ensembles.items()))}
+        for name in (name for name in study.ensembles if name in distinct.values()):
+            rows.append(_ensemble_row(study, study.results.arms[name], study.ensembles[name]))
+    caption = "Test error in percent. Intervals are 95 %, from a bootstrap over the trials."
+    return [Table(_ENSEMBLE_COLUMNS, rows, caption)] if rows else []
+
+
+def _ensemble_row(study: StudyFindings, arm: ArmResults, formed: Ensembles) -> Row:
+    about: list[Text] = [f"checkpoints by {formed.rule}"]
+    if formed.view != (own := arm.arm.settings.analysis.view):
+        about += ["; scored on ", Code(formed.view), f", as class scores on {own} are not kept"]
+    compared: list[Text] = [Note("needs 3 trials")] * 4
+    if equal := formed.equal_size:
+        size = Note(wording.count(equal.members, "member"))
+        compared = [
+            [wording.number(equal.by_test), size],
+            wording.number(equal.by_test_split_half),
+            _ensemble(equal.by_validation, "no holdout"),
+            wording.number(equal.at_random),
+        ]
+    return Row(
+        [
+            [wording.study_cell(study.results, arm), Note(about)],
+            wording.number(formed.single),
+            _ensemble(formed.paper_rule, "no trial passes"),
+            _ensemble(formed.everyone, ""),
+            *compared,
+        ]
+    )
+
+
+def _ensemble(found: Ensemble | None, why_not: str) -> Text:
+    if found is None:
+        return Note(why_not)
+    return [wording.stacked(found.error), Note(wording.count(found.members, "member"))]
