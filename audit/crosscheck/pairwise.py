@@ -9,8 +9,9 @@ from audit.crosscheck.cases import Case
 from audit.crosscheck.deviation import Rule, Shape, Tensors, Unusable, as_tensor, pick
 from audit.crosscheck.inputs import examples, take, varied_weights
 from audit.crosscheck.probes import Probe, Readings, Series
+from audit.runner.remote import RemoteNetwork
 from audit.study.settings import Training
-from implementations.interface import Array, Batch, Network
+from implementations.interface import Array, Batch
 from implementations.models import Description
 
 STEPS = 10
@@ -60,7 +61,7 @@ def output_shapes(model: Description, batch: int) -> dict[str, Shape]:
     return shapes
 
 
-def read_gradients(model: Description, batch: Batch, network: Network) -> Tensors:
+def read_gradients(model: Description, batch: Batch, network: RemoteNetwork) -> Tensors:
     """From the loss backwards, as they are computed."""
     shapes = parameter_shapes(model, trainable=True)
     return pick(network.gradients(batch), dict(reversed(shapes.items())))
@@ -91,16 +92,16 @@ def _float32_probes(case: Case, batch: Batch, pool: Batch) -> Iterator[Probe]:
     yield Probe("predict", partial(_predict_after_training, model, take(batch, [0])))
 
 
-def _stages(model: Description, batch: Batch, training: bool, network: Network) -> Readings:
+def _stages(model: Description, batch: Batch, training: bool, network: RemoteNetwork) -> Readings:
     stages = network.stages(batch, training)
     tensors = {name: as_tensor(value) for name, value in stages.items()}
     required = pick(stages, output_shapes(model, len(batch.labels)))
     return {TRAINING if training else INFERENCE: tensors | required}
 
 
-def _adam_step(model: Description, batch: Batch, step: int, network: Network) -> Readings:
+def _adam_step(model: Description, batch: Batch, step: int, network: RemoteNetwork) -> Readings:
     loss = as_tensor(network.train_step(batch, _rate(step)))
-    weights = network.state().weights
+    weights = network.weights()
     trained = pick(weights, parameter_shapes(model, trainable=True))
     updated = _at(step, {"loss": loss, **trained})
     moving = _at(step, pick(weights, parameter_shapes(model, trainable=False)))
@@ -108,27 +109,27 @@ def _adam_step(model: Description, batch: Batch, step: int, network: Network) ->
     return {STATISTICS: moving, ADAM: updated} if step == 1 else {ADAM: updated | moving}
 
 
-def _predict(images: Array, network: Network) -> Readings:
+def _predict(images: Array, network: RemoteNetwork) -> Readings:
     return {OUTPUTS: {"predict": as_tensor(network.predict(images))}}
 
 
-def _decode(model: Description, network: Network) -> Readings:
+def _decode(model: Description, network: RemoteNetwork) -> Readings:
     shape = (_BATCH, model.classes, model.class_dimension)
     capsules = np.sin(np.arange(np.prod(shape), dtype=np.float32)).reshape(shape) / 3
     masked = capsules * np.eye(_BATCH, model.classes, dtype=np.float32)[..., None]
     return {OUTPUTS: {"decode": as_tensor(network.decode(masked), (_BATCH, *model.image_shape))}}
 
 
-def _fast_step(batch: Batch, step: int, network: Network) -> Readings:
+def _fast_step(batch: Batch, step: int, network: RemoteNetwork) -> Readings:
     loss = network.train_step(batch, _FLOAT32_RATE_FACTOR * _rate(step))
     return {LOSSES: _at(step, {"loss": as_tensor(loss)})}
 
 
-def _fast_statistics(shapes: Mapping[str, Shape], network: Network) -> Readings:
-    return {OUTPUTS: _at(1, pick(network.state().weights, shapes))}
+def _fast_statistics(shapes: Mapping[str, Shape], network: RemoteNetwork) -> Readings:
+    return {OUTPUTS: _at(1, pick(network.weights(), shapes))}
 
 
-def _predict_after_training(model: Description, batch: Batch, network: Network) -> Readings:
+def _predict_after_training(model: Description, batch: Batch, network: RemoteNetwork) -> Readings:
     """The backends have drifted apart by now, so each `predict` is held to its own `stages`."""
     shape = output_shapes(model, len(batch.labels))["capsules"]
     fast = as_tensor(network.predict(batch.images), shape)

@@ -6,8 +6,9 @@ from typing import Protocol
 
 from audit.crosscheck.deviation import Rule, Tally, Tensors
 from audit.runner.process import WorkerError
+from audit.runner.remote import RemoteNetwork
 from audit.store.crosscheck import Check
-from implementations.interface import Array, Network, Precision
+from implementations.interface import Array, Precision
 from implementations.models import Description
 from implementations.registry import BUILT_IN
 
@@ -21,13 +22,13 @@ class Builder(Protocol):
 
     def build(
         self, description: Description, weights: Mapping[str, Array], precision: Precision
-    ) -> Network: ...
+    ) -> RemoteNetwork: ...
 
 
 @dataclass(frozen=True)
 class Probe:
     name: str
-    read: Callable[[Network], Readings]
+    read: Callable[[RemoteNetwork], Readings]
 
 
 @dataclass(frozen=True)

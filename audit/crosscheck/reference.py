@@ -14,7 +14,8 @@ from audit.crosscheck.cases import Case
 from audit.crosscheck.deviation import Rule, Shape, Tensors, Unusable, as_tensor, pick
 from audit.crosscheck.pairwise import output_shapes, parameter_shapes, read_gradients
 from audit.crosscheck.probes import Probe, Readings, Series
-from implementations.interface import Array, Batch, Network
+from audit.runner.remote import RemoteNetwork
+from implementations.interface import Array, Batch
 from implementations.models import Description
 
 Json = Mapping[str, Any]
@@ -73,7 +74,9 @@ def _probes(model: Description, document: Json) -> Iterator[tuple[Probe, Reading
             yield Probe("state", partial(_statistics, moving)), {STATISTICS: statistics}
 
 
-def _outputs(rule: Rule, shapes: Mapping[str, Shape], batch: Batch, network: Network) -> Readings:
+def _outputs(
+    rule: Rule, shapes: Mapping[str, Shape], batch: Batch, network: RemoteNetwork
+) -> Readings:
     tensors = pick(network.stages(batch, rule == TRAINING), shapes)
     drawn = tensors.get("reconstructions")
     if isinstance(drawn, np.ndarray):
@@ -82,17 +85,17 @@ def _outputs(rule: Rule, shapes: Mapping[str, Shape], batch: Batch, network: Net
     return {rule: tensors}
 
 
-def _gradients(model: Description, batch: Batch, network: Network) -> Readings:
+def _gradients(model: Description, batch: Batch, network: RemoteNetwork) -> Readings:
     gradients = read_gradients(model, batch, network).items()
     return {GRADIENTS: {n: g if isinstance(g, Unusable) else _summary(g) for n, g in gradients}}
 
 
-def _step(name: str, batch: Batch, network: Network) -> Readings:
+def _step(name: str, batch: Batch, network: RemoteNetwork) -> Readings:
     return {ADAM: {name: as_tensor(network.train_step(batch, _RATE))}}
 
 
-def _statistics(shapes: Mapping[str, Shape], network: Network) -> Readings:
-    moving = pick(network.state().weights, shapes).items()
+def _statistics(shapes: Mapping[str, Shape], network: RemoteNetwork) -> Readings:
+    moving = pick(network.weights(), shapes).items()
     return {
         STATISTICS: {n: x if isinstance(x, Unusable) else _summary(x, x.size) for n, x in moving}
     }

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Mapping
 
 from audit.runner.process import WorkerLostError
-from audit.runner.remote import RemoteBackend
-from implementations.interface import Array, Device, Network, Precision
+from audit.runner.remote import RemoteBackend, RemoteNetwork
+from implementations.interface import Array, Device, Precision
 from implementations.models import Description
 
 
@@ -21,7 +21,7 @@ class Worker:
 
     def build(
         self, description: Description, weights: Mapping[str, Array], precision: Precision
-    ) -> Network:
+    ) -> RemoteNetwork:
         try:
             return self._remote.build(description, weights, precision)
         except WorkerLostError:

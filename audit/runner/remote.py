@@ -82,6 +82,10 @@ class RemoteNetwork:
     def state(self) -> State:
         return State(**self._call("state"))
 
+    def weights(self) -> dict[str, Array]:
+        """`state().weights`, without sending Adam's moments, which are twice as large."""
+        return dict(self._worker.call("weights", {"handle": self._handle}))
+
     def restore(self, state: State) -> None:
         self._call("restore", state=vars(state))
 

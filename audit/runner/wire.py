@@ -2,7 +2,8 @@
 
 import json
 import struct
-from typing import IO, Any
+from io import BufferedIOBase
+from typing import IO, Any, cast
 
 import numpy as np
 
@@ -12,14 +13,14 @@ _LENGTH = struct.Struct("<Q")
 
 
 def send(stream: IO[bytes], message: Message) -> None:
-    payloads: list[bytes] = []
+    payloads: list[bytes | memoryview] = []
 
     def detach(value: object) -> object:
         if isinstance(value, bytes):
             payloads.append(value)
             return {"$bytes": len(value)}
         if isinstance(value, np.ndarray | np.generic):
-            payloads.append(value.tobytes())
+            payloads.append(np.ravel(value).view(np.uint8).data)
             return {"$bytes": value.nbytes, "dtype": value.dtype.str, "shape": value.shape}
         raise TypeError(f"cannot send a {type(value).__name__}")
 
@@ -39,10 +40,12 @@ def receive(stream: IO[bytes]) -> Message:
     def attach(table: Message) -> object:
         if "$bytes" not in table:
             return table
-        content = read(table["$bytes"])
         if "dtype" not in table:
-            return content
-        return np.frombuffer(content, table["dtype"]).reshape(table["shape"]).copy()
+            return read(table["$bytes"])
+        content = np.empty(table["$bytes"], np.uint8)
+        if cast(BufferedIOBase, stream).readinto(content.data) < content.size:
+            raise EOFError
+        return content.view(table["dtype"]).reshape(table["shape"])
 
     message: Message = json.loads(read(*_LENGTH.unpack(read(_LENGTH.size))), object_hook=attach)
     return message

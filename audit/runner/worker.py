@@ -49,6 +49,9 @@ class Operations:
         model = TypeAdapter[Model](Model).validate_python(description)
         self._networks[handle] = self._backend.build(model, weights, precision)
 
+    def weights(self, handle: int) -> Message:
+        return dict(self._networks[handle].state().weights)
+
     def network(self, handle: int, method: str, arguments: Message) -> Any:
         structures = {"batch": Batch, "state": State}
         values = [
