@@ -16,6 +16,8 @@ from audit.store.side_files import SCORES, read_scores
 from audit.study.settings import Analysis, Rule
 from implementations.interface import Array, Labels
 
+_LEAST_TO_RESAMPLE = 5
+
 Choose = Callable[[Indices], Indices]
 
 
@@ -131,8 +133,9 @@ def _best(errors: list[float], size: int) -> Choose:
 def _ensemble(pool: Pool, choose: Choose) -> Ensemble | None:
     if not len(members := choose(np.arange(pool.size))):
         return None
-    chosen = map(choose, bootstrap_samples(pool.size))
-    spread = stdev(pool.error(sample) for sample in chosen if len(sample))
-    # One member is in every sample that has any, so resampling says nothing about it.
-    standard_error = spread if len(members) > 1 else None
+    standard_error = None
+    # A lone member is in every sample that has any, so resampling would say nothing about it.
+    if len(members) > 1 and pool.size >= _LEAST_TO_RESAMPLE:
+        chosen = map(choose, bootstrap_samples(pool.size))
+        standard_error = stdev(pool.error(sample) for sample in chosen if len(sample))
     return Ensemble(len(members), Estimate(pool.size, pool.error(members), standard_error))

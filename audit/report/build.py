@@ -9,7 +9,7 @@ from pathlib import Path
 from audit.analysis.findings import Findings, analyse
 from audit.errors import InputError
 from audit.report.capsules import render_capsule_page
-from audit.report.document import Document, Link
+from audit.report.document import Document, Link, Text
 from audit.report.export import results_json, trials_csv
 from audit.report.provenance import Provenance, gather_provenance
 from audit.report.render import FIGURES, SIGNATURE, render_html, render_markdown
@@ -65,7 +65,7 @@ def write_report(stores: Sequence[Path], out: Path) -> WrittenReport:
 
 def compose(findings: Findings, provenance: Provenance, capsule_page: str | None) -> Document:
     paper = findings.published.paper
-    lead = [
+    lead: Text = [
         Link(paper.title, paper.url),
         f" ({paper.citation}), checked against ",
         Link("its authors' code", f"{paper.repository}/tree/{paper.commit}"),

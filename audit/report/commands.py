@@ -4,10 +4,11 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 from audit.analysis.results import StudyResults
-from audit.study.claims import Claim, CountClaim, ErrorClaim
+from audit.study.claims import Claim, EquivarianceClaim, ErrorClaim, RandomRowClaim
 
 FULL_BUDGET = "paper"
 REPORT = "audit report --out reports/"
+EQUIVARIANCE = "audit equivariance --weights FILE"
 CROSSCHECK = "audit crosscheck"
 
 
@@ -46,12 +47,16 @@ def reproduce_study(results: StudyResults) -> list[str]:
     ]
 
 
-def decide_claim(claim: Claim, arm: str | None = None) -> str:
-    if isinstance(claim, CountClaim):
-        return REPORT
-    if isinstance(claim, ErrorClaim):
-        return run_protocol(claim.protocol, FULL_BUDGET, [arm or claim.arm])
-    return "audit equivariance --weights FILE"
+def decide_claims(claims: Iterable[tuple[Claim, str | None]]) -> list[str]:
+    """For pairs of a claim and the arm that it needs: one run for each protocol, then Table 5."""
+    arms: dict[str, dict[str, None]] = {}
+    needs_weights = False
+    for claim, arm in claims:
+        needs_weights |= isinstance(claim, EquivarianceClaim | RandomRowClaim)
+        if arm and isinstance(claim, ErrorClaim | EquivarianceClaim):
+            arms.setdefault(claim.protocol, {})[arm] = None
+    runs = [run_protocol(protocol, FULL_BUDGET, own) for protocol, own in arms.items()]
+    return [*runs, EQUIVARIANCE] if needs_weights else runs
 
 
 def _stretches(seeds: Sequence[int]) -> list[tuple[int, ...]]:

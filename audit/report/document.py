@@ -88,6 +88,8 @@ class Table:
     caption: Text = ""
     wordy: bool = False
     """On a phone its rows become cards; other tables scroll."""
+    widths: Sequence[int] = ()
+    """Of a wordy table's columns, in percent."""
 
 
 @dataclass(frozen=True)

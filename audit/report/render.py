@@ -11,7 +11,7 @@ FIGURES = "figures"
 SIGNATURE = "Written by capsnet-audit"
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
-_LIST_MARKER = re.compile(r"^(\s*\d*)([-+.)])(?=[\s-]|$)")
+_LIST_MARKER = re.compile(r"^(\s*(?:\d+(?=[.)])|(?=[-+])))(.)(?=[\s-]|$)")
 # GitHub links bare addresses even across escapes; an empty comment keeps them as text.
 _BARE_ADDRESS = re.compile(r"(?i)(?<=www)(?=\.)|(?=://)|(?<=\w)(?=@)")
 

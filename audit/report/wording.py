@@ -32,8 +32,9 @@ def interval(found: Estimate, *, signed: bool = False) -> str:
         return "no interval"
     if not found.standard_error:
         return "no spread"
-    ends = (number(end, signed=signed, digits=_digits(found)) for end in (bounds.low, bounds.high))
-    return " to ".join(ends)
+    # With two or three trials, a t interval can reach past what a percentage can be.
+    ends = (max(bounds.low, -100 if signed else 0), min(bounds.high, 100))
+    return " to ".join(number(end, signed=signed, digits=_digits(found)) for end in ends)
 
 
 def estimated(found: Estimate, *, signed: bool = False, unit: str = "") -> Text:

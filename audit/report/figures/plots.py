@@ -48,7 +48,7 @@ class Chart:
     x_label: str
     y_label: str
     series: Sequence[Series]
-    """Those beyond the number of colours are grey."""
+    """Those beyond the number of colours are grey. An empty one only keeps its colour unused."""
     logarithmic: bool = False
     stop: float | None = None
 
@@ -79,10 +79,12 @@ def strip(name: str, rows: dict[str, list[float]]) -> Picture:
 
 
 def lines(name: str, chart: Chart) -> Picture:
-    entries = min(len(chart.series), len(COLOURS) + 1)
-    with canvas(name, 3.7, 2.5 + 0.17 * entries) as axes:
-        handles = [_draw(axes, index, series) for index, series in enumerate(chart.series)]
-        labels = [_short(series.label) for series in chart.series[: len(COLOURS)]]
+    drawn = {index: series for index, series in enumerate(chart.series) if series.curve.x}
+    with canvas(name, 3.7, 2.5 + 0.17 * min(len(drawn), len(COLOURS) + 1)) as axes:
+        legend = {}
+        for index, series in drawn.items():
+            label = _short(series.label) if index < len(COLOURS) else "other arms"
+            legend[min(index, len(COLOURS))] = _draw(axes, index, series), label
         if chart.stop is not None:
             axes.axvline(chart.stop, color=INK, linewidth=1, linestyle=":")
             place = {"xycoords": ("data", "axes fraction"), "textcoords": "offset points"}
@@ -92,8 +94,10 @@ def lines(name: str, chart: Chart) -> Picture:
         axes.set(title=chart.title, xlabel=chart.x_label, ylabel=chart.y_label)
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
         axes.grid(axis="y")
-        legend = (handles[:entries], [*labels, "other arms"][:entries])
-        axes.figure.legend(*legend, loc="outside lower left", handlelength=2.8, labelspacing=0.3)
+        handles, labels = zip(*legend.values(), strict=True)
+        axes.figure.legend(
+            handles, labels, loc="outside lower left", handlelength=2.8, labelspacing=0.3
+        )
         return Picture(name, f"{chart.title}: {chart.y_label} by {chart.x_label}", to_svg(axes))
 
 

@@ -43,7 +43,7 @@ def error_tables(findings: Findings, study: StudyFindings) -> list[Block]:
 
 def _published(findings: Findings, results: StudyResults) -> str:
     return "".join(
-        f" Published, after full-length training: {claim.value:g} % for {claim.arm}."
+        f" The published figure is {claim.value:g} %, after full-length training."
         for claim in findings.published.claims.values()
         if isinstance(claim, ErrorClaim) and claim.kind == "error" and claim.margin
         if claim.protocol == results.study.protocol

@@ -30,23 +30,26 @@ def section(findings: Findings) -> Section:
 def _figures(study: StudyFindings) -> list[Block]:
     results = study.results
     losses, errors = _series(results, _loss_curve), _series(results, _error_curve)
-    errors = [series for series in errors if len(series.curve.x) > 1]
     charts = {
         "loss": Chart("Training loss", "Step", "Total loss", losses, logarithmic=True),
         "error": Chart("Test error", "Step", "Error (%)", errors, logarithmic=True),
         "schedule": _schedules(results),
     }
-    if not losses:
+    if not any(series.curve.x for series in losses):
         return []
     pictures = [
-        lines(f"{wording.slug(study.results)}-{name}", c) for name, c in charts.items() if c.series
+        lines(f"{wording.slug(study.results)}-{name}", c)
+        for name, c in charts.items()
+        if any(series.curve.x for series in c.series)
     ]
     conditions = wording.conditions(results)
     caption = (
         f"{conditions}. Lines are means over seeds; the faint ones are the first arm's seeds (at "
         f"most {_FAINT_SEEDS}). Arms that train alike are drawn once, and test error only where "
-        "several checkpoints were scored. Unfinished trials are drawn and never counted."
+        "several checkpoints were scored. "
     )
+    if any(arm.unfinished for arm in results.arms.values()):
+        caption += "Unfinished trials are drawn, and never counted."
     blocks: list[Block] = [Figure(pictures, caption)]
     seeds = {arms[0].name: list(arms[0].errors("last").values()) for arms in results.alike_arms()}
     if sum(map(len, seeds.values())) > 1:
@@ -77,8 +80,7 @@ def _series(results: StudyResults, curve_of: Callable[[Record], Curve]) -> list[
             series.append(
                 Series(arm.name, _mean_curve(curves), curves[:_FAINT_SEEDS] if first else ())
             )
-    begun = [found for found in unfinished.values() if found.curve.x]
-    return [*series[:1], *begun, *series[1:]]
+    return [*series[:1], *unfinished.values(), *series[1:]]
 
 
 def _mean_curve(curves: Sequence[Curve]) -> Curve:
@@ -97,7 +99,7 @@ def _loss_curve(record: Record) -> Curve:
 
 
 def _error_curve(record: Record) -> Curve:
-    evaluations = record.evaluations
+    evaluations = record.evaluations if len(record.trial.evaluation_steps) > 1 else ()
     return Curve([e.step for e in evaluations], [percent(e.views["test"]) for e in evaluations])
 
 

@@ -43,7 +43,7 @@ _INTRODUCTION = (
     "worse. Brackets hold the 95 % interval over seeds, not adjusted for multiple comparisons. "
     "Direction is called after Holm's adjustment; “negligible” means shown to lie within the "
     f"margin. Under {LEAST_PAIRS} pairs no outcome is given. An effect early in training need not "
-    "last to the end."
+    "last to the end, and a change that first acts after the budget's stop has not been measured."
 )
 
 
@@ -111,11 +111,11 @@ def _axis_table(axes: Mapping[str, Axis], study: StudyFindings | None) -> list[B
             _effects(study, name, axis) if study else Badge("not run", "neutral"),
         ]
         if axis.note:
-            cells[1] = [cells[1], Note(axis.note)]
+            cells[2] = [cells[2], Note(axis.note)]
         rows.append(Row(cells))
     columns = ("What", "The paper", "The code", "Effect of switching (points), and outcome")
     caption = effect_tables.caption(study) if study else ""
-    return [Table(columns, rows, caption, wordy=True)] if rows else []
+    return [Table(columns, rows, caption, wordy=True, widths=(17, 22, 27, 34))] if rows else []
 
 
 def _paper_value(axis: Axis) -> str:
@@ -127,8 +127,8 @@ def _paper_value(axis: Axis) -> str:
 def _effects(study: StudyFindings, name: str, axis: Axis) -> Text:
     lines: list[Text] = []
     for arm in single_changes(study.results, name):
-        label = [Code(arm.name), " ", axis.levels[arm.arm.levels[name]].description]
-        lines.append(Line([measured_effect(study, arm), Note(label)]))
+        label = [Code(arm.name), ": ", axis.levels[arm.arm.levels[name]].description]
+        lines += [Note(label), Line(measured_effect(study, arm))]
     return lines or "switched only together with others; see the next table"
 
 

@@ -1,5 +1,7 @@
 """A study's effects in a sentence that can be quoted alone."""
 
+import re
+
 from audit.analysis.effects import LEAST_PAIRS, Effect
 from audit.analysis.estimators import estimate
 from audit.analysis.findings import Findings, StudyFindings
@@ -13,7 +15,7 @@ _LONGEST_QUOTE = 60
 def effect_sentence(study: StudyFindings, most: int) -> Text:
     """It names the `most` largest effects whose direction is shown."""
     results = study.results
-    opening = f"{_stage(results)} ({wording.conditions(results)}), "
+    opening = f"{_stage(results)} ({results.study.protocol}: {wording.conditions(results)}), "
     tested = [effect for effect in distinct_effects(study) if effect.state == "tested"]
     if not tested:
         return [opening, _without_outcomes(results), "."]
@@ -21,6 +23,9 @@ def effect_sentence(study: StudyFindings, most: int) -> Text:
     shown.sort(key=lambda effect: -abs(effect.difference.mean if effect.difference else 0))
     moved = f"{len(shown) or 'none'} of {wording.count(len(tested), 'tested change')}"
     sentence: list[Text] = [opening, Strong(f"{moved} detectably moved the error")]
+    reference = results.arms[results.study.reference]
+    if level := estimate(reference.errors("last").values()):
+        sentence.append(f" of {wording.mean(level)} %")
     if shown:
         named = [_named(results, effect) for effect in shown[:most]]
         sentence += [", most of all " if len(shown) > most else ": ", joined(named)]
@@ -67,8 +72,11 @@ def _named(results: StudyResults, effect: Effect) -> Text:
     assert effect.difference is not None
     arm = results.arms[effect.arm].arm
     words = arm.description
-    plain = len(arm.levels) == 1 and 0 < len(words) <= _LONGEST_QUOTE
-    name: Text = f"“{words}”" if plain else ["the arm ", Code(effect.arm)]
+    if len(words) > _LONGEST_QUOTE:
+        words = re.split("[,:;]", words)[0]
+    name: Text = (
+        f"“{words}”" if 0 < len(words) <= _LONGEST_QUOTE else ["the arm ", Code(effect.arm)]
+    )
     return [name, f" ({wording.mean(effect.difference, signed=True)} points)"]
 
 

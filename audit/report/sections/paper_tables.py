@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from audit.analysis.findings import Findings
-from audit.analysis.verdicts import ClaimResult
 from audit.report import commands, wording
 from audit.report.document import (
     Block,
@@ -24,14 +23,17 @@ from audit.study.claims import ClaimCell, ErrorClaim, PaperRow, PaperTable, Prin
 
 _STANDINGS = {
     "quoted": "quoted from other work",
-    "no-code": "not tested: no code or full description",
+    "no-code": "not tested: cannot be rebuilt",
     "ours": "",
 }
 
 
 def section(findings: Findings, capsule_page: str | None) -> Section:
     blocks: list[Block] = [
-        Paragraph("Published figures are as printed. Our rows are marked “This audit”.")
+        Paragraph(
+            "Published figures are as printed, and our rows are marked “This audit”. The authors' "
+            "baselines have no code and are not described layer by layer, so cannot be rebuilt."
+        )
     ]
     for table in findings.published.tables.values():
         rows = [row for published in table.rows for row in _rows(findings, published)]
@@ -67,19 +69,9 @@ def _cell(findings: Findings, cell: str | Printed | ClaimCell) -> Text:
 def _how_to_fill(findings: Findings, table: PaperTable) -> list[Block]:
     cells = (cell for row in table.rows for cell in row.cells if isinstance(cell, ClaimCell))
     results = (findings.claims[cell.claim] for cell in cells)
-    lines = dict.fromkeys(_command(r) for r in results if r.first.verdict == "not tested")
-    return (
-        [Paragraph(["To fill our rows: ", joined(map(Code, lines), "; ", None)], True)]
-        if lines
-        else []
-    )
-
-
-def _command(result: ClaimResult) -> str:
-    claim = result.claim
-    if isinstance(claim, ErrorClaim) and claim.undecidable:
-        return commands.run_protocol(claim.protocol, commands.FULL_BUDGET)
-    return commands.decide_claim(claim)
+    lines = commands.decide_claims((r.claim, r.first.arm) for r in results if r.first.obstacles)
+    text = ["To fill our rows: ", joined(map(Code, lines), "; then ", None)]
+    return [Paragraph(text, small=True)] if lines else []
 
 
 def _accuracies(findings: Findings) -> Table:
@@ -100,7 +92,9 @@ def _accuracies(findings: Findings) -> Table:
             )
         )
         cells: list[Text] = [[Strong("This audit"), Note("not run")], "", "", "", ""]
-        if judgement.study and judgement.arm and judgement.rule and judgement.measured:
+        if verdicts.too_short(findings, judgement):
+            cells[0] = [Strong("This audit"), Note("still near chance: too short to read")]
+        elif judgement.study and judgement.arm and judgement.rule and judgement.measured:
             results = findings.results(judgement.study)
             arm = results.arms[judgement.arm].first(judgement.measured.n)
             errors = arm.errors(judgement.rule).values()

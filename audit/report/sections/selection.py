@@ -1,5 +1,6 @@
 """Choosing checkpoints and ensemble members on the test set, and without it."""
 
+from audit.analysis.effects import LEAST_PAIRS
 from audit.analysis.ensembles import Ensemble, Ensembles
 from audit.analysis.estimators import Estimate
 from audit.analysis.findings import Findings, StudyFindings
@@ -13,6 +14,7 @@ from audit.report.document import (
     Fold,
     Heading,
     Note,
+    Number,
     Paragraph,
     Row,
     Section,
@@ -54,7 +56,7 @@ _ENSEMBLE_COLUMNS = (
 
 
 def section(findings: Findings) -> Section:
-    featured = findings.featured
+    featured = [s for s in findings.featured if s is findings.leading[0] or _substantial(s)]
     rest = [study for study in findings.studies if study not in featured]
     blocks: list[Block] = [
         Bullets([[Strong(rule), f": {meaning}"] for rule, meaning in _RULES.items()]),
@@ -73,9 +75,20 @@ def section(findings: Findings) -> Section:
     return Section("selection", "Selection and ensembles", blocks)
 
 
+def _substantial(study: StudyFindings) -> bool:
+    """Whether it has many trials, or at least an epoch of training."""
+    return any(
+        len(arm.trials) >= LEAST_PAIRS or arm.arm.trial.steps >= arm.arm.trial.steps_per_epoch
+        for arm in study.results.with_trials
+    )
+
+
 def _missing(findings: Findings, what: str) -> list[Block]:
     command = commands.run_protocol(findings.published.paper.protocols[0], "standard")
-    return [Paragraph(f"No stored arm {what}. This would fill the table:"), Commands([command])]
+    return [
+        Paragraph(f"No arm of the main study {what}. This would fill the table:"),
+        Commands([command]),
+    ]
 
 
 def _optimism(studies: list[StudyFindings]) -> list[Block]:
@@ -117,7 +130,7 @@ def _ensemble_row(study: StudyFindings, arm: ArmResults, formed: Ensembles) -> R
         about += ["; scored on ", Code(formed.view), f", as class scores on {own} are not kept"]
     compared: list[Text] = [Note("needs 3 trials")] * 4
     if equal := formed.equal_size:
-        size = Note(wording.count(equal.members, "member"))
+        size = Note(Number(wording.count(equal.members, "member")))
         compared = [
             [wording.number(equal.by_test), size],
             wording.number(equal.by_test_split_half),
@@ -138,4 +151,4 @@ def _ensemble_row(study: StudyFindings, arm: ArmResults, formed: Ensembles) -> R
 def _ensemble(found: Ensemble | None, why_not: str) -> Text:
     if found is None:
         return Note(why_not)
-    return [wording.stacked(found.error), Note(wording.count(found.members, "member"))]
+    return [wording.stacked(found.error), Note(Number(wording.count(found.members, "member")))]

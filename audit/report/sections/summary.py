@@ -1,12 +1,23 @@
 """The first screen. Each sentence is computed, and names what it rests on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from audit.analysis.effects import LEAST_PAIRS
-from audit.analysis.findings import Findings
+from audit.analysis.effects import LEAST_PAIRS, single_changes
+from audit.analysis.findings import Findings, StudyFindings
 from audit.analysis.verdicts import ClaimResult, Judgement, Verdict
 from audit.report import commands, wording
-from audit.report.document import Code, Link, Panel, Panels, Section, Strong, Text, Tone, joined
+from audit.report.document import (
+    Code,
+    Link,
+    Number,
+    Panel,
+    Panels,
+    Section,
+    Strong,
+    Text,
+    Tone,
+    joined,
+)
 from audit.report.provenance import Provenance
 from audit.report.sections import crosscheck, verdicts
 from audit.report.sections.effect_sentences import effect_sentence, optimism_sentence
@@ -21,6 +32,7 @@ def section(findings: Findings, provenance: Provenance) -> Section:
     fails = [*_counts(findings, "not reproduced"), *_text_network(findings)]
     fails += [*_decided(findings, "not reproduced"), *differ]
     open_questions = [*_decided(findings, "inconclusive"), *_untested(findings)]
+    open_questions += _unmeasured(findings)
     panels = [
         _panel("What holds", "good", holds),
         _panel("What does not", "bad", fails),
@@ -39,12 +51,11 @@ def _headline(findings: Findings) -> list[ClaimResult]:
 
 
 def _counts(findings: Findings, verdict: Verdict) -> Iterator[Text]:
-    chosen = [r.claim for r in _headline(findings) if r.counts and r.first.verdict == verdict]
-    if chosen:
+    if chosen := [r for r in _headline(findings) if r.counts and r.first.verdict == verdict]:
         fit = "fit" if verdict == "reproduced" else "do not fit"
         yield [
             "Counted without training, the published ",
-            joined(f"{claim.printed} {claim.title}" for claim in chosen),
+            _by_kind(chosen, lambda result: result.claim.printed),
             " ",
             Strong(f"{fit} the networks in the authors' code"),
             ".",
@@ -52,20 +63,28 @@ def _counts(findings: Findings, verdict: Verdict) -> Iterator[Text]:
 
 
 def _text_network(findings: Findings) -> Iterator[Text]:
-    misfits = [
-        f"{verdicts.counted(r.claim, r.counts.text)} {r.claim.title} (published: {r.claim.printed})"
-        for r in _headline(findings)
-        if r.counts and r.counts.text and not r.counts.text_fits
-    ]
-    if misfits:
+    def in_text(result: ClaimResult) -> str:
+        assert result.counts is not None
+        return verdicts.counted(result.claim, result.counts.text or 0)
+
+    if misfits := [r for r in _headline(findings) if r.counts and r.counts.text_fits is False]:
         yield [
-            Strong(
-                "The networks as the paper's text describes them do not fit the published counts"
-            ),
-            ": counted without training, they have ",
-            joined(misfits),
+            "The published ",
+            _by_kind(misfits, lambda result: result.claim.printed),
+            " ",
+            Strong("do not fit the networks as the paper's text describes them"),
+            ", which, counted without training, have ",
+            _by_kind(misfits, in_text),
             ".",
         ]
+
+
+def _by_kind(results: list[ClaimResult], figure: Callable[[ClaimResult], str]) -> Text:
+    """As in "1K and 2K parameters and 3 G operations"."""
+    figures: dict[str, list[Text]] = {}
+    for result in results:
+        figures.setdefault(result.claim.kind, []).append(Number(figure(result)))
+    return joined([joined(own), f" {kind}"] for kind, own in figures.items())
 
 
 def _decided(findings: Findings, verdict: Verdict) -> Iterator[Text]:
@@ -112,7 +131,7 @@ def _untested(findings: Findings) -> Iterator[Text]:
         if singles and (ensembles := len(claims) - len(singles)):
             names.append(wording.count(ensembles, "ensemble figure"))
         unscored = all(result.first.obstacles == ("no-scores",) for result in untested)
-        why = "no stored study has the whole schedule, official data and every planned trial"
+        why = "that takes every planned trial, at full length on official data, which was not run"
         yield [
             "The published ",
             joined(names),
@@ -121,9 +140,6 @@ def _untested(findings: Findings) -> Iterator[Text]:
             f": {verdicts.reasons(claims[0], untested[0].first) if unscored else why}.",
         ]
     yield from _closest(findings, untested)
-    others = [r for r in findings.claims.values() if not r.claim.headline]
-    if left := sum(result.first.verdict == "not tested" for result in others):
-        yield f"{left} of {len(others)} lesser claims are not tested; each says why, below."
 
 
 def _closest(findings: Findings, untested: list[ClaimResult]) -> Iterator[Text]:
@@ -139,8 +155,8 @@ def _closest(findings: Findings, untested: list[ClaimResult]) -> Iterator[Text]:
     if so_far:
         _, measured, judgement = max(so_far, key=lambda found: found[0])
         yield (
-            f"Our longest run of the paper's set-up has {wording.mean(measured)} % error "
-            f"({verdicts.basis(findings, judgement)}), which decides no claim."
+            f"Our longest run towards a published figure has {wording.mean(measured)} % error, "
+            f"which decides nothing ({verdicts.basis(findings, judgement)}; {judgement.rule})."
         )
 
 
@@ -160,14 +176,37 @@ def _effects(findings: Findings) -> Iterator[Text]:
         first = commands.run_protocol(findings.published.paper.protocols[0], "quick")
         yield ["No finished trial is stored, so no effect is known. Begin with ", Code(first), "."]
         return
-    tested = [s for s in run if any(effect.state == "tested" for effect in s.effects.values())]
-    shown = tested or run[:1]
-    yield from (effect_sentence(study, most=3) for study in shown)
+    for study in list(filter(_has_outcomes, run)) or run[:1]:
+        yield effect_sentence(study, most=3)
     if optimism := optimism_sentence(findings):
         yield optimism
-    if rest := [study.results.study for study in run if study not in shown]:
-        yield [
-            "No outcome is given for ",
-            joined(f"{study.protocol} ({study.budget_name} budget)" for study in rest),
-            f": that takes {LEAST_PAIRS} seed pairs that have begun to learn.",
+
+
+def _unmeasured(findings: Findings) -> Iterator[Text]:
+    for study in findings.leading[:1]:
+        results = study.results
+        waiting = [
+            axis.title[:1].lower() + axis.title[1:] or name
+            for name, axis in results.study.axes.items()
+            if any(arm.arm.first_acts_at_epoch for arm in single_changes(results, name))
         ]
+        if waiting:
+            within = f"{wording.stop(results)} ({results.study.budget_name} budget)"
+            yield [
+                wording.count(len(waiting), "setting"),
+                f" cannot act within {within}, so went unmeasured: ",
+                joined(waiting),
+                ".",
+            ]
+    weak = [
+        f"{name} ({f'{studies[0].results.study.budget_name} budget' if studies else 'not run'})"
+        for name, studies in findings.protocols.items()
+        if not (studies and _has_outcomes(studies[0]))
+    ]
+    if weak and findings.leading:
+        why = f"that takes {LEAST_PAIRS} seed pairs that have begun to learn"
+        yield ["No effect is called for ", joined(weak), f": {why}."]
+
+
+def _has_outcomes(study: StudyFindings) -> bool:
+    return any(effect.state == "tested" for effect in study.effects.values())

@@ -6,12 +6,13 @@ from audit.report import commands, wording
 from audit.report.document import (
     Badge,
     Block,
-    Code,
+    Commands,
     Fold,
     Heading,
     Line,
     Note,
     Number,
+    Paragraph,
     Row,
     Strong,
     Table,
@@ -30,7 +31,7 @@ _REASONS: dict[Obstacle, str] = {
     "not-run": "not run",
     "edited-protocol": "the protocol was edited",
     "other-data": "not the official data",
-    "short": "training was cut short",
+    "short": "stopped before the end of training",
     "partial-test": "only part of the test set",
     "few-trials": "fewer trials than planned",
     "no-scores": "class scores on this test set were not kept",
@@ -53,23 +54,35 @@ def claim_tables(findings: Findings) -> list[Block]:
         _count_table([result for result in results if result.claim.headline and result.counts]),
         Heading("Claims about error rates"),
         Table(
-            (
-                *columns[:2],
-                "Verdict, selecting as the code does",
-                "Verdict, selecting on a holdout",
-            ),
+            (*columns[:2], "Selecting as the code does", "Selecting on a holdout"),
             [Row([*_row(findings, r), _explained(findings, r, r.second)]) for r in errors],
             _RULE,
             wordy=True,
+            widths=(20, 18, 31, 31),
         ),
+        *_how_to_decide(errors),
         Fold(
-            f"The other {len(others)} claims: {tally([r.first.verdict for r in others])}",
-            [Table(columns, [Row(_row(findings, result)) for result in others], wordy=True)],
+            f"The other {len(others)} claims: {_tally([r.first.verdict for r in others])}",
+            [
+                Table(columns, [Row(_row(findings, r)) for r in others], "", True, (30, 20, 50)),
+                *_how_to_decide(others),
+            ],
         ),
     ]
 
 
-def tally(verdicts: list[Verdict]) -> str:
+def _how_to_decide(results: list[ClaimResult]) -> list[Block]:
+    undecided = [
+        (result.claim, judgement.arm)
+        for result in results
+        for judgement in filter(None, (result.first, result.second))
+        if judgement.obstacles and "undecidable" not in judgement.obstacles
+    ]
+    lines = commands.decide_claims(undecided)
+    return [Paragraph("To test what is not tested:", small=True), Commands(lines)] if lines else []
+
+
+def _tally(verdicts: list[Verdict]) -> str:
     return ", ".join(f"{verdicts.count(name)} {name}" for name in _TONES if name in verdicts)
 
 
@@ -101,6 +114,11 @@ def basis(findings: Findings, judgement: Judgement) -> str:
     return f"{judgement.weights}; {sample}" if judgement.weights else sample
 
 
+def too_short(findings: Findings, judgement: Judgement) -> bool:
+    study, arm = judgement.study, judgement.arm
+    return bool(study and arm and findings.results(study).arms[arm].too_short)
+
+
 def our_cell(findings: Findings, result: ClaimResult) -> Text:
     """Our figure and the verdict, to go under a published figure."""
     claim, judgement = result.claim, result.first
@@ -126,7 +144,7 @@ def _count_table(results: list[ClaimResult]) -> Table:
         "Trainable parameters, and operations for one image, without the decoder. A count fits if "
         "cutting or rounding it gives the printed digits. The verdict is on the code's network."
     )
-    return Table(columns, rows, caption, wordy=True)
+    return Table(columns, rows, caption, wordy=True, widths=(20, 18, 31, 31))
 
 
 def _title(claim: Claim) -> Text:
@@ -150,14 +168,14 @@ def _explained(findings: Findings, result: ClaimResult, judgement: Judgement | N
         return our_cell(findings, result) if judgement else "no arm has a holdout"
     cell: list[Text] = [_badge(judgement), " ", reasons(claim, judgement)]
     cell.append(_measurement(findings, judgement))
-    if judgement.verdict == "not tested" and "undecidable" not in judgement.obstacles:
-        cell.append(Note(Code(commands.decide_claim(claim, judgement.arm))))
     for repeat in (repeat for repeat in result.repeats if repeat.arm == judgement.arm):
         cell += [Line(["Another study: ", _badge(repeat)]), _measurement(findings, repeat)]
     return cell
 
 
 def _measurement(findings: Findings, judgement: Judgement) -> Text:
+    if too_short(findings, judgement):
+        return Note(f"Still near chance, too short to read ({basis(findings, judgement)}).")
     if judgement.members == 0:
         return Note(f"No trial passes the paper's threshold ({basis(findings, judgement)}).")
     if judgement.measured is None:
@@ -169,7 +187,7 @@ def _measurement(findings: Findings, judgement: Judgement) -> Text:
     source = basis(findings, judgement) + (f"; {judgement.rule}" if judgement.rule else "")
     if judgement.verdict == "not tested":
         return Note(["So far ", figure, f": {source}."])
-    return [Line(figure), Note(source)]
+    return Line([figure, Note(source)])
 
 
 def _badge(judgement: Judgement) -> Badge:

@@ -4,7 +4,7 @@ from typing import get_args
 
 from audit.analysis.findings import Findings
 from audit.analysis.results import percent
-from audit.report import wording
+from audit.report import commands, wording
 from audit.report.document import (
     Block,
     Code,
@@ -31,7 +31,7 @@ def blocks(findings: Findings, capsule_page: str | None) -> list[Block]:
         inside = [link, " shows reconstructions, mistakes, capsule dimensions and couplings."]
     return [
         Heading("Table 5's experiment, on each set of weights"),
-        *(_equivariance(findings.equivariance) or _nothing("audit equivariance --weights FILE")),
+        *(_equivariance(findings.equivariance) or _nothing(commands.EQUIVARIANCE)),
         Heading("Weights files, scored"),
         *(_scores(findings) or _nothing("audit evaluate --weights FILE --dataset NAME")),
         Heading("Inside the capsules"),

@@ -1,0 +1,155 @@
+from functools import cache
+
+import pytest
+
+from audit.analysis.findings import analyse
+from audit.analysis.networks import prints_as
+from audit.store.evidence import Evidence
+from audit.store.probes import EQUIVARIANCE
+from audit.study.claims import ClaimCell, load_claims
+from audit.study.loading import load_protocol, shipped_protocols
+from tests.report.made_up import World, equivariance, fill, on_other_data, study
+
+
+@cache
+def full_length(protocol="mnist-discrepancies", trials=6):
+    """The `paper` budget with fewer planned trials and checkpoints, to keep the stores small."""
+    made = study(protocol, "paper")
+
+    def thinned(arm):
+        trial = arm.trial.model_copy(update={"evaluation_steps": arm.trial.evaluation_steps[-2:]})
+        return arm.model_copy(update={"trial": trial})
+
+    arms = {name: thinned(arm) for name, arm in made.arms.items()}
+    budget = made.budget.model_copy(update={"trials": trials})
+    return made.model_copy(update={"arms": arms, "budget": budget})
+
+
+def claims(root, made, error, seeds=None, arms=("reported",), noise=0.005, **world):
+    fill(root, made, seeds, arms, World(error, seed_noise=noise, trial_noise=0, **world))
+    return analyse(Evidence([root])).claims
+
+
+@pytest.mark.parametrize(
+    ("error", "noise", "verdict"),
+    [(0.26, 0.005, "reproduced"), (0.4, 0.005, "not reproduced"), (0.28, 0.06, "inconclusive")],
+)
+def test_full_length_trials_decide_an_error_rate(tmp_path, error, noise, verdict):
+    result = claims(tmp_path, full_length(), error, noise=noise)["mnist-error"]
+    assert result.first.verdict == verdict
+    assert (result.second.verdict, result.second.obstacles) == ("not tested", ("not-run",))
+
+
+def test_the_second_verdict_leaves_the_test_set_out(tmp_path):
+    arms = ("reported", "reported-holdout")
+    result = claims(tmp_path, full_length(), 0.26, arms=arms, effects={arms[1]: 0.2})["mnist-error"]
+    assert (result.first.verdict, result.second.verdict) == ("reproduced", "not reproduced")
+    assert result.second.rule == "best-validation"
+
+
+def partial_test(made):
+    arms = {name: arm.model_copy(update={"whole_test": False}) for name, arm in made.arms.items()}
+    return made.model_copy(update={"arms": arms})
+
+
+@pytest.mark.parametrize(
+    ("change", "seeds", "obstacle"),
+    [
+        (on_other_data, None, "other-data"),
+        (partial_test, None, "partial-test"),
+        (lambda made: made.model_copy(update={"shipped": False}), None, "edited-protocol"),
+        (lambda made: made, range(5), "few-trials"),
+        (lambda made: study(), None, "short"),
+    ],
+)
+def test_the_right_number_from_the_wrong_run_decides_nothing(tmp_path, change, seeds, obstacle):
+    first = claims(tmp_path, change(full_length()), 0.26, seeds, scores=False)["mnist-error"].first
+    assert (first.verdict, first.obstacles) == ("not tested", (obstacle,))
+    assert first.measured.mean == pytest.approx(0.26, abs=0.02)
+
+
+def test_trials_beyond_the_planned_number_do_not_count(tmp_path):
+    found = claims(tmp_path, full_length(), 0.26, range(8), diverged=(("reported", 7),))
+    assert (found["mnist-error"].first.verdict, found["mnist-error"].first.measured.n) == (
+        "reproduced",
+        6,
+    )
+
+
+def test_a_second_backend_that_disagrees_is_not_hidden(tmp_path):
+    made = full_length()
+    arm = made.arms["reported"]
+    moved = arm.model_copy(update={"trial": arm.trial.model_copy(update={"backend": "tensorflow"})})
+    claims(tmp_path, made, 0.26)
+    other = made.model_copy(update={"arms": made.arms | {"reported": moved}})
+    result = claims(tmp_path, other, 0.5)["mnist-error"]
+    assert {j.verdict for j in (result.first, *result.repeats)} == {"reproduced", "not reproduced"}
+
+
+@pytest.mark.parametrize(("error", "members"), [(0.26, 6), (0.27, 0)])
+def test_members_must_be_above_the_papers_threshold(tmp_path, error, members):
+    first = claims(tmp_path, full_length(), error, noise=0)["mnist-ensemble"].first
+    assert (first.members, first.obstacles) == (members, ())
+    assert members or first.verdict == "inconclusive"
+
+
+def test_an_ensemble_scored_on_a_smaller_view_decides_nothing(tmp_path):
+    first = claims(tmp_path, full_length("multimnist-discrepancies", 2), 3.8)[
+        "multimnist-ensemble"
+    ].first
+    assert (first.verdict, first.obstacles, first.members) == ("not tested", ("no-scores",), 2)
+
+
+def test_our_capsnet_can_decide_the_authors_run_and_not_sabours(tmp_path):
+    found = claims(tmp_path, full_length("routing-ablation"), 0.36, arms=["routing-3"])
+    assert found["capsnet-error"].first.verdict == "reproduced"
+    assert found["sabour-3"].first.verdict == "not tested"
+
+
+@pytest.mark.parametrize(
+    ("made", "shares", "verdict"),
+    [
+        (full_length, [0.89], "reproduced"),
+        (full_length, [0.7], "inconclusive"),
+        (full_length, [0.7, 0.701, 0.702], "not reproduced"),
+        (study, [0.89], "not tested"),
+    ],
+)
+def test_table_5_needs_full_length_weights(tmp_path, made, shares, verdict):
+    store = fill(tmp_path, made(), [0], ["reported"], World(scores=False))
+    for seed, share in enumerate(shares):
+        store.write(EQUIVARIANCE, str(seed), equivariance(made(), "reported", share, seed))
+    found = analyse(Evidence([tmp_path])).claims
+    assert found["efficient-capsnet-rotation"].first.verdict == verdict
+    assert found["random-rotation"].first.verdict == "reproduced"
+    assert found["capsnet-rotation"].first.verdict == "not tested"
+
+
+def test_the_counts_fit_only_the_codes_networks():
+    found = analyse(Evidence([])).claims
+    headline = {k: r for k, r in found.items() if r.counts and r.claim.headline}
+    assert {(r.first.verdict, r.counts.text_fits) for r in headline.values()} == {
+        ("reproduced", False)
+    }
+    assert [r.counts.text for r in headline.values()][:3] == [192_928, 326_768, 237_984]
+    assert {r.first.verdict for r in found.values() if not r.counts} == {"not tested"}
+
+
+def test_printed_digits_may_be_cut_or_rounded():
+    fits = [prints_as(count, 161_000, 1000) for count in (160_499, 160_500, 161_999, 162_000)]
+    assert fits == [False, True, True, False]
+
+
+def test_claims_name_real_arms_and_appear_in_a_table():
+    published = load_claims()
+    assert sorted(published.paper.protocols) == shipped_protocols()
+    rows = (row for table in published.tables.values() for row in table.rows)
+    shown = {cell.claim for row in rows for cell in row.cells if isinstance(cell, ClaimCell)}
+    assert published.claims.keys() - shown == {"abstract-parameters"}
+    for claim in published.claims.values():
+        arms = {getattr(claim, key, None) for key in ("arm", "second_arm", "text_arm")} - {None}
+        assert not arms or arms <= load_protocol(claim.protocol).protocol.arms.keys()
+        if not claim.printed[0].isalpha() and "accuracy" not in claim.printed:
+            scale = {"parameters": 1e3, "operations": 1e9}.get(claim.kind, 1)
+            figure = claim.printed.partition("±")[0].rstrip("KG ")
+            assert float(figure) * scale == pytest.approx(claim.value)

@@ -1,0 +1,230 @@
+import csv
+import io
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from html import unescape
+from xml.etree import ElementTree
+
+import pytest
+from click.testing import CliRunner
+
+from audit.cli import main
+from audit.report.build import write_report
+from audit.store.crosscheck import AUTHORS, CROSSCHECK, Check, Comparison, Crosscheck
+from audit.store.probes import EQUIVARIANCE, WEIGHTS_SCORE, WeightsScore
+from audit.store.record import FAILURE, RECORD, Failure
+from audit.store.store import Store
+from tests.report.browser import PHONE_WIDTH, tab  # noqa: F401
+from tests.report.made_up import World, equivariance, fill, on_other_data, outcome, study
+from tests.report.reading import files_in, markdown_as_html, text_of
+
+
+def crosscheck(passed):
+    check = Check(
+        name="outputs",
+        measure="absolute",
+        tolerance=1e-5,
+        worst=1e-7 if passed else 0.1,
+        where="lengths",
+        first_difference=None if passed else "primary.capsules",
+        passed=passed,
+    )
+    return Crosscheck(
+        written="2000-01-01T00:00:00+00:00",
+        environments={"torch": {}},
+        narrowed=False,
+        comparisons=(Comparison(case="mnist", backend="torch", against=AUTHORS, checks=(check,)),),
+        skipped=(),
+    )
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    """A report from several studies, with every kind of mishap."""
+    root, out = tmp_path_factory.mktemp("store"), tmp_path_factory.mktemp("out")
+    world = World(
+        effects={"stem_stride=1": 0.6},
+        diverged=(("pixel_scale=255", 0),),
+        absent=(("stop_gradient=on", 0),),
+        unfinished=(("decoder_mask=none", 1),),
+    )
+    store = fill(root, study(), range(10), world=world)
+    lost = study().arms["stop_gradient=on"].trial
+    failure = Failure(trial=lost, message=f"cannot read {root}/x/y.gz", log_tail="", written="")
+    store.write(FAILURE, lost.id, failure)
+    long = study(budget="paper", epochs=5)
+    fill(root, long, [0], ["reported-holdout"], World(0.5))
+    probe = equivariance(long, "reported-holdout", 0.85)
+    store.write(EQUIVARIANCE, "a", probe)
+    score = WeightsScore(
+        subject=probe.subject, metric="per-object", outcome=outcome(range(129), 10_000)
+    )
+    store.write(WEIGHTS_SCORE, "a", score)
+    store.write(CROSSCHECK, "a", crosscheck(True))
+    arms = ["code", "shift=4", "batch_size=64", "metric=both-digits"]
+    fill(root, study("multimnist-discrepancies", "quick"), arms=arms, world=World(30))
+    other = on_other_data(study("smallnorb-discrepancies", "quick"))
+    fill(root, other, [3], ["code", "reported"], World(75))
+    write_report([root], out)
+    return out
+
+
+@pytest.fixture(scope="module")
+def text(out):
+    return text_of((out / "index.html").read_text())
+
+
+@pytest.mark.parametrize(
+    "phrase",
+    [
+        "0.06 G operations fit the networks in the authors' code",
+        "standard budget, 1,000 steps, 9 to 10 trials, exploratory), 1 of 10 tested changes",
+        "are neither confirmed nor refuted",
+        "first acts at epoch 77",
+        "one checkpoint scored, so the rules agree",
+        "raises error; beyond the margin",
+        "no outcome under 10 pairs",
+        "1 pair with a diverged trial, scored as chance; without them",
+        "Not counted: 1 failed trial and 1 unfinished trial",
+        "after 500 of 1,000 steps (50 %)",
+        "cannot read y.gz",
+        "no trial passes the paper's threshold",
+        "the test set changes too, to shift-4",
+        "the metric changes, to all-objects",
+        "sees 4× as many images",
+        "shift-4, all-objects",
+        "smallNORB (not the official data)",
+        "too short to read",
+        "best of 5 checkpoints",
+        "129 10,000 test 1.29 torch",
+        "agrees with numbers recorded from the authors' code",
+        "--budget paper --arm reported-holdout --epochs 5 --trials 1 --backend torch",
+        "--arm code --arm reported --trials 1 --first-seed 3 --backend torch --data-dir DIR",
+    ],
+)
+def test_the_page_says(text, phrase):
+    assert phrase.replace(" ", "") in text.replace(" ", "")
+
+
+def test_markdown_says_what_the_page_says(out, text):
+    markdown = (out / "README.md").read_text()
+    squeezed = re.sub(r"[\s·]", "", text_of(markdown_as_html(markdown)))
+    assert squeezed == re.sub(r"[\s·]", "", text)
+    figures = re.findall(r"!\[.*?\]\((.*?)\)", markdown)
+    assert len(set(figures)) == len(figures) > 8
+    assert all(ElementTree.parse(out / name).getroot().tag.endswith("}svg") for name in figures)
+
+
+def test_code_links_go_to_the_pinned_commit(out):
+    blob = (
+        "https://github.com/EscVM/Efficient-CapsNet/blob/4b337f5bf79d70a56e4dec8b113fe54b44cfe963"
+    )
+    assert f'href="{blob}/utils/tools.py#L34-L37"' in (out / "index.html").read_text()
+
+
+def test_every_command_parses(out):
+    page = (out / "index.html").read_text()
+    commands = {unescape(line) for line in re.findall(r"<code>(audit .*?)</code>", page)}
+    assert len(commands) > 10
+    for line in commands:
+        _, verb, *words = shlex.split(line)
+        main.get_command(None, verb).make_context(verb, words)
+
+
+def test_results_follow_from_the_csv(out):
+    results = json.loads((out / "results.json").read_text())
+    rows = list(csv.DictReader(io.StringIO((out / "trials.csv").read_text())))
+    first = results["studies"][0]
+
+    def mean(arm):
+        own = [
+            r for r in rows if (r["study"], r["arm"], r["selection"]) == (first["id"], arm, "last")
+        ]
+        return sum(100 * int(r["test_errors"]) / int(r["test_size"]) for r in own) / len(own)
+
+    effect = first["effects"]["stem_stride=1"]["difference"]
+    assert results["format"] == 1
+    assert effect["mean"] == pytest.approx(mean("stem_stride=1") - mean("code"))
+    assert sorted(files_in(out)) == results["files"]
+
+
+def test_the_page_stands_alone_and_fits_a_phone(out, tab):  # noqa: F811
+    page = tab.open(out / "index.html", PHONE_WIDTH)
+    page.evaluate("document.querySelectorAll('details').forEach(fold => { fold.open = true })")
+    assert (tab.errors, tab.requests, tab.sideways_scroll()) == ([], [], 0)
+    ink = "getComputedStyle(document.querySelector('svg text')).fill"
+    light = page.evaluate(ink)
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate(ink) != light
+    assert (out / "index.html").stat().st_size < 3_000_000
+
+
+def small_store(root, seeds=(0, 1)):
+    return fill(root, study(budget="quick"), seeds, ["code", "stem_stride=1"], World(6))
+
+
+def test_the_same_records_give_the_same_bytes_wherever_they_sit(tmp_path):
+    small_store(tmp_path / "whole")
+    small_store(tmp_path / "a", [1])
+    small_store(tmp_path / "b", [0])
+    write_report([tmp_path / "whole"], tmp_path / "one")
+    # Another process has other hash seeds, and shows that no framework is needed.
+    script = (
+        "import sys; sys.modules.update(torch=None, tensorflow=None, keras=None);"
+        "from audit.cli import main; main()"
+    )
+    words = ["report", "--out", "two", "--store", "a", "--store", "b", "--store", "a"]
+    subprocess.run([sys.executable, "-c", script, *words], cwd=tmp_path, check=True)
+    assert files_in(tmp_path / "one") == files_in(tmp_path / "two")
+
+
+def test_damaged_files_are_named_without_the_machines_paths(tmp_path):
+    store = small_store(tmp_path / "my store")
+    path = store.path(RECORD, study(budget="quick").arms["code"].trial.id)
+    path.write_bytes(path.read_bytes()[:100])
+    words = ["report", "--out", str(tmp_path / "out"), "--store", str(store.root)]
+    result = CliRunner().invoke(main, words)
+    assert (result.exit_code, str(path) in result.stderr) == (0, True)
+    files = files_in(tmp_path / "out")
+    assert f"records/{path.name}: cut short" in files["index.html"].decode()
+    assert not any(str(tmp_path).encode() in content for content in files.values())
+
+
+def test_with_nothing_stored_the_report_is_honest(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert CliRunner().invoke(main, ["report", "--out", "out"]).exit_code == 0
+    text = text_of((tmp_path / "out/index.html").read_text())
+    for phrase in ("No finished trial is stored", "192,928", "Scale of the attention scores"):
+        assert phrase in text
+    assert "audit run --protocol mnist-discrepancies --budget paper --arm reported" in text
+    assert (tmp_path / "out/trials.csv").read_text().startswith("protocol,budget,arm,backend,seed")
+
+
+def test_a_failed_crosscheck_is_on_the_first_screen(tmp_path):
+    Store(tmp_path).write(CROSSCHECK, "a", crosscheck(False))
+    text = text_of(write_report([tmp_path], tmp_path / "out").page.read_text())
+    assert "1 of 1 comparison failed" in text.partition("What is not settled")[0]
+    assert "first at primary.capsules" in text
+
+
+def test_only_an_earlier_reports_files_are_replaced(out, tmp_path):
+    target = shutil.copytree(out, tmp_path / "reports")
+    own = {"evidence/records/a.json": b"{}", "figures/mine.svg": b"<svg/>", "notes.md": b"mine"}
+    for name, content in own.items():
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        (target / name).write_bytes(content)
+    write_report([], target)
+    files = files_in(target)
+    assert files.keys() - own == {"index.html", "README.md", "results.json", "trials.csv"}
+    assert own.items() <= files.items()
+
+
+def test_someone_elses_readme_is_not_overwritten(tmp_path):
+    (tmp_path / "README.md").write_text("# Mine")
+    result = CliRunner().invoke(main, ["report", "--out", str(tmp_path), "--store", str(tmp_path)])
+    assert (result.exit_code, "README.md is not from" in result.stderr) == (2, True)
+    assert files_in(tmp_path) == {"README.md": b"# Mine"}
