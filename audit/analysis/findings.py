@@ -58,6 +58,11 @@ class Findings:
         return [studies[0] for studies in self.protocols.values() if studies]
 
     @property
+    def main(self) -> StudyFindings | None:
+        """The study that a report opens with."""
+        return max(self.leading, key=lambda study: bool(study.results.trials), default=None)
+
+    @property
     def featured(self) -> list[StudyFindings]:
         """The leading studies, with any that trained for longer or is still under way."""
         return [

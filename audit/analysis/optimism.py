@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from audit.analysis.effects import LEAST_PAIRS
 from audit.analysis.estimators import Estimate, differences, estimate
 from audit.analysis.results import ArmResults, StudyResults
 
@@ -17,6 +18,8 @@ class Optimism:
     """Optimism, plus what the validation set's own noise costs. It cannot be negative."""
     split_half_gap: Estimate | None
     last_gap: Estimate | None
+    substantial: bool
+    """Whether it rests on many trials, or on an epoch or more of training."""
     left_out: int
     """Diverged trials, which have no checkpoint to choose."""
 
@@ -42,6 +45,14 @@ def _optimism(arm: ArmResults) -> Optimism | None:
     )
     if (best_test := estimate(best.values())) is None:
         return None
+    trial = arm.arm.trial
     return Optimism(
-        arm.name, arm.candidates, best_test, validation_gap, split_half_gap, last_gap, len(diverged)
+        arm=arm.name,
+        candidates=arm.candidates,
+        best_test=best_test,
+        validation_gap=validation_gap,
+        split_half_gap=split_half_gap,
+        last_gap=last_gap,
+        substantial=best_test.n >= LEAST_PAIRS or trial.steps >= trial.steps_per_epoch,
+        left_out=len(diverged),
     )

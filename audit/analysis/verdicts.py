@@ -129,7 +129,8 @@ def _judge_error(
 
     def closeness(results: StudyResults) -> tuple[object, ...]:
         study, own = results.study, results.arms[arm]
-        return study.shipped, study.data.canonical, own.arm.trial.steps, len(own.trials)
+        measurable = claim.kind == "error" or len(own.trials) > 1
+        return study.shipped, study.data.canonical, measurable, own.arm.trial.steps, len(own.trials)
 
     run = [results for results in studies if arm in results.arms and results.arms[arm].trials]
     if not run:

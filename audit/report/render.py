@@ -6,6 +6,7 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from audit.report.document import Document
+from audit.report.figures.canvas import in_page_colours
 
 FIGURES = "figures"
 SIGNATURE = "Written by capsnet-audit"
@@ -52,6 +53,7 @@ def _render(template: str, document: Document, *, autoescape: bool) -> str:
     )
     environment.filters |= {
         "kind": lambda value: type(value).__name__,
+        "in_page_colours": in_page_colours,
         "md": markdown_text,
         "md_code": markdown_code,
         "one_line": one_line,

@@ -1,5 +1,3 @@
-from functools import cache
-
 import pytest
 
 from audit.analysis.findings import analyse
@@ -8,21 +6,7 @@ from audit.store.evidence import Evidence
 from audit.store.probes import EQUIVARIANCE
 from audit.study.claims import ClaimCell, load_claims
 from audit.study.loading import load_protocol, shipped_protocols
-from tests.report.made_up import World, equivariance, fill, on_other_data, study
-
-
-@cache
-def full_length(protocol="mnist-discrepancies", trials=6):
-    """The `paper` budget with fewer planned trials and checkpoints, to keep the stores small."""
-    made = study(protocol, "paper")
-
-    def thinned(arm):
-        trial = arm.trial.model_copy(update={"evaluation_steps": arm.trial.evaluation_steps[-2:]})
-        return arm.model_copy(update={"trial": trial})
-
-    arms = {name: thinned(arm) for name, arm in made.arms.items()}
-    budget = made.budget.model_copy(update={"trials": trials})
-    return made.model_copy(update={"arms": arms, "budget": budget})
+from tests.report.made_up import World, equivariance, fill, full_length, on_other_data, study
 
 
 def claims(root, made, error, seeds=None, arms=("reported",), noise=0.005, **world):

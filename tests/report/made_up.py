@@ -26,6 +26,20 @@ def study(protocol="mnist-discrepancies", budget="standard", backend="torch", **
     return resolve_study(load_protocol(protocol), budget, Stop(**stop) if stop else None, backend)
 
 
+@cache
+def full_length(protocol="mnist-discrepancies", trials=6):
+    """The `paper` budget with fewer planned trials and checkpoints, to keep the stores small."""
+    made = study(protocol, "paper")
+
+    def thinned(arm):
+        trial = arm.trial.model_copy(update={"evaluation_steps": arm.trial.evaluation_steps[-2:]})
+        return arm.model_copy(update={"trial": trial})
+
+    arms = {name: thinned(arm) for name, arm in made.arms.items()}
+    budget = made.budget.model_copy(update={"trials": trials})
+    return made.model_copy(update={"arms": arms, "budget": budget})
+
+
 def on_other_data(original):
     data = DataIdentity(**original.data.model_dump() | {"sha256": "f" * 64, "canonical": False})
     arms = {

@@ -15,11 +15,19 @@ from click.testing import CliRunner
 from audit.cli import main
 from audit.report.build import write_report
 from audit.store.crosscheck import AUTHORS, CROSSCHECK, Check, Comparison, Crosscheck
-from audit.store.probes import EQUIVARIANCE, WEIGHTS_SCORE, WeightsScore
+from audit.store.probes import EQUIVARIANCE, WEIGHTS_SCORE, WeightsFile, WeightsScore
 from audit.store.record import FAILURE, RECORD, Failure
 from audit.store.store import Store
 from tests.report.browser import PHONE_WIDTH, tab  # noqa: F401
-from tests.report.made_up import World, equivariance, fill, on_other_data, outcome, study
+from tests.report.made_up import (
+    World,
+    equivariance,
+    fill,
+    full_length,
+    on_other_data,
+    outcome,
+    study,
+)
 from tests.report.reading import files_in, markdown_as_html, text_of
 
 
@@ -209,6 +217,36 @@ def test_a_failed_crosscheck_is_on_the_first_screen(tmp_path):
     text = text_of(write_report([tmp_path], tmp_path / "out").page.read_text())
     assert "1 of 1 comparison failed" in text.partition("What is not settled")[0]
     assert "first at primary.capsules" in text
+
+
+def test_a_switch_on_the_released_weights_is_on_the_first_screen(tmp_path):
+    subject = equivariance(study(), "code", 0.9).subject
+    weights = WeightsFile(name="a.h5", sha256="0", format="keras", released=True)
+    for wrong, switched in ((30, {}), (900, {"coupling": "uniform"})):
+        asked = subject.model_copy(update={"weights": weights, "switched": switched})
+        score = WeightsScore(
+            subject=asked, metric="per-object", outcome=outcome(range(wrong), 10_000)
+        )
+        Store(tmp_path).write(WEIGHTS_SCORE, str(wrong), score)
+    text = text_of(write_report([tmp_path], tmp_path / "out").page.read_text())
+    assert "0.30 % error on 10,000 test examples of MNIST, and 9.00 % when switched" in text
+
+
+def test_decided_claims_are_on_the_first_screen(tmp_path):
+    world = World(0.26, {"reported-holdout": 0.2}, seed_noise=0, trial_noise=0)
+    fill(tmp_path, full_length(), arms=["reported", "reported-holdout"], world=world)
+    text = text_of(write_report([tmp_path], tmp_path / "out").page.read_text())
+    holds, fails, _ = re.split("What does not|What is not settled", text)
+    assert "MNIST error of 0.26 % is reproduced: we measure 0.26 %" in holds
+    assert "MNIST error of 0.26 % is not reproduced without selection on the test set" in fails
+
+
+def test_a_study_whose_every_trial_diverged(tmp_path):
+    world = World(diverged=(("code", 0), ("holdout", 0)))
+    fill(tmp_path, study(budget="quick"), [0], world=world)
+    text = text_of(write_report([tmp_path], tmp_path / "out").page.read_text())
+    assert "code ends at 90.00 % error with 1 diverged, scored as chance" in text
+    assert not re.search(r"\b(nan|None)\b", text.replace("None of", ""))
 
 
 def test_only_an_earlier_reports_files_are_replaced(out, tmp_path):

@@ -15,9 +15,14 @@ INK, MUTED, GRID, BAND, PAPER = "#1c2128", "#6b7480", "#e3e6ea", "#e8eef5", "#ff
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 
-# An inline figure takes these from the page, and so follows dark mode; a file has the fallback.
-_PAGE_COLOURS = {INK: "ink", MUTED: "muted", GRID: "rule", BAND: "band", PAPER: "paper"}
-_PAGE_COLOURS[COLOURS[0]] = "accent"
+_PAGE_COLOURS = {
+    INK: "ink",
+    MUTED: "muted",
+    GRID: "rule",
+    BAND: "band",
+    PAPER: "paper",
+    COLOURS[0]: "accent",
+}
 _FONTS = "font-family: 'DejaVu Sans', Verdana, sans-serif"
 _STYLE = {
     "svg.fonttype": "none",
@@ -78,13 +83,14 @@ def _simplify(element: ElementTree.Element) -> None:
         rounded = re.sub(r"\d+\.\d+", lambda found: f"{float(found[0]):.1f}", element.attrib[key])
         element.set(key, " ".join(rounded.split()))
     if style := element.get("style"):
-        style = re.sub(r"font-family: [^;]*;? ?", "", style)
-        element.set("style", re.sub(r"#[0-9a-f]{6}", _page_colour, style))
+        element.set("style", re.sub(r"font-family: [^;]*;? ?", "", style))
 
 
-def _page_colour(found: re.Match[str]) -> str:
-    name = _PAGE_COLOURS.get(found[0])
-    return f"var(--{name}, {found[0]})" if name else found[0]
+def in_page_colours(svg: str) -> str:
+    """For a figure inside the page, which then follows it into dark mode."""
+    for colour, name in _PAGE_COLOURS.items():
+        svg = re.sub(rf"(fill|stroke): {colour}", rf"\1: var(--{name})", svg)
+    return svg
 
 
 def _local(name: str) -> str:

@@ -1,5 +1,6 @@
 """The three kinds of plot. Each takes plain numbers, and tells series apart by more than colour."""
 
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -53,28 +54,29 @@ class Chart:
     stop: float | None = None
 
 
-def forest(name: str, rows: Sequence[ForestRow], margin: float | None) -> Picture:
-    with canvas(name, 5.2, 0.7 + _ROW_HEIGHT * len(rows)) as axes:
+def forest(name: str, title: str, rows: Sequence[ForestRow], margin: float | None) -> Picture:
+    with canvas(name, 5.2, 0.95 + _ROW_HEIGHT * len(rows)) as axes:
         if margin:
             axes.axvspan(-margin, margin, color=BAND, linewidth=0, zorder=0)
         axes.axvline(0, color=MUTED, linewidth=0.8)
         for place, row in enumerate(rows):
             colour = COLOURS[1] if row.shown else COLOURS[0]
             if bounds := row.estimate.interval():
-                axes.plot([bounds.low, bounds.high], [place, place], color=colour, linewidth=1.6)
+                ends = np.clip([bounds.low, bounds.high], -100, 100)
+                axes.plot(ends, [place, place], color=colour, linewidth=1.6)
             marker, face = ("D", colour) if row.shown else ("o", PAPER)
             axes.plot(row.estimate.mean, place, marker, color=colour, mfc=face, markersize=5)
-        _label_rows(axes, [row.label for row in rows], "Change in test error (points)")
+        _label_rows(axes, title, [row.label for row in rows], "Change in test error (points)")
         return Picture(name, "Forest plot of each arm's effect on test error", to_svg(axes))
 
 
-def strip(name: str, rows: dict[str, list[float]]) -> Picture:
-    with canvas(name, 5.2, 0.7 + _ROW_HEIGHT * len(rows)) as axes:
+def strip(name: str, title: str, rows: dict[str, list[float]]) -> Picture:
+    with canvas(name, 5.2, 0.95 + _ROW_HEIGHT * len(rows)) as axes:
         for place, values in enumerate(rows.values()):
             spread = np.linspace(-0.25, 0.25, len(values) + 2)[1:-1]
             axes.plot(values, place + spread, "o", color=COLOURS[0], ms=3, mew=0, alpha=0.65)
             axes.plot([fmean(values)] * 2, [place - 0.38, place + 0.38], color=INK, linewidth=1.3)
-        _label_rows(axes, list(rows), "Test error at the last checkpoint (%)")
+        _label_rows(axes, title, list(rows), "Test error at the last checkpoint (%)")
         return Picture(name, "Each seed's test error, by arm", to_svg(axes))
 
 
@@ -122,7 +124,9 @@ def _logarithmic(axes: Axes) -> None:
         axes.yaxis.set_minor_formatter(NullFormatter())
 
 
-def _label_rows(axes: Axes, labels: list[str], x_label: str) -> None:
+def _label_rows(axes: Axes, title: str, labels: list[str], x_label: str) -> None:
+    # The title holds the budget, so that the figure's file can be shown alone.
+    axes.figure.suptitle(textwrap.fill(title, 72), x=0.01, ha="left", fontsize=8.5, color=MUTED)
     axes.set_yticks(range(len(labels)), map(_short, labels))
     axes.set(ylim=(len(labels) - 0.4, -0.6), xlabel=x_label)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))

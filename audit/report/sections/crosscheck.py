@@ -60,7 +60,7 @@ def sentence(run: Crosscheck) -> Text:
         joined(run.environments),
         " implementations " if several else " implementation ",
         Strong(f"{'agree' if several else 'agrees'} with {' and with '.join(what)}"),
-        f" ({total} of single steps{', on chosen cases only' if run.narrowed else ''}).",
+        f" ({total} on equal weights and inputs{', chosen cases only' if run.narrowed else ''}).",
     ]
 
 

@@ -58,6 +58,7 @@ def _figures(study: StudyFindings) -> list[Block]:
         )
         picture = strip(
             f"{wording.slug(study.results)}-seeds",
+            conditions,
             {name: own for name, own in seeds.items() if own},
         )
         blocks.append(Figure([picture], caption))

@@ -51,7 +51,7 @@ def section(findings: Findings) -> Section:
     blocks: list[Block] = [Paragraph(_INTRODUCTION)]
     for index, (protocol, studies) in enumerate(findings.protocols.items()):
         if studies:
-            blocks += _protocol(studies, opened=studies[0] is findings.leading[0])
+            blocks += _protocol(findings, studies)
         else:
             blocks += _not_run(protocol, opened=index == 0 and not findings.leading)
     published = findings.published
@@ -66,7 +66,7 @@ def section(findings: Findings) -> Section:
     return Section("discrepancies", "Paper against code", blocks)
 
 
-def _protocol(studies: Sequence[StudyFindings], *, opened: bool) -> list[Block]:
+def _protocol(findings: Findings, studies: Sequence[StudyFindings]) -> list[Block]:
     lead, *others = studies
     study = lead.results.study
     details = [
@@ -80,11 +80,15 @@ def _protocol(studies: Sequence[StudyFindings], *, opened: bool) -> list[Block]:
     if study.description:
         blocks.append(Paragraph(study.description, small=True))
     blocks.append(Paragraph(effect_sentence(lead, most=len(lead.effects))))
-    blocks += details if opened else [Fold("Each change and its effect", details)]
+    blocks += details if lead is findings.main else [Fold("Each change and its effect", details)]
     for other in others:
-        inside = [Paragraph(effect_sentence(other, most=len(other.effects)))]
+        sentence = [f"Also run, on {other.results.study.backend}. ", effect_sentence(other, most=3)]
         tables = [*effect_tables.arms_run(other), *effect_tables.statistics(other)]
-        blocks.append(Fold(f"Also run: {wording.study_name(other.results)}", [*inside, *tables]))
+        if tables:
+            title = f"Also run: {wording.study_name(other.results)}"
+            blocks.append(Fold(title, [Paragraph(sentence[1:]), *tables]))
+        else:
+            blocks.append(Paragraph(sentence))
     return blocks
 
 
@@ -121,7 +125,9 @@ def _axis_table(axes: Mapping[str, Axis], study: StudyFindings | None) -> list[B
 def _paper_value(axis: Axis) -> str:
     if axis.paper_says:
         return axis.paper_says
-    return (axis.levels[axis.paper].description or axis.paper) if axis.paper else "as the code"
+    return (
+        (axis.levels[axis.paper].description or axis.paper) if axis.paper else "no conflict noted"
+    )
 
 
 def _effects(study: StudyFindings, name: str, axis: Axis) -> Text:

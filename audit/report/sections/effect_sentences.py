@@ -30,9 +30,11 @@ def effect_sentence(study: StudyFindings, most: int) -> Text:
         named = [_named(results, effect) for effect in shown[:most]]
         sentence += [", most of all " if len(shown) > most else ": ", joined(named)]
     if margin := results.study.budget.margin:
-        within = sum(effect.size == "within" for effect in tested)
-        verb = "is" if within < 2 else "are"
-        sentence.append(f"; {within or 'none'} {verb} shown to be within ±{margin:g} points")
+        within = [effect for effect in tested if effect.size == "within"]
+        verb = "is" if len(within) < 2 else "are"
+        sentence.append(f"; {len(within) or 'none'} {verb} shown to be within ±{margin:g} points")
+        if 0 < len(within) <= most:
+            sentence += [": ", joined(_name(results, effect) for effect in within)]
     return [*sentence, "."]
 
 
@@ -51,7 +53,7 @@ def optimism_sentence(findings: Findings) -> Text | None:
         (study.results, study.results.arms[found.arm], found.split_half_gap)
         for study in findings.studies
         for found in study.optimism
-        if found.split_half_gap
+        if found.split_half_gap and found.substantial
     ]
     if not options:
         return None
@@ -70,19 +72,19 @@ def _stage(results: StudyResults) -> str:
 
 def _named(results: StudyResults, effect: Effect) -> Text:
     assert effect.difference is not None
-    arm = results.arms[effect.arm].arm
-    words = arm.description
+    return [_name(results, effect), f" ({wording.mean(effect.difference, signed=True)} points)"]
+
+
+def _name(results: StudyResults, effect: Effect) -> Text:
+    words = results.arms[effect.arm].arm.description
     if len(words) > _LONGEST_QUOTE:
         words = re.split("[,:;]", words)[0]
-    name: Text = (
-        f"“{words}”" if 0 < len(words) <= _LONGEST_QUOTE else ["the arm ", Code(effect.arm)]
-    )
-    return [name, f" ({wording.mean(effect.difference, signed=True)} points)"]
+    return f"“{words}”" if 0 < len(words) <= _LONGEST_QUOTE else ["the arm ", Code(effect.arm)]
 
 
 def _without_outcomes(results: StudyResults) -> Text:
     if not results.with_trials:
-        return "nothing has been measured"
+        return "nothing has been measured yet"
     reference = results.arms[results.study.reference]
     first = reference if reference.trials else results.with_trials[0]
     if first.too_short:
@@ -91,7 +93,7 @@ def _without_outcomes(results: StudyResults) -> Text:
     arms = {arm.name: arm for arm in (first, most_changed) if not arm.too_short}
     return [
         joined(map(_last_error, arms.values())),
-        f"; no effect is called from fewer than {LEAST_PAIRS} seed pairs",
+        f"; no effect is called from fewer than {LEAST_PAIRS} seed pairs" if len(arms) > 1 else "",
     ]
 
 
@@ -99,4 +101,4 @@ def _last_error(arm: ArmResults) -> Text:
     found = estimate(arm.errors("last").values())
     error = f"{wording.mean(found)} % error" if found else "no score"
     diverged = f" with {len(arm.diverged)} diverged, scored as chance" if arm.diverged else ""
-    return ["the arm ", Code(arm.name), f" has {error}{diverged}"]
+    return ["the arm ", Code(arm.name), f" ends at {error}{diverged}"]

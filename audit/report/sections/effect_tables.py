@@ -16,6 +16,7 @@ from audit.report.document import (
     Heading,
     Line,
     Note,
+    Number,
     Paragraph,
     Row,
     Table,
@@ -44,26 +45,29 @@ def caption(study: StudyFindings) -> Text:
 
 
 def forest_plot(study: StudyFindings) -> list[Block]:
+    results = study.results
     rows = [
-        ForestRow(effect.arm, effect.difference, effect.direction in ("raises", "lowers"))
+        ForestRow(
+            effect.arm if effect.baseline == results.study.reference else f"* {effect.arm}",
+            effect.difference,
+            effect.direction in ("raises", "lowers"),
+        )
         for effect in distinct_effects(study)
         if effect.difference and effect.state != "too-short"
     ]
     if not rows:
         return []
     rows.sort(key=lambda row: -row.estimate.mean)
-    margin = study.results.study.budget.margin
+    margin = results.study.budget.margin
     legend = " Bars are unadjusted 95 % intervals over seeds."
     if any(row.shown for row in rows):
         legend += " A diamond marks a direction shown after Holm's adjustment."
     if margin:
         legend += " The band is the margin."
-    return [
-        Figure(
-            [forest(f"{wording.slug(study.results)}-effects", rows, margin)],
-            [caption(study), legend],
-        )
-    ]
+    if any(row.label.startswith("* ") for row in rows):
+        legend += " An arm with * has a baseline of its own, which the table names."
+    picture = forest(f"{wording.slug(results)}-effects", wording.conditions(results), rows, margin)
+    return [Figure([picture], [caption(study), legend])]
 
 
 def other_arms(study: StudyFindings) -> list[Block]:
@@ -105,8 +109,8 @@ def statistics(study: StudyFindings) -> list[Block]:
     columns = ("Arm", "Pairs", "Effect", "p", "p, Holm", "Smallest detectable", "Under other rules")
     note = (
         f" Holm's adjustment runs over all {len(study.effects)} contrasts of the protocol; those "
-        f"without an outcome count as p = 1. The smallest detectable effect has {POWER:.0%} power "
-        f"at {ALPHA:g} divided by that number."
+        f"without an outcome count as p = 1. The smallest detectable effect has "
+        f"{100 * POWER:g} % power at {ALPHA:g} divided by that number."
     )
     table = Table(columns, rows, [caption(study), note])
     return [Fold("p-values, power and other selection rules", [table])] if rows else []
@@ -169,7 +173,7 @@ def _statistics_row(effect: Effect) -> Row:
     tests: list[Text] = ["too few pairs"] * 3
     if effect.p_value is not None and effect.adjusted_p_value is not None:
         smallest = effect.smallest_detectable
-        tests = [wording.p_value(effect.p_value), wording.p_value(effect.adjusted_p_value)]
+        tests = [Number(wording.p_value(p)) for p in (effect.p_value, effect.adjusted_p_value)]
         tests.append("no spread" if smallest is None else wording.number(smallest, digits=3))
     rules = [
         Line([f"{rule}: ", wording.estimated(found, signed=True)])

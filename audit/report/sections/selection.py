@@ -56,7 +56,7 @@ _ENSEMBLE_COLUMNS = (
 
 
 def section(findings: Findings) -> Section:
-    featured = [s for s in findings.featured if s is findings.leading[0] or _substantial(s)]
+    featured = [s for s in findings.featured if s is findings.main or _substantial(s)]
     rest = [study for study in findings.studies if study not in featured]
     blocks: list[Block] = [
         Bullets([[Strong(rule), f": {meaning}"] for rule, meaning in _RULES.items()]),
@@ -76,11 +76,8 @@ def section(findings: Findings) -> Section:
 
 
 def _substantial(study: StudyFindings) -> bool:
-    """Whether it has many trials, or at least an epoch of training."""
-    return any(
-        len(arm.trials) >= LEAST_PAIRS or arm.arm.trial.steps >= arm.arm.trial.steps_per_epoch
-        for arm in study.results.with_trials
-    )
+    many = any(formed.trials >= LEAST_PAIRS for formed in study.ensembles.values())
+    return many or any(found.substantial for found in study.optimism)
 
 
 def _missing(findings: Findings, what: str) -> list[Block]:

@@ -19,7 +19,7 @@ from audit.report.document import (
     joined,
 )
 from audit.report.provenance import Provenance
-from audit.report.sections import crosscheck, verdicts
+from audit.report.sections import crosscheck, verdicts, weights
 from audit.report.sections.effect_sentences import effect_sentence, optimism_sentence
 from audit.study.claims import ErrorClaim
 
@@ -37,7 +37,11 @@ def section(findings: Findings, provenance: Provenance) -> Section:
         _panel("What holds", "good", holds),
         _panel("What does not", "bad", fails),
         _panel("What is not settled, and why", "neutral", [*open_questions, *_gaps(provenance)]),
-        _panel("What changes the result", "notable", list(_effects(findings))),
+        _panel(
+            "What changes the result",
+            "notable",
+            [*_effects(findings), *weights.sentences(findings)],
+        ),
     ]
     return Section("summary", "Summary", [Panels(panels), *verdicts.claim_tables(findings)])
 
@@ -183,8 +187,8 @@ def _effects(findings: Findings) -> Iterator[Text]:
 
 
 def _unmeasured(findings: Findings) -> Iterator[Text]:
-    for study in findings.leading[:1]:
-        results = study.results
+    if findings.main:
+        results = findings.main.results
         waiting = [
             axis.title[:1].lower() + axis.title[1:] or name
             for name, axis in results.study.axes.items()
@@ -198,14 +202,16 @@ def _unmeasured(findings: Findings) -> Iterator[Text]:
                 joined(waiting),
                 ".",
             ]
-    weak = [
-        f"{name} ({f'{studies[0].results.study.budget_name} budget' if studies else 'not run'})"
-        for name, studies in findings.protocols.items()
-        if not (studies and _has_outcomes(studies[0]))
-    ]
-    if weak and findings.leading:
+    weak: dict[str, list[Text]] = {}
+    for name, studies in findings.protocols.items():
+        if not (studies and studies[0].results.trials):
+            weak.setdefault("no finished run", []).append(name)
+        elif not _has_outcomes(studies[0]):
+            weak.setdefault(f"{studies[0].results.study.budget_name} budget", []).append(name)
+    if weak and findings.main:
+        groups: list[Text] = [[joined(names), f" ({state})"] for state, names in weak.items()]
         why = f"that takes {LEAST_PAIRS} seed pairs that have begun to learn"
-        yield ["No effect is called for ", joined(weak), f": {why}."]
+        yield ["No effect is called for ", joined(groups, ", nor for ", None), f": {why}."]
 
 
 def _has_outcomes(study: StudyFindings) -> bool:

@@ -28,7 +28,7 @@ _TONES: dict[Verdict, Tone] = {
     "not tested": "neutral",
 }
 _REASONS: dict[Obstacle, str] = {
-    "not-run": "not run",
+    "not-run": "no finished run is stored",
     "edited-protocol": "the protocol was edited",
     "other-data": "not the official data",
     "short": "stopped before the end of training",

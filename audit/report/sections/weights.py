@@ -19,8 +19,9 @@ from audit.report.document import (
     joined,
 )
 from audit.report.figures.plots import Chart, Curve, Series, lines
-from audit.store.probes import Equivariance, Subject, Transformation, VarianceShares
+from audit.store.probes import Equivariance, Subject, Transformation, VarianceShares, WeightsScore
 
+_MOST_SENTENCES = 2
 _TRANSFORMATIONS: tuple[Transformation, ...] = get_args(Transformation)
 
 
@@ -39,16 +40,43 @@ def blocks(findings: Findings, capsule_page: str | None) -> list[Block]:
     ]
 
 
+def sentences(findings: Findings) -> list[Text]:
+    """What switching an axis does to the authors' released weights, on the same examples."""
+    released = [score for score in findings.scores if score.subject.weights.released]
+    plain = {_question(score): score for score in released if not score.subject.switched}
+    found: dict[object, Text] = {}
+    for score in released:
+        subject, question = score.subject, _question(score)
+        if subject.switched and (before := plain.get(question)):
+            own, other = (wording.number(percent(s.outcome, s.metric)) for s in (score, before))
+            found[question, *subject.switched.items()] = [
+                f"The authors' released {subject.network_title} weights have {other} % error on "
+                f"{subject.examples:,} test examples of {subject.data_title}, and {own} % when "
+                "switched to ",
+                _switches(subject),
+                " without retraining.",
+            ]
+    return list(found.values())[:_MOST_SENTENCES]
+
+
+def _question(score: WeightsScore) -> tuple[object, ...]:
+    subject = score.subject
+    return subject.weights.sha256, subject.data, subject.view, subject.examples, score.metric
+
+
+def _switches(subject: Subject) -> Text:
+    return joined(Code(f"{axis}={level}") for axis, level in subject.switched.items())
+
+
 def _nothing(command: str) -> list[Block]:
     return [Paragraph(["Nothing is stored; ", Code(command), " fills this."])]
 
 
 def _subject(subject: Subject) -> Text:
     file = subject.weights
-    switched = joined(Code(f"{axis}={level}") for axis, level in subject.switched.items())
     return [
         f"{subject.network_title} on {subject.data_title}",
-        [", switched after training to ", switched] if switched else "",
+        [", switched after training to ", _switches(subject)] if subject.switched else "",
         Note([Code(file.name), f": {file.origin}", f". {file.note}" if file.note else ""]),
         Note("trained on other data than this") if subject.trained_on_other_data else "",
     ]
