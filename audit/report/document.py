@@ -87,7 +87,7 @@ class Table:
     rows: Sequence[Row]
     caption: Text = ""
     wordy: bool = False
-    """On a phone its rows become cards; other tables scroll."""
+    """Its cells hold sentences: it fills the width, and on a phone each cell gets a line."""
     widths: Sequence[int] = ()
     """Of a wordy table's columns, in percent."""
 

@@ -9,6 +9,7 @@ from audit.report.document import (
     Code,
     Commands,
     Fold,
+    Heading,
     Note,
     Number,
     Paragraph,
@@ -80,7 +81,8 @@ def _run(run: Crosscheck) -> list[Block]:
     for summary in run.summaries():
         pairs.setdefault(f"{summary.backend} against {summary.against}", []).append(summary)
     for pair, summaries in pairs.items():
-        columns = (pair, "Worst deviation", "Tolerance", "Where", "Result")
+        blocks.append(Heading(pair))
+        columns = ("Check", "Worst deviation", "Tolerance", "Where", "Result")
         blocks.append(Table(columns, [_row(summary) for summary in summaries], wordy=True))
     versions = "; ".join(
         f"{name}: {wording.environment(e)}" for name, e in run.environments.items()

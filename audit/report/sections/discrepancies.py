@@ -49,11 +49,12 @@ _INTRODUCTION = (
 
 def section(findings: Findings) -> Section:
     blocks: list[Block] = [Paragraph(_INTRODUCTION)]
-    for index, (protocol, studies) in enumerate(findings.protocols.items()):
+    run_first = sorted(findings.protocols.items(), key=lambda item: not item[1])
+    for index, (protocol, studies) in enumerate(run_first):
         if studies:
             blocks += _protocol(findings, studies)
         else:
-            blocks += _not_run(protocol, opened=index == 0 and not findings.leading)
+            blocks += _not_run(protocol, opened=index == 0)
     published = findings.published
     blocks += [
         *effect_tables.noise(findings),
@@ -98,7 +99,7 @@ def _not_run(name: str, *, opened: bool) -> list[Block]:
     table = _axis_table({k: axis for k, axis in file.protocol.axes.items() if k in used}, None)
     return [
         Heading(file.protocol.title),
-        Paragraph("Not run, so no effect is known. This measures them:"),
+        Paragraph("Not run, so no effect is known. To run it:"),
         Commands([commands.run_protocol(name, "standard")]),
         *(table if opened else [Fold("Each change", table)]),
     ]

@@ -71,7 +71,8 @@ def _cautions(
     notes: list[Text] = []
     if baseline.name != results.study.reference:
         notes.append(["against ", Code(baseline.name)])
-    if effect.difference and effect.difference.n != results.study.budget.trials:
+    most = max(len(each.trials) for each in results.arms.values())
+    if effect.difference and effect.difference.n < most:
         notes.append(wording.count(effect.difference.n, "pair"))
     if effect.diverged_pairs:
         sound = effect.without_diverged

@@ -19,6 +19,7 @@ from audit.report.document import (
     Number,
     Paragraph,
     Row,
+    Strong,
     Table,
     Text,
     joined,
@@ -99,8 +100,9 @@ def sums(study: StudyFindings) -> list[Block]:
         )
         for found in study.additivity
     ]
-    columns = ("Do the effects add up?", "All changes at once", "Sum of each alone", "Difference")
-    return [Table(columns, rows, wordy=True)] if rows else []
+    columns = ("Arm", "All changes at once", "Sum of each alone", "Difference")
+    question = Paragraph(Strong("Do the effects of the single changes add up?"))
+    return [question, Table(columns, rows, wordy=True)] if rows else []
 
 
 def statistics(study: StudyFindings) -> list[Block]:

@@ -32,7 +32,8 @@ def section(findings: Findings, capsule_page: str | None) -> Section:
     blocks: list[Block] = [
         Paragraph(
             "Published figures are as printed, and our rows are marked “This audit”. The authors' "
-            "baselines have no code and are not described layer by layer, so cannot be rebuilt."
+            "CNN and Base-CapsNet have no code and no layer-by-layer description, so cannot be "
+            "rebuilt."
         )
     ]
     for table in findings.published.tables.values():

@@ -76,8 +76,9 @@ def _table(dataset: str, logs: list[PublicLog], runs: list[_Run]) -> Table:
         name = [Strong("This audit"), ", ", wording.study_cell(run.results, run.arm)]
         diverged = Note("diverged trials count here only") if run.arm.diverged else ""
         rows.append(Row([name, *cells(run.after_epoch), [remark, diverged]], ours=True))
-    columns = (f"{DATASETS[dataset].title} test error (%)", *(f"Epoch {e}" for e in epochs), "Best")
-    return Table(columns, rows, f"{_ABSENT} not recorded, or not reached." if epochs else "")
+    columns = ("Run", *(f"Epoch {epoch}" for epoch in epochs), "Best")
+    absent = f" A {_ABSENT} means not recorded, or not reached." if epochs else ""
+    return Table(columns, rows, f"{DATASETS[dataset].title} test error, in percent.{absent}")
 
 
 def _figure(dataset: str, logs: list[PublicLog], runs: list[_Run]) -> Figure:
