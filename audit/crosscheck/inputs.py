@@ -13,7 +13,8 @@ from implementations.models import Description
 from implementations.parameters import Parameter
 from implementations.randomness import random_stream
 
-EXAMPLES = 64
+# Ten batches of 16.
+EXAMPLES = 160
 _SEED = 0
 _BUNDLED_DATA = ("mnist", "multimnist")
 

@@ -11,7 +11,7 @@ from audit.crosscheck.inputs import examples, take, varied_weights
 from audit.crosscheck.probes import Probe, Readings, Series
 from audit.runner.remote import RemoteNetwork
 from audit.study.settings import Training
-from implementations.interface import Array, Batch
+from implementations.interface import Array, Batch, State
 from implementations.models import Description
 
 STEPS = 10
@@ -30,16 +30,14 @@ LOSSES = Rule("float32 losses", "absolute", 1e-3)
 _BATCH = 3
 # Enough for `predict` to work in more than one chunk.
 _PREDICTED = 40
-# At the full rate, flipped ReLUs part one backend's own float32 and float64 losses by up to 1e-2.
-# At a tenth they stay within about 1e-4, while a rate that is 5 % off still moves them by 2e-2.
-_FLOAT32_RATE_FACTOR = 0.1
 
 
 def pairwise_series(case: Case) -> Iterator[Series]:
     model, weights, pool = case.description, varied_weights(case.description), examples(case)
     batch = take(pool, range(_BATCH))
     yield Series(model, weights, "float64", list(_float64_probes(model, batch, pool)))
-    yield Series(model, weights, "float32", list(_float32_probes(case, batch, pool)))
+    fast_path = [*_output_probes(case, pool), *_training_probes(model, pool)]
+    yield Series(model, weights, "float32", fast_path)
 
 
 def parameter_shapes(model: Description, *, trainable: bool) -> dict[str, Shape]:
@@ -77,19 +75,23 @@ def _float64_probes(model: Description, batch: Batch, pool: Batch) -> Iterator[P
         yield Probe("train_step", partial(_adam_step, model, own, step))
 
 
-def _float32_probes(case: Case, batch: Batch, pool: Batch) -> Iterator[Probe]:
+def _output_probes(case: Case, pool: Batch) -> Iterator[Probe]:
     model, real_size = case.description, case.variant is None
     yield Probe("predict", partial(_predict, pool.images[: _PREDICTED if real_size else _BATCH]))
     if model.decoder != "none":
         yield Probe("decode", partial(_decode, model))
+
+
+def _training_probes(model: Description, pool: Batch) -> Iterator[Probe]:
+    """The first steps of a trial: its initial weights, and whole batches at the real rate."""
+    yield Probe("restore", partial(_start_trial, model))
+    size = Training().batch_size
     for step in range(1, STEPS + 1):
-        size = Training().batch_size if real_size and step == 1 else 2
-        # Two batches in turn, so that the loss falls steeply and shows what each update did.
-        own = take(pool, range(size) if step % 2 else [2])
+        own = take(pool, range((step - 1) * size, step * size))
         yield Probe("train_step", partial(_fast_step, own, step))
         if step == 1 and (shapes := parameter_shapes(model, trainable=False)):
             yield Probe("state", partial(_fast_statistics, shapes))
-    yield Probe("predict", partial(_predict_after_training, model, take(batch, [0])))
+    yield Probe("predict", partial(_predict_after_training, model, take(pool, [0])))
 
 
 def _stages(model: Description, batch: Batch, training: bool, network: RemoteNetwork) -> Readings:
@@ -120,8 +122,13 @@ def _decode(model: Description, network: RemoteNetwork) -> Readings:
     return {OUTPUTS: {"decode": as_tensor(network.decode(masked), (_BATCH, *model.image_shape))}}
 
 
+def _start_trial(model: Description, network: RemoteNetwork) -> Readings:
+    network.restore(State(model.initial_weights(0)))
+    return {}
+
+
 def _fast_step(batch: Batch, step: int, network: RemoteNetwork) -> Readings:
-    loss = network.train_step(batch, _FLOAT32_RATE_FACTOR * _rate(step))
+    loss = network.train_step(batch, _rate(step))
     return {LOSSES: _at(step, {"loss": as_tensor(loss)})}
 
 

@@ -79,7 +79,7 @@ class FaultyNetwork:
 
     def train_step(self, batch, learning_rate):
         if self._fast and self._fault == "fast-rate":
-            learning_rate *= 1.05
+            learning_rate *= 1.5
         return self._network.train_step(batch, learning_rate)
 
     def predict(self, images):

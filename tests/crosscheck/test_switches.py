@@ -42,7 +42,7 @@ LEVELS = {
 @cache
 def observe(backend, case):
     description, batch = narrowed(case.description), take(examples(case), range(2))
-    network = backend.build(description, varied_weights(description), "float32")
+    network = backend.build(description, varied_weights(description), "float64")
     return network.stages(batch, True), network.gradients(batch)
 
 
@@ -50,7 +50,7 @@ def changed(before, after):
     """A tensor that is gone, or has another shape, has changed."""
 
     def differs(old, new):
-        return new is None or old.shape != new.shape or abs(old - new).max() > 1e-6 * abs(old).max()
+        return new is None or old.shape != new.shape or abs(old - new).max() > 1e-9 * abs(old).max()
 
     assert all(np.isfinite(tensor).all() for tensor in after.values())
     return [name for name, tensor in before.items() if differs(tensor, after.get(name))]
