@@ -2,11 +2,14 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from audit.bench.outlook import Outlook, outlook
-from audit.errors import AuditError, InputError
+from audit.errors import AuditError, InputError, unknown_name
 from audit.runner import running
 from audit.runner.planning import RunOptions
 from audit.runner.running import RunSummary
@@ -26,12 +29,12 @@ def run(protocol: str | Path, *, quiet: bool = False, **options: Any) -> RunSumm
 
     A failed trial raises nothing: look at the summary's `failed`.
     """
-    return running.run(RunOptions(protocol, **options), quiet=quiet)
+    return running.run(_run_options(protocol, options), quiet=quiet)
 
 
 def plan(protocol: str | Path, **options: Any) -> Outlook:
     """What `run` would train, as `audit plan --json` shows it."""
-    return outlook(RunOptions(protocol, **options))
+    return outlook(_run_options(protocol, options))
 
 
 def load_results(stores: Stores = None) -> "pd.DataFrame":
@@ -50,6 +53,18 @@ def report(out: str | Path, stores: Stores = None) -> None:
     from audit.report.build import write_report
 
     write_report(_roots(stores), Path(out))
+
+
+def _run_options(protocol: str | Path, options: dict[str, Any]) -> RunOptions:
+    known = [field.name for field in fields(RunOptions)]
+    for name in options:
+        if name not in known:
+            raise InputError(unknown_name("option", name, known))
+    try:
+        return TypeAdapter(RunOptions).validate_python({"protocol": protocol, **options})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{first['loc'][0]}={first['input']!r}: {first['msg']}") from None
 
 
 def _roots(stores: Stores) -> list[Path]:

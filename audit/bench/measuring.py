@@ -67,7 +67,7 @@ def _through_the_runner(backend: str, device: Device, jobs: int, steps: int) -> 
     started = time.perf_counter()
     records = train_aside(work, LocalExecutor(jobs, device))
     elapsed = time.perf_counter() - started
-    spent = [record.provenance for record in records]
+    spent = [record.provenance for record, _ in records]
     return BackendSpeed(
         training=sum(trial.steps * trial.batch_size / p.training_seconds for p in spent),
         inference=sum(study.data.test_size / p.evaluation_seconds for p in spent),

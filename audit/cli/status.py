@@ -9,16 +9,17 @@ from audit.cli import options
 from audit.cli.tables import print_table
 from audit.store.evidence import Evidence
 from audit.store.locations import default_stores
+from audit.verify.integrity import check_integrity
 
 
 @click.command("status")
 @options.stores
 @options.as_json
 def command(stores: tuple[Path, ...], as_json: bool) -> None:
-    """Show which trainings are finished, unfinished, failed or not started."""
+    """Count finished, unfinished and failed trainings, and name damaged files."""
     evidence = Evidence(stores or default_stores())
     studies = completions(evidence)
-    damaged = sorted(evidence.damaged)
+    damaged = check_integrity(evidence.stores).problems
     if as_json:
         click.echo(
             json.dumps({"studies": list(map(asdict, studies)), "damaged": damaged}, indent=2)

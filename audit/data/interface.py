@@ -73,6 +73,10 @@ class DataSettings(Frozen):
             idle["test_examples"] = None
         return self.model_copy(update=idle)
 
+    def with_small_extra_views(self) -> Self:
+        """The same training and the same "test" and "validation", for when only those matter."""
+        return self
+
     def view_sizes(self, data: DataIdentity) -> dict[str, int]:
         """Images that one pass over each view sends through the network, for planning.
 

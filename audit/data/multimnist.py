@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, PositiveInt
@@ -33,6 +33,9 @@ class MultiMnistSettings(DigitSettings):
 
     def whole_test(self, data: DataIdentity) -> bool:
         return super().whole_test(data) and self.partners >= PAPER_PARTNERS
+
+    def with_small_extra_views(self) -> Self:
+        return self.model_copy(update={"partners": 1})
 
     def view_sizes(self, data: DataIdentity) -> dict[str, int]:
         sizes = super().view_sizes(data)

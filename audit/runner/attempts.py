@@ -53,6 +53,9 @@ class JobRunner:
         for path, problem in found.damaged.items():
             moved = f"moved to {self.store.set_aside(path)}; " if path.exists() else ""
             self.progress.say(f"{problem}; {moved}redoing {job.label}")
+        if not found.damaged and self.store.path(RECORD, job.id).exists():
+            lacking = " and ".join(sorted(job.needs - found.kept))
+            self.progress.say(f"{job.label}: stored without its {lacking}; training it again")
         task = Task(
             trial=job.trial,
             keep=tuple(sorted(job.keep | found.kept)),

@@ -19,27 +19,24 @@ from implementations.interface import Device
 
 _CONNECT_SECONDS = 10
 _POLL_SECONDS = 1.0
+_IDLE_SECONDS = 60
 
 # On a Dask worker: the slots that are between tasks, with their processes still warm.
-_idle_slots: list[LocalSlot] = []
+_idle_slots: dict[LocalSlot, threading.Timer] = {}
 _idle_lock = threading.Lock()
 
 
 def advance_on_node(task: str, checkpoint: bytes | None, device: Device, stop: str) -> Message:
     """The Dask task. It starts the same worker process as a local run does."""
-    with _idle_lock:
-        slot = next((idle for idle in _idle_slots if idle.device == device), None)
-        if slot:
-            _idle_slots.remove(slot)
-    slot = slot or LocalSlot(device)
+    slot = _take(device)
     stop_event = distributed.Event(stop)
-    asked = time.monotonic()
+    asked, stopped = time.monotonic(), False
 
     def watch_for_stop(_: Position) -> None:
-        nonlocal asked
+        nonlocal asked, stopped
         if time.monotonic() - asked >= _POLL_SECONDS:
             asked = time.monotonic()
-            if stop_event.is_set():
+            if stopped := stop_event.is_set():
                 slot.ask_to_stop()
 
     try:
@@ -47,15 +44,36 @@ def advance_on_node(task: str, checkpoint: bytes | None, device: Device, stop: s
     except BaseException:
         slot.close()
         raise
-    with _idle_lock:
-        _idle_slots.append(slot)
+    if stopped:
+        slot.close()
+    else:
+        _park(slot)
     return advance.to_message()
 
 
-def close_idle_slots() -> None:
+def _take(device: Device) -> LocalSlot:
     with _idle_lock:
-        while _idle_slots:
-            _idle_slots.pop().close()
+        for slot in _idle_slots:
+            if slot.device == device:
+                _idle_slots.pop(slot).cancel()
+                return slot
+    return LocalSlot(device)
+
+
+def _park(slot: LocalSlot) -> None:
+    """A driver that was killed cannot say that it is done, so idle slots close by themselves."""
+    timer = threading.Timer(_IDLE_SECONDS, close_idle_slots, [slot])
+    timer.daemon = True
+    with _idle_lock:
+        _idle_slots[slot] = timer
+    timer.start()
+
+
+def close_idle_slots(only: LocalSlot | None = None) -> None:
+    with _idle_lock:
+        for slot in [slot for slot in _idle_slots if only in (None, slot)]:
+            _idle_slots.pop(slot).cancel()
+            slot.close()
 
 
 class ClusterSlot:
@@ -117,6 +135,9 @@ class ClusterExecutor:
         self._stop = f"audit-stop-{uuid.uuid4().hex}"
         self._threads = 0
         self._counted = -_POLL_SECONDS
+
+    def has_workers(self) -> bool:
+        return bool(self._client.nthreads())
 
     def capacity(self) -> int:
         """A task for each Dask thread, as they join. With none, one task waits for the first."""

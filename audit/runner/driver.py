@@ -13,6 +13,8 @@ from audit.runner.jobs import Job
 
 _TICK_SECONDS = 0.05
 _LOCK_RETRY_SECONDS = 0.5
+# For a worker to hand back its checkpoint. One that takes longer is stuck.
+_GRACE_SECONDS = 120
 
 
 class Driver:
@@ -27,6 +29,8 @@ class Driver:
         self._lock = threading.Lock()
         self._lanes: list[tuple[threading.Thread, Slot]] = []
         self._error: BaseException | None = None
+        self._give_up_at: float | None = None
+        self._waited_for: Counter[str] = Counter()
 
     def run(self, deadline: float | None) -> None:
         """`deadline` is on the monotonic clock. A fatal error is raised once all work is saved."""
@@ -58,9 +62,10 @@ class Driver:
                 self._open_lanes()
                 return
             stop.set()
+        self._give_up_at = self._give_up_at or time.monotonic() + _GRACE_SECONDS
         # Asked at every tick, because a slot may have been between two tasks.
         for _, slot in self._lanes:
-            if self.signals > 1:
+            if self.signals > 1 or time.monotonic() >= self._give_up_at:
                 slot.kill()
             else:
                 slot.ask_to_stop()
@@ -74,7 +79,6 @@ class Driver:
             thread.start()
 
     def _work(self, slot: Slot) -> None:
-        locked: set[str] = set()
         try:
             while job := self._next_job():
                 if (result := self._runner.attempt(job, slot)) != "locked":
@@ -83,9 +87,11 @@ class Driver:
                     continue
                 # Come back to it: the run that has it may stop before it is done.
                 self._queue.append(job)
-                if job.id in locked:
+                self._waited_for[job.id] += 1
+                if self._waited_for[job.id] == 2:
+                    self._runner.progress.say(f"{job.label}: waiting for the run that has it")
+                if self._waited_for[job.id] >= 2:
                     self._runner.stop.wait(_LOCK_RETRY_SECONDS)
-                locked.add(job.id)
         except BaseException as error:
             self._error = self._error or error
             self._runner.stop.set()

@@ -24,6 +24,15 @@ def usable_cores() -> int:
         return cores
 
 
+def usable_memory() -> int:
+    """In bytes, within any container's limit."""
+    total: int = psutil.virtual_memory().total
+    try:
+        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    except (OSError, ValueError):
+        return total
+
+
 def visible_gpus(device: Device) -> list[str]:
     """Values for CUDA_VISIBLE_DEVICES, one for each GPU. Found without loading a framework."""
     if device == "cpu":
@@ -38,7 +47,7 @@ def visible_gpus(device: Device) -> list[str]:
 
 
 def default_jobs(device: Device) -> int:
-    jobs = min(usable_cores(), psutil.virtual_memory().total // WORKER_BYTES)
+    jobs = min(usable_cores(), usable_memory() // WORKER_BYTES)
     if gpus := visible_gpus(device):
         jobs = min(jobs, WORKERS_PER_GPU * len(gpus))
     return max(1, jobs)

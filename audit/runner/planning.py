@@ -55,13 +55,11 @@ class RunOptions:
         }
         for name, (least, most) in ranges.items():
             value = getattr(self, name)
-            if value is not None and not (isinstance(value, int) and least <= value <= most):
+            if value is not None and not least <= value <= most:
                 flag = name.replace("_", "-")
                 raise InputError(f"--{flag} must be from {least} to {most:,}, not {value!r}")
         if self.steps and self.epochs:
             raise InputError("give --steps or --epochs, not both")
-        if self.device not in (devices := ("auto", "cpu", "cuda")):
-            raise InputError(f"--device: {unknown_name('device', self.device, devices)}")
 
     @property
     def data_path(self) -> Path | None:
@@ -104,8 +102,7 @@ def _runnable_arms(
     study: Study, defined: list[str], options: RunOptions
 ) -> tuple[list[str], list[str]]:
     """An arm that cannot run here is an error if it was asked for, and otherwise a note."""
-    named = [options.arms] if isinstance(options.arms, str) else options.arms
-    asked = [folded_name(name) for name in named]
+    asked = [folded_name(name) for name in options.arms]
     for name in asked:
         if name not in defined:
             raise InputError(f"--arm: {unknown_name('arm', name, defined)}")

@@ -74,7 +74,6 @@ class WorkerProcess:
         )
         self._requests = cast(IO[bytes], self._process.stdin)
         self._replies = cast(IO[bytes], self._process.stdout)
-        self._sending = threading.Lock()
         self._log: deque[bytes] = deque(maxlen=_LOG_LINES)
         self._log_reader = threading.Thread(target=self._read_log, daemon=True)
         self._log_reader.start()
@@ -83,7 +82,7 @@ class WorkerProcess:
         self, operation: str, arguments: Message, on_progress: Callable[[Any], None] | None = None
     ) -> Any:
         try:
-            self._send({"operation": operation, "arguments": arguments})
+            send(self._requests, {"operation": operation, "arguments": arguments})
             while "progress" in (reply := receive(self._replies)):
                 if on_progress:
                     on_progress(reply["progress"])
@@ -103,16 +102,15 @@ class WorkerProcess:
         return reply["result"]
 
     def ask_to_stop(self) -> None:
-        """From any thread: have the running trial hand back a checkpoint at once."""
-        with contextlib.suppress(OSError, ValueError):
-            self._send({"operation": "stop"})
+        """From any thread: have it hand back a checkpoint of any running trial, and end."""
+        self._process.terminate()
 
     def kill(self) -> None:
         """From any thread."""
         self._process.kill()
 
     def close(self) -> None:
-        with contextlib.suppress(OSError), self._sending:
+        with contextlib.suppress(OSError):
             self._requests.close()
         try:
             self._process.wait(timeout=5)
@@ -127,10 +125,6 @@ class WorkerProcess:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _send(self, message: Message) -> None:
-        with self._sending:
-            send(self._requests, message)
 
     def _read_log(self) -> None:
         with cast(IO[bytes], self._process.stderr) as log:

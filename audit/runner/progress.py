@@ -1,6 +1,7 @@
 """Shows how far a run has come: a live bar on a terminal, plain lines elsewhere."""
 
 import contextlib
+import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -16,13 +17,20 @@ from audit.runner.task import Position
 _QUIET_SECONDS = 60
 
 
+class _SteadyConsole(Console):
+    def on_broken_pipe(self) -> None:
+        # Rich would exit. Ctrl-C also ends a `tee`, just when checkpoints are to be saved.
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 class RunProgress:
     """Safe to call from any thread."""
 
     def __init__(
         self, jobs: Sequence[Job], positions: Mapping[str, Position], *, quiet: bool = False
     ) -> None:
-        self._console = Console(
+        self._console = _SteadyConsole(
             stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False
         )
         self._bars = Progress(
@@ -56,7 +64,7 @@ class RunProgress:
             self._bars.stop()
 
     def say(self, text: str) -> None:
-        # A closed pipe or a full disk under the log is no reason to lose a trial.
+        # A full disk under the log is no reason to lose a trial.
         with self._lock, contextlib.suppress(OSError):
             self._last_line = time.monotonic()
             self._console.print(text, soft_wrap=True)

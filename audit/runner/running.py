@@ -20,10 +20,12 @@ from audit.runner.jobs import START, Job
 from audit.runner.planning import DEFAULT_CHECKPOINT_SECONDS, Plan, RunOptions, make_plan
 from audit.runner.progress import RunProgress
 from audit.schema import content_hash
+from audit.store.archives import Arrays
 from audit.store.documents import DamagedError
 from audit.store.evidence import Evidence
 from audit.store.manifest import MANIFEST, Manifest
 from audit.store.record import Record
+from audit.store.side_files import SCORES
 from audit.store.store import Store, WriteError
 
 
@@ -52,7 +54,7 @@ def run(options: RunOptions, *, quiet: bool = False) -> RunSummary:
     stored = len(plan.jobs) - len(pending)
     progress.say(f"{len(plan.jobs):,} trainings: {stored:,} stored, {len(pending):,} to run")
 
-    with contextlib.closing(_open_executor(options)) as executor:
+    with contextlib.closing(_open_executor(options, progress)) as executor:
         store = Store(Path(options.store))
         _write_manifest(store, plan.manifest, progress)
         store.remove_abandoned_writes()
@@ -73,14 +75,18 @@ def run(options: RunOptions, *, quiet: bool = False) -> RunSummary:
 
 def train_aside(
     jobs: Sequence[Job], executor: Executor, data_dir: Path | None = None
-) -> list[Record]:
-    """Train jobs for their records alone, as replays and benchmarks do. Nothing is kept."""
+) -> list[tuple[Record, Arrays | None]]:
+    """Train jobs for their records and any scores, as replays and benchmarks do. Stores nothing."""
     progress = RunProgress(jobs, dict.fromkeys((job.id for job in jobs), START))
     with tempfile.TemporaryDirectory() as folder:
         evidence, seconds = Evidence([Path(folder)]), DEFAULT_CHECKPOINT_SECONDS
         runner = JobRunner(evidence.stores[0], data_dir, seconds, progress, threading.Event())
         _drive(jobs, runner, executor, None)
-        records = [found.value for job in jobs if (found := evidence.record(job.id))]
+        records = [
+            (found.value, evidence.attachment(found, SCORES))
+            for job in jobs
+            if (found := evidence.record(job.id))
+        ]
     if len(records) < len(jobs):
         raise AuditError("a trial failed; its log is above")
     return records
@@ -109,14 +115,17 @@ def _plan_with_data(options: RunOptions) -> Plan:
     return plan
 
 
-def _open_executor(options: RunOptions) -> Executor:
+def _open_executor(options: RunOptions, progress: RunProgress) -> Executor:
     if options.scheduler is None:
         return LocalExecutor(options.jobs or default_jobs(options.device), options.device)
     if find_spec("distributed") is None:
         raise InputError("--scheduler needs Dask; install this project with its [dask] extra")
     from audit.runner.cluster import ClusterExecutor
 
-    return ClusterExecutor(options.scheduler, options.jobs, options.device)
+    cluster = ClusterExecutor(options.scheduler, options.jobs, options.device)
+    if not cluster.has_workers():
+        progress.say("waiting for a Dask worker to join the cluster")
+    return cluster
 
 
 def _write_manifest(store: Store, manifest: Manifest, progress: RunProgress) -> None:

@@ -49,7 +49,6 @@ class Trainer:
             if now - reported >= _REPORT_SECONDS:
                 self._report(_position(training))
                 reported = now
-        self._stop.clear()
         record = training.record(self._environment, time.perf_counter() - started)
         if record.status == "unfinished":
             return Advance(record, _position(training), checkpoint=training.checkpoint(record))

@@ -62,13 +62,10 @@ class Operations:
         return vars(result) if isinstance(result, State) else result
 
 
-def _listen(stream: IO[bytes], requests: queue.SimpleQueue[Message], stop: threading.Event) -> None:
+def _listen(stream: IO[bytes], requests: queue.SimpleQueue[Message]) -> None:
     try:
         while True:
-            if (request := receive(stream))["operation"] == "stop":
-                stop.set()
-            else:
-                requests.put(request)
+            requests.put(receive(stream))
     finally:
         # The driver has closed the pipe or died: nobody is left to take a result.
         os._exit(0)
@@ -94,9 +91,9 @@ def main(backend_name: str, device: Any) -> None:
         stop.set()
         requests.put({})
 
-    # Batch schedulers signal every process of a job, and leave a moment to checkpoint.
+    # From the driver, or from a batch scheduler, which signals every process of a job.
     signal.signal(signal.SIGTERM, finish)
-    listener = (os.fdopen(os.dup(0), "rb"), requests, stop)
+    listener = (os.fdopen(os.dup(0), "rb"), requests)
     threading.Thread(target=_listen, args=listener, daemon=True).start()
 
     try:

@@ -13,6 +13,13 @@ from audit.schema import Frozen, content_hash
 T = TypeVar("T", bound=Frozen)
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
+_UNKNOWN_HERE = {
+    "extra_forbidden",
+    "unexpected_keyword_argument",
+    "literal_error",
+    "union_tag_invalid",
+}
+
 
 class DamagedError(AuditError):
     """A stored file is cut short, edited, or not what its place says."""
@@ -81,6 +88,11 @@ def unseal(kind: Kind[T], content: bytes, label: object) -> Document[T]:
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
+        # The checksum fits, so whoever wrote a key or a value that is unknown here meant it.
+        if first["type"] in _UNKNOWN_HERE:
+            raise NewerFormatError(
+                f"{label}: {place} is not known to this release; upgrade capsnet-audit"
+            ) from None
         raise DamagedError(f"{label}: not a valid {kind.name}: {place}: {first['msg']}") from None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise DamagedError(f"{label}: cut short, or not a {kind.name}") from None

@@ -1,6 +1,6 @@
 """Turns a protocol's named arms and varied axes into one list of arms with their patches."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from audit.errors import unknown_name
@@ -8,7 +8,7 @@ from audit.study import limits
 from audit.study.loading import ProtocolFile
 from audit.study.patching import PlacedPatch
 from audit.study.protocol import ArmDefinition, Patch
-from audit.study.validation import Keys
+from audit.study.validation import Keys, dotted
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,25 @@ def level_patches(file: ProtocolFile, levels: Mapping[str, str]) -> list[PlacedP
         (f"{file.source}: axes.{axis}.levels.{level}", axes[axis].levels[level])
         for axis, level in levels.items()
     ]
+
+
+def check_levels_hold(
+    file: ProtocolFile, name: str, arm: ExpandedArm, patches: Sequence[PlacedPatch]
+) -> None:
+    """Refuse an arm that would train something else than the levels that it is reported under."""
+    applied = {
+        keys: (origin, value) for origin, patch in patches for keys, value in patch.values().items()
+    }
+    for axis_name, level in (arm.definition.levels | arm.levels).items():
+        axis = file.protocol.axes[axis_name]
+        wanted = axis.levels[level].values()
+        # The code's level sets nothing, so it holds only if nothing sets what its rivals set.
+        rivals = axis.levels.values() if level == axis.code else ()
+        for keys in (*wanted, *(keys for rival in rivals for keys in rival.values())):
+            if keys in applied and applied[keys][1] != wanted.get(keys):
+                place = applied[keys][0].removeprefix(f"{file.source}: ")
+                problem = f"{place} sets {dotted(keys)}, which undoes {axis_name}={level}"
+                raise file.error(("arms", name), f"{problem}; remove one of the two")
 
 
 def _check_levels(file: ProtocolFile, levels: Mapping[str, str], keys: Keys) -> None:

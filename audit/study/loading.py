@@ -166,6 +166,11 @@ def _extended(raw: Raw, label: str) -> Raw:
     inherited = _shipped(f"{parent}.toml")
     for own in ("name", "title", "description"):
         del inherited[own]
+    budgets = raw.get("budgets")
+    for name, budget in budgets.items() if isinstance(budgets, dict) else ():
+        # A stop in epochs replaces one in steps.
+        if isinstance(budget, dict) and "epochs" in budget:
+            inherited["budgets"].get(name, {}).pop("steps", None)
     return merged(inherited, raw)
 
 

@@ -2,21 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
 
 from audit.data.interface import DataSettings
 from audit.data.registry import DATASETS
 from audit.errors import InputError, unknown_name
 from audit.study.loading import Raw, load_axes, merged
-from audit.study.protocol import Patch
+from audit.study.protocol import SECTIONS, Patch
 from audit.study.settings import Settings
 from audit.study.validation import Keys, dotted, validated
 from implementations.models import NETWORKS
 
 PlacedPatch = tuple[str, Patch]
 """A patch, after the place in a file where it was written."""
-
-_SECTIONS = {"model", "data", "training", "analysis"}
 
 
 def data_settings(dataset: str, values: Raw) -> DataSettings:
@@ -28,9 +25,9 @@ def resolve_settings(dataset: str, patches: Sequence[PlacedPatch], owner: str) -
     """Later patches win. A problem that no single patch caused is put down to `owner`."""
     own = load_axes(dataset).settings
     network = own_network = NETWORKS[str(own.network)]
-    raw = own.model_dump(include=_SECTIONS)
+    raw = own.model_dump(include=set(SECTIONS))
     for origin, patch in patches:
-        raw = merged(raw, patch.model_dump(include=_SECTIONS))
+        raw = merged(raw, patch.model_dump(include=set(SECTIONS)))
         if "kind" in patch.model:
             raise InputError(f"{origin}.model.kind: choose a network with the key 'network'")
         if patch.network is not None:
@@ -40,7 +37,7 @@ def resolve_settings(dataset: str, patches: Sequence[PlacedPatch], owner: str) -
             network = NETWORKS[patch.network]
 
     def place(keys: Keys) -> str:
-        setters = [origin for origin, patch in patches if _sets(patch.model_dump(), keys)]
+        setters = [origin for origin, patch in patches if _sets(patch, keys)]
         return f"{setters[-1] if setters else owner}.{dotted(keys)}"
 
     data = validated(DATASETS[dataset].settings_type, raw["data"], lambda k: place(("data", *k)))
@@ -62,11 +59,6 @@ def resolve_settings(dataset: str, patches: Sequence[PlacedPatch], owner: str) -
     return settings
 
 
-def _sets(table: Any, keys: Keys) -> bool:
-    for key in keys:
-        if not isinstance(table, dict):
-            return True
-        if key not in table:
-            return False
-        table = table[key]
-    return bool(table != {})
+def _sets(patch: Patch, keys: Keys) -> bool:
+    """Whether it sets the value at `keys`, or one inside it or around it."""
+    return any(own[: len(keys)] == tuple(keys[: len(own)]) for own in patch.values())

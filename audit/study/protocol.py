@@ -1,5 +1,6 @@
 """The shape of protocol and axis files."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
@@ -22,6 +23,17 @@ Table = dict[str, JsonValue]
 Keep = Literal["scores", "weights"]
 
 
+SECTIONS = ("model", "data", "training", "analysis")
+
+
+def _leaves(table: Table, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], JsonValue]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, (*keys, key))
+        else:
+            yield (*keys, key), value
+
+
 class Patch(Frozen):
     """Changes to the settings. They are checked once they are applied."""
 
@@ -31,6 +43,10 @@ class Patch(Frozen):
     data: Table = Field(default_factory=dict)
     training: Table = Field(default_factory=dict)
     analysis: Table = Field(default_factory=dict)
+
+    def values(self) -> dict[tuple[str, ...], JsonValue]:
+        """What it sets, each under the keys that lead to it."""
+        return dict(_leaves({section: getattr(self, section) for section in SECTIONS}, ()))
 
 
 class Level(Patch):

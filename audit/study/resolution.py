@@ -6,7 +6,7 @@ from pathlib import Path
 from audit.data.interface import DataIdentity
 from audit.data.registry import DATASETS
 from audit.errors import InputError, unknown_name
-from audit.study.arms import ExpandedArm, expand_arms, level_patches
+from audit.study.arms import ExpandedArm, check_levels_hold, expand_arms, level_patches
 from audit.study.loading import ProtocolFile, folded_name, is_shipped
 from audit.study.patching import PlacedPatch, data_settings, resolve_settings
 from audit.study.plateau import FIRST_ACTIVE_EPOCH
@@ -33,14 +33,12 @@ def arm_settings(file: ProtocolFile, budget_name: str | None = None) -> dict[str
     shared: list[PlacedPatch] = [(f"{file.source}: settings", protocol.settings)]
     if budget_name is not None:
         shared.append(_budget_patch(file, budget_name))
-    return {
-        name: resolve_settings(
-            protocol.dataset,
-            [*shared, *level_patches(file, arm.levels), *arm.own_patches],
-            f"{file.source}: arms.{name}",
-        )
-        for name, arm in expand_arms(file).items()
-    }
+    settings = {}
+    for name, arm in expand_arms(file).items():
+        patches = [*shared, *level_patches(file, arm.levels), *arm.own_patches]
+        settings[name] = resolve_settings(protocol.dataset, patches, f"{file.source}: arms.{name}")
+        check_levels_hold(file, name, arm, patches)
+    return settings
 
 
 def resolve_study(

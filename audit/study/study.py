@@ -2,6 +2,7 @@
 
 from audit.data.interface import DataIdentity
 from audit.schema import Frozen, content_hash
+from audit.study.patching import data_settings
 from audit.study.protocol import Axis, Budget, Keep
 from audit.study.settings import Settings
 from audit.study.trial import Trial
@@ -54,13 +55,14 @@ class Study(Frozen):
     def id(self) -> str:
         """Equal for runs whose results belong in one table. Rewording a protocol keeps it."""
         arms = [
-            (
-                name,
-                arm.trial.id,
-                arm.baseline,
-                arm.settings.analysis.model_dump(exclude_defaults=True),
-            )
+            (name, arm.trial.id, arm.baseline, arm.levels, _departures(arm, self.data.name))
             for name, arm in self.arms.items()
         ]
         fixed = (self.budget_name, self.budget.trials, self.budget.margin, self.stop_overridden)
         return content_hash((self.protocol, self.shipped, fixed, arms))[:12]
+
+
+def _departures(arm: Arm, dataset: str) -> object:
+    """Those that have not acted yet too. Defaults stay out, as they do of a trial's identity."""
+    data = data_settings(dataset, arm.settings.data).model_dump(mode="json", exclude_defaults=True)
+    return data, arm.settings.model_dump(include={"training", "analysis"}, exclude_defaults=True)

@@ -4,6 +4,7 @@ import math
 from typing import Self
 
 from pydantic import Field, JsonValue, PositiveInt, model_validator
+from pydantic_core import PydanticKnownError
 
 from audit.data.interface import DataIdentity, DataSettings
 from audit.data.registry import DATASETS
@@ -32,9 +33,10 @@ class Trial(Frozen):
     evaluation_steps: tuple[int, ...]
 
     @model_validator(mode="after")
-    def _known_dataset(self) -> Self:
+    def _known_data(self) -> Self:
         if self.dataset not in DATASETS:
-            raise ValueError(f"unknown data set {self.dataset!r}")
+            raise PydanticKnownError("literal_error", {"expected": " or ".join(DATASETS)})
+        data_settings(self.dataset, self.data)
         return self
 
     @property

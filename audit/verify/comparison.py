@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from statistics import fmean, stdev
 
+import numpy as np
 from scipy import stats
 
+from audit.store.archives import Arrays
 from audit.store.record import Record
 
 # How often an honest record may fail one comparison with the spread between seeds.
@@ -41,6 +43,13 @@ def exact_difference(stored: Record, replay: Record) -> str | None:
         if again and again.views["test"] != evaluation.views["test"]:
             return f"the replay has other test predictions at step {evaluation.step:,}"
     return None
+
+
+def score_difference(stored: Arrays, replayed: Arrays) -> str | None:
+    same = stored.keys() == replayed.keys() and all(
+        np.array_equal(stored[name], replayed[name]) for name in stored
+    )
+    return None if same else "the replay has other class scores"
 
 
 def beyond_seed_spread(stored: Record, replay: Record, other_seeds: Sequence[Record]) -> str | None:

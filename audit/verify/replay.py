@@ -4,7 +4,7 @@ import itertools
 import math
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -14,10 +14,17 @@ from audit.errors import InputError
 from audit.runner.executors import Executor
 from audit.runner.jobs import Job
 from audit.runner.running import train_aside
+from audit.store.archives import Arrays
 from audit.store.evidence import Evidence
 from audit.store.record import RECORD, Record
+from audit.store.side_files import SCORES
 from audit.study.trial import Trial
-from audit.verify.comparison import beyond_seed_spread, exact_difference, same_environment
+from audit.verify.comparison import (
+    beyond_seed_spread,
+    exact_difference,
+    same_environment,
+    score_difference,
+)
 from audit.version import NUMERICS_VERSION
 from implementations.registry import is_installed
 
@@ -76,12 +83,16 @@ class Replayer:
 
     def replay(self, records: Sequence[Record], max_steps: int) -> list[Replay]:
         again = self._train([_beginning(record, max_steps) for record in records])
-        return [self._compare(*pair) for pair in zip(records, again, strict=True)]
+        return [self._compare(old, *new) for old, new in zip(records, again, strict=True)]
 
-    def _compare(self, stored: Record, replay: Record) -> Replay:
+    def _compare(self, stored: Record, replay: Record, scores: Arrays | None) -> Replay:
         identity = (stored.trial.id, replay.trial.steps, stored.trial.steps)
         if same_environment(stored, replay):
-            return Replay(*identity, "exact", exact_difference(stored, replay))
+            problem = exact_difference(stored, replay)
+            found = self._evidence.record(replay.trial.id)
+            if not problem and found and (kept := self._evidence.attachment(found, SCORES)):
+                problem = score_difference(kept, scores or {})
+            return Replay(*identity, "exact", problem)
         others = self._other_seeds(stored.trial, replay.trial)
         return Replay(*identity, "seed spread", beyond_seed_spread(stored, replay, others))
 
@@ -91,11 +102,14 @@ class Replayer:
         records = [found.value for found in stored.values() if found]
         absent = (replayed.with_seed(seed) for seed, found in stored.items() if not found)
         wanted = max(0, _LEAST_OTHER_SEEDS - len(records))
-        return records + self._train(list(itertools.islice(absent, wanted)))
+        return records + [new for new, _ in self._train(list(itertools.islice(absent, wanted)))]
 
-    def _train(self, trials: Sequence[Trial]) -> list[Record]:
+    def _train(self, trials: Sequence[Trial]) -> list[tuple[Record, Arrays | None]]:
         jobs = [
-            Job.of(f"replay on {trial.dataset}, seed {trial.seed}", trial, data)
+            replace(
+                Job.of(f"replay on {trial.dataset}, seed {trial.seed}", trial, data),
+                keep=frozenset({"scores"}),
+            )
             for trial in trials
             if (data := self._identity(trial.dataset))
         ]
@@ -120,6 +134,7 @@ def _beginning(record: Record, max_steps: int) -> Trial:
     return trial.model_copy(
         update={
             "steps": steps,
+            "data": trial.data_settings.with_small_extra_views().model_dump(mode="json"),
             "rates": trial.rates[: math.ceil(steps / trial.steps_per_epoch)],
             "evaluation_steps": (*(s for s in trial.evaluation_steps if s < steps), steps),
         }

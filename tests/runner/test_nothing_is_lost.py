@@ -35,6 +35,26 @@ def test_an_interrupt_saves_a_checkpoint(work, undisturbed, number):
     assert not work.files("checkpoints/*")
 
 
+def test_an_interrupt_that_also_ends_the_reader_of_the_log(work):
+    process = start_training(work)
+    process.stderr.close()
+    process.send_signal(signal.SIGINT)
+    assert process.wait(timeout=120) == 130
+    process.stdout.close()
+    assert len(work.files("checkpoints/*")) == 1
+
+
+def test_a_second_interrupt_ends_a_stuck_worker(work):
+    process = start_training(work)
+    (worker,) = workers_of(process.pid)
+    worker.suspend()
+    process.send_signal(signal.SIGINT)
+    assert any("interrupt again" in line for line in process.stderr)
+    process.send_signal(signal.SIGINT)
+    finish(process, 130)
+    assert has_ended(worker)
+
+
 def test_sigterm_to_every_process_as_a_batch_scheduler_sends_it(work, undisturbed):
     process = work.start_run(*OFTEN, slow=True)
     work.wait_for_checkpoint()

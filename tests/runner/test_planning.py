@@ -84,6 +84,15 @@ def test_list_shows_protocols_and_arms():
     assert "stem_stride=1" in audit("list", "--protocol", "mnist-discrepancies").stdout
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"arm": ["code"]}, "did you mean 'arms'"), ({"time_limit": "2h"}, "time_limit='2h'")],
+)
+def test_the_api_refuses_bad_options(options, message):
+    with pytest.raises(api.InputError, match=message):
+        api.plan("mnist-ablations", **options)
+
+
 def test_durations():
     assert [parse_duration(text) for text in ("90s", "1h30m", " 2 H", "1.5d")] == [
         *(90, 5400, 7200, 129_600)

@@ -1,9 +1,12 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
+from audit.schema import content_hash
 from audit.store.record import RECORD, Evaluation
+from audit.store.side_files import SCORES, pack_scores
 from audit.store.store import Store
 
 ELSEWHERE = {"FAKE_VERSION": "2"}
@@ -62,6 +65,25 @@ def test_one_hidden_error_with_a_fitting_checksum_is_caught_by_the_replay(stored
     trial = forge(stored, lambda record: fewer_errors(record, -1))
     stored.audit("verify", "--sample", 0)
     assert "other evaluations" in stored.audit("verify", "--trial", trial, expect=1).stdout
+
+
+def test_forged_class_scores_are_caught_by_the_replay(stored):
+    store, record = Store(stored.folder / "runs"), stored.records()[0]
+    forged = pack_scores({("test", 40): np.ones((1500, 10))}, {"test": np.zeros((1500, 1))})
+    store.write(RECORD, record.trial.id, record, {SCORES: forged})
+    result = stored.audit("verify", "--trial", record.trial.id, expect=1)
+    assert "other class scores" in result.stdout
+
+
+@pytest.mark.parametrize("part", ["data", "model"])
+def test_a_setting_from_a_later_release_is_refused_and_left_alone(stored, part):
+    path = stored.files("records/*.json")[0]
+    body = json.loads(path.read_text())
+    del body["sha256"]
+    body["content"]["trial"][part]["new_setting"] = 1
+    path.write_text(json.dumps({"sha256": content_hash(body), **body}))
+    assert "upgrade capsnet-audit" in stored.run(expect=2).stderr
+    assert not stored.files("damaged/*")
 
 
 def test_a_gross_forgery_is_caught_in_another_environment(stored):

@@ -74,6 +74,7 @@ def test_prose_keeps_its_case_and_stays_out_of_the_identity(read):
     study = read(f'title = "My <b>Title</b>"\n{CLEAN}')
     assert (study.title, study.id) == ("My <b>Title</b>", read(CLEAN).id)
     assert read(f"{CLEAN}margin = 0.5").id != study.id
+    assert read(CLEAN.replace("1e-4", "1e-4\ntraining.lr_decay = 0.5")).id != study.id
 
 
 def test_only_an_unchanged_copy_counts_as_a_shipped_protocol(read):
@@ -87,6 +88,7 @@ def test_extending_a_shipped_protocol_shares_its_trials(read):
     mine = read('extends = "mnist-ablations"\narms.wide.model.conv1.maps = 64')
     theirs = resolve_study(load_protocol("mnist-ablations"))
     assert (mine.protocol, mine.shipped) == ("mine", False)
+    assert read('extends = "mnist-ablations"\nbudgets.quick.epochs = 1').budget.steps is None
     assert mine.arms == theirs.arms | {"wide": mine.arms["wide"]}
 
 
@@ -156,6 +158,13 @@ def test_extending_a_shipped_protocol_shares_its_trials(read):
         ),
         ("conv1.maps = 8", "conv1.maps = 0", "narrow.model.conv1: maps, kernel and stride must be"),
         ("wide = {}", "wide.model.conv1.maps = 9", "axes.width.levels.wide: the code's level"),
+        ("model.squash", 'data.augmentation = "byerly"\nmodel.squash', "undoes augmentation=none"),
+        (
+            "[arms.code]",
+            "[arms.code]\nmodel.conv1.maps = 9",
+            "arms.code sets model.conv1.maps, which",
+        ),
+        ('"none" }', '"code" }\ndata.augmentation = "none"', "undoes augmentation=code"),
         ('name = "mine"', "format = 2", "format 2 is newer than this release reads"),
     ],
 )

@@ -20,6 +20,9 @@ class SmallNorbSettings(DataSettings):
         settings = super().acting(data, epochs)
         return settings.model_copy(update={"shuffle": "once"}) if epochs <= 1 else settings
 
+    def with_small_extra_views(self) -> Self:
+        return self.model_copy(update={"test_patches": 1})
+
     def view_sizes(self, data: DataIdentity) -> dict[str, int]:
         sizes = super().view_sizes(data)
         if self.test_patches > 1:
