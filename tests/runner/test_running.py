@@ -73,6 +73,22 @@ def test_weights_may_be_deleted(work, undisturbed):
     assert "1 finished" in work.run("--arm", "code", "--trials", 1, "--save-weights").stdout
 
 
+def test_schedule_axes_act_from_their_epoch_and_not_before(work):
+    work.protocol(
+        'extends = "mnist-discrepancies"\n'
+        "budgets.paper.data = { train_examples = 160, test_examples = 20 }"
+    )
+    arms = ("code", "lr_decay=0.98", "lr_floor=none", "epochs=100")
+    work.run("--budget", "paper", "--trials", 1, *(f"--arm={arm}" for arm in arms))
+    evidence = Evidence([work.folder / "runs"])
+    trials = evidence.manifests()[0].trials
+    # An epoch is ten steps, which is one point of the loss curve.
+    code, decay, no_floor, shorter = (evidence.record(trials[arm][0]).value.losses for arm in arms)
+    assert (len(code), shorter) == (150, code[:100])
+    for curve, epoch in ((decay, 2), (no_floor, 77)):
+        assert np.flatnonzero(np.array(curve) != code)[0] == epoch - 1
+
+
 def test_a_whole_schedule_on_little_data_lets_the_plateau_act(work):
     work.protocol(
         'extends = "mnist-discrepancies"\n'
