@@ -1,5 +1,6 @@
 """Ensembles of an arm's trials, with members chosen on test, on validation, or not at all."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean, stdev
@@ -16,7 +17,7 @@ from audit.store.side_files import SCORES, read_scores
 from audit.study.settings import Analysis, Rule
 from implementations.interface import Array, Labels
 
-_LEAST_TO_RESAMPLE = 5
+LEAST_TO_RESAMPLE = 5
 
 Choose = Callable[[Indices], Indices]
 
@@ -25,7 +26,7 @@ Choose = Callable[[Indices], Indices]
 class Ensemble:
     members: int
     error: Estimate
-    """Its standard error is from a bootstrap over the trials, choosing anew in each sample."""
+    """Its standard error is from a bootstrap over the trials."""
 
 
 @dataclass(frozen=True)
@@ -100,8 +101,8 @@ def _compare(candidates: list[_Candidate], rule: Rule, view: str, analysis: Anal
     views = [candidate.evaluation.views for candidate in candidates]
     test = [percent(outcomes[view], analysis.metric) for outcomes in views]
     validation = [percent(outcomes["validation"]) for outcomes in views if "validation" in outcomes]
-    paper_rule = _ensemble(pool, _paper_rule(test, analysis))
-    everyone = _ensemble(pool, lambda offered: offered)
+    paper_rule = chosen_ensemble(pool, _paper_rule(test, analysis))
+    everyone = chosen_ensemble(pool, lambda offered: offered)
     assert everyone is not None
     passing = paper_rule.members if paper_rule else 0
     size = passing if 1 < passing < pool.size else max(2, pool.size // 3)
@@ -109,9 +110,9 @@ def _compare(candidates: list[_Candidate], rule: Rule, view: str, analysis: Anal
     if size < pool.size:
         equal_size = EqualSize(
             members=size,
-            by_test=pool.error(_best(test, size)(np.arange(pool.size))),
+            by_test=pool.error(best_of(test, size)(np.arange(pool.size))),
             by_test_split_half=pool.split_half_error(size),
-            by_validation=_ensemble(pool, _best(validation, size)) if validation else None,
+            by_validation=chosen_ensemble(pool, best_of(validation, size)) if validation else None,
             at_random=fmean(map(pool.error, subsets(pool.size, size))),
         )
     return Ensembles(rule, view, pool.size, fmean(test), paper_rule, everyone, equal_size)
@@ -119,23 +120,33 @@ def _compare(candidates: list[_Candidate], rule: Rule, view: str, analysis: Anal
 
 def _paper_rule(errors: list[float], analysis: Analysis) -> Choose:
     if analysis.ensemble_threshold is None:
-        return _best(errors, analysis.ensemble_size or len(errors))
+        return best_of(errors, analysis.ensemble_size or len(errors))
     # Rounded, so that an accuracy exactly at the threshold is not taken to be above it.
     passes = np.round(1 - np.array(errors) / 100, 12) > analysis.ensemble_threshold
     return lambda offered: offered[passes[offered]]
 
 
-def _best(errors: list[float], size: int) -> Choose:
+def best_of(errors: list[float], size: int) -> Choose:
     values = np.array(errors)
     return lambda offered: offered[np.argsort(values[offered], kind="stable")[:size]]
 
 
-def _ensemble(pool: Pool, choose: Choose) -> Ensemble | None:
+def chosen_ensemble(pool: Pool, choose: Choose) -> Ensemble | None:
     if not len(members := choose(np.arange(pool.size))):
         return None
     standard_error = None
     # A lone member is in every sample that has any, so resampling would say nothing about it.
-    if len(members) > 1 and pool.size >= _LEAST_TO_RESAMPLE:
-        chosen = map(choose, bootstrap_samples(pool.size))
-        standard_error = stdev(pool.error(sample) for sample in chosen if len(sample))
+    if len(members) > 1 and pool.size >= LEAST_TO_RESAMPLE:
+        standard_error = _standard_error(pool, choose, len(members))
     return Ensemble(len(members), Estimate(pool.size, pool.error(members), standard_error))
+
+
+def _standard_error(pool: Pool, choose: Choose, members: int) -> float:
+    """The larger of two bootstrap deviations: choosing anew, and taking as many unchosen.
+
+    The first alone is too small, as it keeps meeting the same few best trials.
+    """
+    samples = list(bootstrap_samples(pool.size))
+    chosen = [pool.error(own) for own in map(choose, samples) if len(own)]
+    unchosen = [pool.error(sample[:members]) for sample in samples]
+    return max(stdev(chosen), stdev(unchosen)) * math.sqrt(pool.size / (pool.size - 1))
