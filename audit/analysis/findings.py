@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from audit.analysis.effects import Additivity, Effect, additivity, paired_effects
 from audit.analysis.ensembles import Ensembles, study_ensembles
+from audit.analysis.judgement import ClaimResult
 from audit.analysis.noise import Noise, noise
 from audit.analysis.optimism import Optimism, selection_optimism
 from audit.analysis.results import StudyResults, load_studies
-from audit.analysis.verdicts import ClaimResult, judge
+from audit.analysis.verdicts import judge
 from audit.store.crosscheck import Crosscheck, current_crosschecks
 from audit.store.documents import Kind, T
 from audit.store.evidence import Evidence
@@ -28,6 +29,10 @@ class StudyFindings:
     @property
     def longest(self) -> int:
         return max((arm.arm.trial.steps for arm in self.results.with_trials), default=0)
+
+    @property
+    def has_outcomes(self) -> bool:
+        return any(effect.state == "tested" for effect in self.effects.values())
 
     @property
     def strength(self) -> tuple[int, ...]:

@@ -1,76 +1,18 @@
 """Holds each published number against what was counted or measured."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
 
 from audit.analysis.ensembles import ensembles
-from audit.analysis.estimators import Estimate, Size, estimate, size_against
-from audit.analysis.networks import arm_network, prints_as, shipped_settings
+from audit.analysis.estimators import estimate
+from audit.analysis.judgement import ClaimResult, Counts, Judgement, Obstacle, verdict
+from audit.analysis.networks import arm_network, prints_as
 from audit.analysis.results import ArmResults, StudyResults
+from audit.analysis.variance_verdicts import judge_equivariance, judge_random_row
 from audit.store.evidence import Evidence
-from audit.store.probes import Equivariance, VarianceShares
+from audit.store.probes import Equivariance
 from audit.study.claims import Claim, CountClaim, EquivarianceClaim, ErrorClaim, RandomRowClaim
 from audit.study.settings import Rule
-
-Verdict = Literal["reproduced", "not reproduced", "inconclusive", "not tested"]
-Obstacle = Literal[
-    "undecidable",
-    "not-run",
-    "edited-protocol",
-    "other-data",
-    "short",
-    "partial-test",
-    "few-trials",
-    "no-scores",
-    "other-weights",
-]
-
-_VERDICTS: dict[Size, Verdict] = {
-    "within": "reproduced",
-    "beyond": "not reproduced",
-    "undetermined": "inconclusive",
-}
-
-
-@dataclass(frozen=True)
-class Judgement:
-    verdict: Verdict
-    obstacles: tuple[Obstacle, ...] = ()
-    """Why it is not tested."""
-    measured: Estimate | None = None
-    """With obstacles, what there is so far."""
-    resamples: Literal["seeds", "images", "draws"] = "seeds"
-    study: str | None = None
-    arm: str | None = None
-    rule: Rule | None = None
-    without_diverged: Estimate | None = None
-    members: int | None = None
-    """Of an ensemble. 0 if no trial passes the paper's rule."""
-    weights: str | None = None
-    """Where the weights behind a Table 5 figure come from."""
-
-
-@dataclass(frozen=True)
-class Counts:
-    code: int
-    text: int | None
-    text_fits: bool | None
-
-
-@dataclass(frozen=True)
-class ClaimResult:
-    claim: Claim
-    first: Judgement
-    second: Judgement | None = None
-    """With a holdout, and nothing chosen on the test set."""
-    repeats: tuple[Judgement, ...] = ()
-    """From further studies that can decide the claim too, such as the other backend's."""
-    counts: Counts | None = None
-
-
-def verdict(found: Estimate, value: float, margin: float) -> Verdict:
-    return _VERDICTS[size_against(found, value, margin)]
 
 
 def judge(
@@ -82,10 +24,10 @@ def judge(
     if isinstance(claim, CountClaim):
         return _judge_count(claim)
     if isinstance(claim, RandomRowClaim):
-        return ClaimResult(claim, _judge_random_row(claim, probes))
+        return ClaimResult(claim, judge_random_row(claim, probes))
     own = [results for results in studies if results.study.protocol == claim.protocol]
     if isinstance(claim, EquivarianceClaim):
-        return ClaimResult(claim, _judge_equivariance(claim, own, probes))
+        return ClaimResult(claim, judge_equivariance(claim, own, probes))
     first, *repeats = _judge_error(claim, own, evidence, claim.arm, None)
     if claim.second_arm is None:
         return ClaimResult(claim, first, None, tuple(repeats))
@@ -125,30 +67,52 @@ def _judge_error(
     arm: str,
     rule: Rule | None,
 ) -> list[Judgement]:
-    """From every study that can decide the claim, or else from the one that comes closest."""
+    """From every study that can decide the claim, or else from those that come closest."""
 
-    def closeness(results: StudyResults) -> tuple[object, ...]:
-        study, own = results.study, results.arms[arm]
+    def closeness(run: tuple[StudyResults, ArmResults]) -> tuple[object, ...]:
+        study, own = run[0].study, run[1]
         measurable = claim.kind == "error" or len(own.trials) > 1
-        return study.shipped, study.data.canonical, measurable, own.arm.trial.steps, len(own.trials)
+        images = own.arm.trial.steps * own.arm.trial.batch_size
+        usable = study.shipped, not own.too_short, study.data.canonical, measurable
+        return *usable, images, own.name == arm, len(own.trials)
 
-    run = [results for results in studies if arm in results.arms and results.arms[arm].trials]
-    if not run:
+    runs = [
+        (results, own)
+        for results in studies
+        for own in results.with_trials
+        if own.name == arm or (rule is None and _stands_in(claim, results, own))
+    ]
+    if not runs:
         reason: Obstacle = "undecidable" if claim.undecidable else "not-run"
         return [Judgement("not tested", (reason,), arm=arm, rule=rule)]
-    run.sort(key=closeness, reverse=True)
-    deciding = [results for results in run if not obstacles(results, results.arms[arm])]
-    return [_judge_arm(claim, r, r.arms[arm], rule, evidence) for r in deciding or run[:1]]
+    runs.sort(key=closeness, reverse=True)
+    deciding = [(r, own) for r, own in runs if own.name == arm and not obstacles(r, own)]
+    closest = {run[0].id: run for run in runs if closeness(run) == closeness(runs[0])}.values()
+    return [_judge_arm(claim, r, own, rule, evidence, arm) for r, own in deciding or closest]
+
+
+def _stands_in(claim: ErrorClaim, results: StudyResults, arm: ArmResults) -> bool:
+    """The same network, with a holdout or on the code's own schedule. It decides nothing."""
+    related = claim.second_arm and arm.name in (claim.second_arm, results.study.reference)
+    return claim.kind == "error" and bool(related)
 
 
 def _judge_arm(
-    claim: ErrorClaim, results: StudyResults, arm: ArmResults, rule: Rule | None, evidence: Evidence
+    claim: ErrorClaim,
+    results: StudyResults,
+    arm: ArmResults,
+    rule: Rule | None,
+    evidence: Evidence,
+    wanted: str,
 ) -> Judgement:
     # Further seeds do not count, so that nobody can add trials until a verdict changes.
     arm = arm.first(results.study.budget.trials)
     rule = rule or arm.arm.settings.analysis.selection
-    found = Judgement("not tested", obstacles(results, arm), study=results.id, arm=arm.name)
-    found = replace(found, rule=rule)
+    found = Judgement(
+        "not tested", obstacles(results, arm), study=results.id, arm=wanted, rule=rule
+    )
+    if arm.name != wanted:
+        found = replace(found, obstacles=found.obstacles or ("other-arm",), stand_in=arm.name)
     if claim.kind == "ensemble":
         found = _with_ensemble(found, arm, rule, evidence)
     else:
@@ -177,65 +141,3 @@ def _with_ensemble(found: Judgement, arm: ArmResults, rule: Rule, evidence: Evid
     if chosen is None:
         return replace(found, members=0)
     return replace(found, measured=chosen.error, members=chosen.members)
-
-
-def _shares(shares: VarianceShares) -> Estimate:
-    error = shares.standard_error
-    return Estimate(shares.series, 100 * shares.first, None if error is None else 100 * error)
-
-
-def _judge_random_row(claim: RandomRowClaim, probes: Sequence[Equivariance]) -> Judgement:
-    """From the experiment with the most draws, among those with capsules of the paper's size."""
-    rows = [
-        probe.random[claim.transformation]
-        for probe in probes
-        if probe.subject.model.class_dimension == claim.dimension
-    ]
-    if not rows:
-        return Judgement("not tested", ("not-run",))
-    found = _shares(max(rows, key=lambda row: row.series))
-    return Judgement(verdict(found, claim.value, claim.margin), (), found, "draws")
-
-
-def _judge_equivariance(
-    claim: EquivarianceClaim, studies: Sequence[StudyResults], probes: Sequence[Equivariance]
-) -> Judgement:
-    model, dataset = shipped_settings(claim.protocol)[claim.arm].model, claim.dataset
-    alike = [p for p in probes if (p.subject.model, p.subject.data.name) == (model, dataset)]
-    if not alike:
-        return Judgement("not tested", ("not-run",), arm=claim.arm)
-    by_seed = {
-        trial.seed: probe
-        for probe in alike
-        if (trial := probe.subject.weights.trial) and not _probe_obstacles(claim, studies, probe)
-    }
-    if len(by_seed) > 1:
-        found = estimate(100 * p.network[claim.transformation].first for p in by_seed.values())
-        assert found is not None
-        return Judgement(verdict(found, claim.value, claim.margin), (), found, arm=claim.arm)
-    probe = max(by_seed.values() or alike, key=lambda p: p.subject.weights.step or 0)
-    found, reasons = (
-        _shares(probe.network[claim.transformation]),
-        _probe_obstacles(claim, studies, probe),
-    )
-    # One network can show that the figure is reached, but not that no other seed reaches it.
-    reached = verdict(found, claim.value, claim.margin) == "reproduced"
-    outcome: Verdict = "not tested" if reasons else "reproduced" if reached else "inconclusive"
-    origin = probe.subject.weights.origin
-    return Judgement(outcome, reasons, found, "images", arm=claim.arm, weights=origin)
-
-
-def _probe_obstacles(
-    claim: EquivarianceClaim, studies: Sequence[StudyResults], probe: Equivariance
-) -> tuple[Obstacle, ...]:
-    subject, trial = probe.subject, probe.subject.weights.trial
-    arms = [r.study.arms[claim.arm] for r in studies if r.study.shipped and r.study.data.canonical]
-    fully_trained = trial is not None and any(
-        arm.whole_schedule and arm.trial == trial.with_seed(0) for arm in arms
-    )
-    sound: dict[Obstacle, bool] = {
-        "other-weights": fully_trained or subject.weights.released,
-        "other-data": subject.data.canonical,
-        "partial-test": subject.whole_test,
-    }
-    return tuple(name for name, holds in sound.items() if not holds)

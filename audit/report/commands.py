@@ -22,7 +22,7 @@ def run_study(
 ) -> str:
     """By default all arms, with the planned number of trials. `seeds` are consecutive."""
     study, budget = results.study, results.study.budget
-    words = []
+    words: list[object] = []
     if study.stop_overridden:
         words += ["--steps", budget.steps] if budget.steps else ["--epochs", budget.epochs]
     if seeds and len(seeds) != budget.trials:

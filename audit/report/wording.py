@@ -11,6 +11,7 @@ from audit.study.claims import load_claims
 
 # Below this standard error, in points, two decimals would hide the interval.
 _FINE_ERROR = 0.02
+_FRAMEWORKS = {"torch": "PyTorch", "tensorflow": "TensorFlow"}
 
 
 def count(number: int, noun: str) -> str:
@@ -26,29 +27,42 @@ def mean(found: Estimate, *, signed: bool = False) -> str:
     return number(found.mean, signed=signed, digits=_digits(found))
 
 
-def interval(found: Estimate, *, signed: bool = False) -> str:
-    """The 95 % interval, or why there is none."""
+def interval(found: Estimate, *, signed: bool = False, gap: bool = False) -> str:
+    """The 95 % interval, or why there is none. A `gap` is signed, and cannot be negative."""
     if (bounds := found.interval()) is None:
         return "no interval"
     if not found.standard_error:
         return "no spread"
     # With two or three trials, a t interval can reach past what a percentage can be.
-    ends = (max(bounds.low, -100 if signed else 0), min(bounds.high, 100))
+    ends = (max(bounds.low, -100 if signed and not gap else 0), min(bounds.high, 100))
     return " to ".join(number(end, signed=signed, digits=_digits(found)) for end in ends)
 
 
-def estimated(found: Estimate, *, signed: bool = False, unit: str = "") -> Text:
-    bounds = interval(found, signed=signed)
+def estimated(found: Estimate, *, signed: bool = False, gap: bool = False, unit: str = "") -> Text:
+    bounds = interval(found, signed=signed, gap=gap)
     return [Number(mean(found, signed=signed) + unit), " ", Number(f"({bounds})")]
 
 
-def stacked(found: Estimate, *, signed: bool = False) -> Text:
+def stacked(found: Estimate, *, signed: bool = False, gap: bool = False) -> Text:
     """For a narrow column: the interval goes under the mean."""
-    return [Number(mean(found, signed=signed)), Note(Number(interval(found, signed=signed)))]
+    return [
+        Number(mean(found, signed=signed)),
+        Note(Number(interval(found, signed=signed, gap=gap))),
+    ]
 
 
 def p_value(value: float) -> str:
     return "< 0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def backend(name: str) -> str:
+    return _FRAMEWORKS.get(name, name)
+
+
+def plain_arm(results: StudyResults, name: str) -> Text:
+    """In words that need no knowledge of this project, where there are any."""
+    words = load_claims().plain.arms.get(name) if results.study.shipped else None
+    return words or ["the arm ", Code(name)]
 
 
 def data_title(data: DataIdentity) -> str:
@@ -86,9 +100,11 @@ def trial_count(results: StudyResults) -> str:
 def conditions(results: StudyResults, trials: str | None = None, length: str | None = None) -> str:
     """All that a figure from this study must be quoted with."""
     study = results.study
+    # With another stop, the budget's name would promise a length that was not run.
+    budget = [] if study.stop_overridden else [f"{study.budget_name} budget"]
     parts = [
         data_title(study.data),
-        f"{study.budget_name} budget",
+        *budget,
         length or stop(results),
         trials or trial_count(results),
     ]
@@ -107,7 +123,7 @@ def arm_conditions(results: StudyResults, arm: ArmResults) -> str:
 
 
 def study_name(results: StudyResults) -> str:
-    return f"{results.study.protocol} on {results.study.backend}: {conditions(results)}"
+    return f"{results.study.protocol} on {backend(results.study.backend)}: {conditions(results)}"
 
 
 def slug(results: StudyResults) -> str:
@@ -118,7 +134,7 @@ def slug(results: StudyResults) -> str:
 
 
 def study_cell(results: StudyResults, arm: ArmResults) -> Text:
-    where = f"{results.study.protocol} on {arm.arm.trial.backend}"
+    where = f"{results.study.protocol} on {backend(arm.arm.trial.backend)}"
     return [Code(arm.name), f" in {where}", Note(arm_conditions(results, arm))]
 
 

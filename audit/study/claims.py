@@ -124,7 +124,10 @@ class PublicLog(Frozen):
     dataset: str
     label: str = ""
     """For a figure's legend."""
+    in_summary: str = ""
+    """How the summary names the log, if it sets our runs beside it."""
     after_epoch: dict[int, float] = Field(default_factory=dict)
+    best_until_epoch: dict[int, float] = Field(default_factory=dict)
     remark: str = ""
 
 
@@ -140,8 +143,16 @@ class Remark(Frozen):
     where: tuple[str, ...] = ()
 
 
+class PlainNames(Frozen):
+    """Of the shipped protocols and their main arms."""
+
+    protocols: dict[str, str]
+    arms: dict[str, str]
+
+
 class Claims(Frozen):
     paper: Paper
+    plain: PlainNames
     claims: dict[str, Annotated[Claim, Field(discriminator="kind")]]
     tables: dict[str, PaperTable]
     context: Context

@@ -3,7 +3,8 @@ import pytest
 from audit.analysis.findings import analyse
 from audit.analysis.networks import prints_as
 from audit.store.evidence import Evidence
-from audit.store.probes import EQUIVARIANCE
+from audit.store.probes import EQUIVARIANCE, WeightsFile
+from audit.store.store import Store
 from audit.study.claims import ClaimCell, load_claims
 from audit.study.loading import load_protocol, shipped_protocols
 from tests.report.made_up import World, equivariance, fill, full_length, on_other_data, study
@@ -29,6 +30,13 @@ def test_the_second_verdict_leaves_the_test_set_out(tmp_path):
     result = claims(tmp_path, full_length(), 0.26, arms=arms, effects={arms[1]: 0.2})["mnist-error"]
     assert (result.first.verdict, result.second.verdict) == ("reproduced", "not reproduced")
     assert result.second.rule == "best-validation"
+
+
+@pytest.mark.parametrize("arm", ["code", "reported-holdout"])
+def test_a_related_arm_gives_a_figure_and_no_verdict(tmp_path, arm):
+    first = claims(tmp_path, full_length(), 0.26, arms=[arm], scores=False)["mnist-error"].first
+    assert (first.verdict, first.obstacles, first.stand_in) == ("not tested", ("other-arm",), arm)
+    assert first.measured.mean == pytest.approx(0.26, abs=0.02)
 
 
 def partial_test(made):
@@ -107,6 +115,17 @@ def test_table_5_needs_full_length_weights(tmp_path, made, shares, verdict):
     assert found["efficient-capsnet-rotation"].first.verdict == verdict
     assert found["random-rotation"].first.verdict == "reproduced"
     assert found["capsnet-rotation"].first.verdict == "not tested"
+
+
+def test_released_weights_are_not_hidden_by_a_short_run(tmp_path):
+    store, short = Store(tmp_path), equivariance(study(), "reported", 0.5)
+    weights = WeightsFile(name="a.h5", sha256="0", format="keras", released=True)
+    subject = short.subject.model_copy(update={"weights": weights})
+    released = equivariance(study(), "reported", 0.89).model_copy(update={"subject": subject})
+    store.write(EQUIVARIANCE, "a", short)
+    store.write(EQUIVARIANCE, "b", released)
+    found = analyse(Evidence([tmp_path])).claims
+    assert found["efficient-capsnet-rotation"].first.verdict == "reproduced"
 
 
 def test_the_counts_fit_only_the_codes_networks():

@@ -90,12 +90,13 @@ def text(out):
     "phrase",
     [
         "0.06 G operations fit the networks in the authors' code",
-        "standard budget, 1,000 steps, 9 to 10 trials, exploratory), 1 of 10 tested changes",
+        "standard budget, 1,000 steps, 9 to 10 trials, exploratory), our test error is",
+        "1 of 10 tested changes detectably moved it",
         "are neither confirmed nor refuted",
         "first acts at epoch 77",
         "one checkpoint scored, so the rules agree",
         "raises error; beyond the margin",
-        "no outcome under 10 pairs",
+        "too few seeds to judge",
         "1 pair with a diverged trial, scored as chance; without them",
         "Not counted: 1 failed trial and 1 unfinished trial",
         "after 500 of 1,000 steps (50 %)",
@@ -229,7 +230,8 @@ def test_a_switch_on_the_released_weights_is_on_the_first_screen(tmp_path):
         )
         Store(tmp_path).write(WEIGHTS_SCORE, str(wrong), score)
     text = text_of(write_report([tmp_path], tmp_path / "out").page.read_text())
-    assert "0.30 % error on 10,000 test examples of MNIST, and 9.00 % when switched" in text
+    assert "0.30 % error on 10,000 test examples of MNIST; without retraining" in text
+    assert "9.00 % with uniform coupling in place of self-attention" in text
 
 
 def test_decided_claims_are_on_the_first_screen(tmp_path):
@@ -245,7 +247,7 @@ def test_a_study_whose_every_trial_diverged(tmp_path):
     world = World(diverged=(("code", 0), ("holdout", 0)))
     fill(tmp_path, study(budget="quick"), [0], world=world)
     text = text_of(write_report([tmp_path], tmp_path / "out").page.read_text())
-    assert "code ends at 90.00 % error with 1 diverged, scored as chance" in text
+    assert "90.00 % with the set-up in the authors' code (1 diverged, scored as chance)" in text
     assert not re.search(r"\b(nan|None)\b", text.replace("None of", ""))
 
 

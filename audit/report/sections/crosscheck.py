@@ -58,7 +58,7 @@ def sentence(run: Crosscheck) -> Text:
     several = len(run.environments) > 1
     return [
         "Our ",
-        joined(run.environments),
+        joined(map(wording.backend, run.environments)),
         " implementations " if several else " implementation ",
         Strong(f"{'agree' if several else 'agrees'} with {' and with '.join(what)}"),
         f" ({total} on equal weights and inputs{', chosen cases only' if run.narrowed else ''}).",

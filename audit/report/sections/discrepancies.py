@@ -38,12 +38,14 @@ _KINDS = {
     "ablation": "an ablation",
 }
 _INTRODUCTION = (
-    "An arm is the authors' code with something switched. Its effect is the change in test error "
-    "at the last checkpoint, in percentage points, between trials that share a seed: positive is "
-    "worse. Brackets hold the 95 % interval over seeds, not adjusted for multiple comparisons. "
-    "Direction is called after Holm's adjustment; “negligible” means shown to lie within the "
-    f"margin. Under {LEAST_PAIRS} pairs no outcome is given. An effect early in training need not "
-    "last to the end, and a change that first acts after the budget's stop has not been measured."
+    "An arm is one set-up that we train: that of the authors' code, in our implementation, with "
+    "something switched. Its effect is the change in test error at the last checkpoint, in "
+    "percentage points, between trials that share a seed: positive is worse. Brackets hold the "
+    "95 % interval over seeds, not adjusted for multiple comparisons. We say that a change raises "
+    "or lowers the error only if that survives Holm's adjustment, and “negligible” only if it is "
+    f"shown to lie within the margin; both take {LEAST_PAIRS} seeds or more. An effect early in "
+    "training need not last to the end, and a change that first acts after our runs stop has not "
+    "been measured."
 )
 
 
@@ -74,6 +76,7 @@ def _protocol(findings: Findings, studies: Sequence[StudyFindings]) -> list[Bloc
         *effect_tables.forest_plot(lead),
         *_axis_table(study.axes, lead),
         *effect_tables.other_arms(lead),
+        *_how_to_fill(lead),
         *effect_tables.sums(lead),
         *effect_tables.statistics(lead),
     ]
@@ -81,16 +84,36 @@ def _protocol(findings: Findings, studies: Sequence[StudyFindings]) -> list[Bloc
     if study.description:
         blocks.append(Paragraph(study.description, small=True))
     blocks.append(Paragraph(effect_sentence(lead, most=len(lead.effects))))
-    blocks += details if lead is findings.main else [Fold("Each change and its effect", details)]
+    opened = lead is findings.main or lead.has_outcomes
+    blocks += details if opened else [Fold("Each change and its effect", details)]
     for other in others:
-        sentence = [f"Also run, on {other.results.study.backend}. ", effect_sentence(other, most=3)]
+        sentence = effect_sentence(other, most=3)
         tables = [*effect_tables.arms_run(other), *effect_tables.statistics(other)]
         if tables:
             title = f"Also run: {wording.study_name(other.results)}"
-            blocks.append(Fold(title, [Paragraph(sentence[1:]), *tables]))
+            blocks.append(Fold(title, [Paragraph(sentence), *tables]))
         else:
-            blocks.append(Paragraph(sentence))
+            backend = wording.backend(other.results.study.backend)
+            blocks.append(Paragraph([f"Also run, on {backend}. ", sentence]))
     return blocks
+
+
+def _how_to_fill(study: StudyFindings) -> list[Block]:
+    own, states = study.results.study, {effect.state for effect in study.effects.values()}
+    steps: list[Text] = []
+    if states & {"few-pairs", "too-short"}:
+        # Full-length trials that lack only seeds are best continued.
+        budget = "standard" if study.results.stopped_early else own.budget_name
+        steps.append(
+            [
+                "For what has too few seeds or is too short: ",
+                Code(commands.run_protocol(own.protocol, budget)),
+            ]
+        )
+    if "not-yet-acting" in states:
+        command = commands.run_protocol(own.protocol, commands.FULL_BUDGET)
+        steps.append(["For the changes that first act later: ", Code(command)])
+    return [Paragraph(step, small=True) for step in steps if own.shipped]
 
 
 def _not_run(name: str, *, opened: bool) -> list[Block]:
@@ -109,7 +132,7 @@ def _axis_table(axes: Mapping[str, Axis], study: StudyFindings | None) -> list[B
     rows = []
     for name, axis in sorted(axes.items(), key=lambda item: list(_KINDS).index(item[1].kind)):
         code = axis.levels[axis.code].description or axis.code
-        cells = [
+        cells: list[Text] = [
             [Strong(axis.title or name), Note(_KINDS[axis.kind])],
             [_paper_value(axis), Note(axis.section) if axis.section else ""],
             [code, Note(wording.code_links(axis.where)) if axis.where else ""],
@@ -134,7 +157,7 @@ def _paper_value(axis: Axis) -> str:
 def _effects(study: StudyFindings, name: str, axis: Axis) -> Text:
     lines: list[Text] = []
     for arm in single_changes(study.results, name):
-        label = [Code(arm.name), ": ", axis.levels[arm.arm.levels[name]].description]
+        label: Text = [Code(arm.name), ": ", axis.levels[arm.arm.levels[name]].description]
         lines += [Note(label), Line(measured_effect(study, arm))]
     return lines or "switched only together with others; see the next table"
 

@@ -1,6 +1,6 @@
 """An arm's measured effect and its outcome, or the reason why there is none."""
 
-from audit.analysis.effects import LEAST_PAIRS, Effect, choice_effect
+from audit.analysis.effects import Effect, choice_effect
 from audit.analysis.findings import StudyFindings
 from audit.analysis.results import ArmResults, StudyResults
 from audit.report import commands, wording
@@ -28,7 +28,7 @@ def not_run(results: StudyResults, *arms: ArmResults) -> Text:
 
 def outcome(effect: Effect) -> Badge:
     if effect.state != "tested":
-        return Badge(f"no outcome under {LEAST_PAIRS} pairs", "neutral")
+        return Badge("too few seeds to judge", "neutral")
     if effect.direction == "not shown":
         if effect.size == "within":
             return Badge("negligible", "good")
@@ -97,7 +97,7 @@ def _choice(results: StudyResults, arm: ArmResults, baseline: ArmResults) -> Tex
         return Badge("one checkpoint scored, so the rules agree", "neutral")
     rule = baseline.arm.settings.analysis.selection
     about = f"against {rule} in the same trials, among {arm.candidates} checkpoints"
-    return [wording.estimated(found, signed=True), Note(about)]
+    return [wording.estimated(found, signed=True, gap=rule == "best-test"), Note(about)]
 
 
 def _ensemble(study: StudyFindings, arm: ArmResults) -> Text:

@@ -4,10 +4,10 @@ import re
 
 from audit.analysis.effects import LEAST_PAIRS, Effect
 from audit.analysis.estimators import estimate
-from audit.analysis.findings import Findings, StudyFindings
+from audit.analysis.findings import StudyFindings
 from audit.analysis.results import ArmResults, StudyResults
 from audit.report import wording
-from audit.report.document import Code, Strong, Text, joined
+from audit.report.document import Number, Strong, Text, joined
 
 _LONGEST_QUOTE = 60
 
@@ -15,27 +15,37 @@ _LONGEST_QUOTE = 60
 def effect_sentence(study: StudyFindings, most: int) -> Text:
     """It names the `most` largest effects whose direction is shown."""
     results = study.results
-    opening = f"{_stage(results)} ({results.study.protocol}: {wording.conditions(results)}), "
+    name = "" if results.study.shipped else f"{results.study.protocol}: "
+    stage = "Early in training" if results.stopped_early else "After training"
+    opening = f"{stage} ({name}{wording.conditions(results)}), "
     tested = [effect for effect in distinct_effects(study) if effect.state == "tested"]
     if not tested:
         return [opening, _without_outcomes(results), "."]
+    return [opening, _moved(results, tested, most), _negligible(results, tested, most), "."]
+
+
+def _moved(results: StudyResults, tested: list[Effect], most: int) -> Text:
     shown = [effect for effect in tested if effect.direction != "not shown"]
     shown.sort(key=lambda effect: -abs(effect.difference.mean if effect.difference else 0))
     moved = f"{len(shown) or 'none'} of {wording.count(len(tested), 'tested change')}"
-    sentence: list[Text] = [opening, Strong(f"{moved} detectably moved the error")]
-    reference = results.arms[results.study.reference]
-    if level := estimate(reference.errors("last").values()):
-        sentence.append(f" of {wording.mean(level)} %")
+    text: list[Text] = [Strong(f"{moved} detectably moved the error")]
+    if (reference := results.arms[results.study.reference]).trials:
+        level: Text = ["our test error is ", _last_error(results, reference), ", and "]
+        text = [level, Strong(f"{moved} detectably moved it")]
     if shown:
         named = [_named(results, effect) for effect in shown[:most]]
-        sentence += [", most of all " if len(shown) > most else ": ", joined(named)]
-    if margin := results.study.budget.margin:
-        within = [effect for effect in tested if effect.size == "within"]
-        verb = "is" if len(within) < 2 else "are"
-        sentence.append(f"; {len(within) or 'none'} {verb} shown to be within ±{margin:g} points")
-        if 0 < len(within) <= most:
-            sentence += [": ", joined(_name(results, effect) for effect in within)]
-    return [*sentence, "."]
+        text += [", most of all " if len(shown) > most else ": ", joined(named)]
+    return text
+
+
+def _negligible(results: StudyResults, tested: list[Effect], most: int) -> Text:
+    if not (margin := results.study.budget.margin):
+        return ""
+    within = [effect for effect in tested if effect.size == "within"]
+    verb = "is" if len(within) < 2 else "are"
+    text = f"; {len(within) or 'none'} {verb} shown to move it by under {margin:g} points"
+    named = joined(_name(results, effect) for effect in within)
+    return [text, ": ", named] if 0 < len(within) <= most else text
 
 
 def distinct_effects(study: StudyFindings) -> list[Effect]:
@@ -47,39 +57,28 @@ def distinct_effects(study: StudyFindings) -> list[Effect]:
     return list(distinct.values())
 
 
-def optimism_sentence(findings: Findings) -> Text | None:
-    """From the longest training that had checkpoints to choose among."""
-    options = [
-        (study.results, study.results.arms[found.arm], found.split_half_gap)
-        for study in findings.studies
-        for found in study.optimism
-        if found.split_half_gap and found.substantial
-    ]
-    if not options:
-        return None
-    results, arm, gap = max(options, key=lambda o: (o[1].arm.trial.steps, len(o[1].trials)))
-    early = " early in training" if arm.stopped_early else ""
-    return [
-        f"Choosing among {arm.candidates} checkpoints on the test set{early} made the error look ",
-        f"{wording.mean(gap)} points lower than a split-half estimate does",
-        f" ({wording.arm_conditions(results, arm)}).",
-    ]
-
-
-def _stage(results: StudyResults) -> str:
-    return "Early in training" if results.stopped_early else "After training"
-
-
 def _named(results: StudyResults, effect: Effect) -> Text:
     assert effect.difference is not None
-    return [_name(results, effect), f" ({wording.mean(effect.difference, signed=True)} points)"]
+    about: list[Text] = [f"{wording.mean(effect.difference, signed=True)} points"]
+    own, other = (
+        results.arms[name].arm.settings.analysis for name in (effect.arm, effect.baseline)
+    )
+    if effect.baseline != results.study.reference:
+        about.append(["against ", wording.plain_arm(results, effect.baseline)])
+    if (own.view, own.metric) != (other.view, other.metric):
+        about.append("scored another way")
+    if effect.diverged_pairs:
+        about.append("with diverged trials scored as chance")
+    return [_name(results, effect), " (", joined(about, last=None), ")"]
 
 
 def _name(results: StudyResults, effect: Effect) -> Text:
+    if isinstance(plain := wording.plain_arm(results, effect.arm), str):
+        return plain
     words = results.arms[effect.arm].arm.description
     if len(words) > _LONGEST_QUOTE:
         words = re.split("[,:;]", words)[0]
-    return f"“{words}”" if 0 < len(words) <= _LONGEST_QUOTE else ["the arm ", Code(effect.arm)]
+    return f"“{words}”" if 0 < len(words) <= _LONGEST_QUOTE else plain
 
 
 def _without_outcomes(results: StudyResults) -> Text:
@@ -88,17 +87,19 @@ def _without_outcomes(results: StudyResults) -> Text:
     reference = results.arms[results.study.reference]
     first = reference if reference.trials else results.with_trials[0]
     if first.too_short:
-        return ["the arm ", Code(first.name), " is still near chance: too short to read"]
+        name = wording.plain_arm(results, first.name)
+        return ["our error with ", name, " is still near chance: too short to read"]
     most_changed = max(results.with_trials, key=lambda arm: len(arm.arm.levels))
-    arms = {arm.name: arm for arm in (first, most_changed) if not arm.too_short}
-    return [
-        joined(map(_last_error, arms.values())),
-        f"; no effect is called from fewer than {LEAST_PAIRS} seed pairs" if len(arms) > 1 else "",
-    ]
+    arms = [first]
+    if most_changed.reading != first.reading and not most_changed.too_short:
+        arms.append(most_changed)
+    caution = f"; we judge a difference only from {LEAST_PAIRS} or more paired seeds"
+    errors = joined(_last_error(results, arm) for arm in arms)
+    return ["our test error is ", errors, caution if len(arms) > 1 else ""]
 
 
-def _last_error(arm: ArmResults) -> Text:
+def _last_error(results: StudyResults, arm: ArmResults) -> Text:
     found = estimate(arm.errors("last").values())
-    error = f"{wording.mean(found)} % error" if found else "no score"
-    diverged = f" with {len(arm.diverged)} diverged, scored as chance" if arm.diverged else ""
-    return ["the arm ", Code(arm.name), f" ends at {error}{diverged}"]
+    error = Number(f"{wording.mean(found)} %") if found else "not scored"
+    diverged = f" ({len(arm.diverged)} diverged, scored as chance)" if arm.diverged else ""
+    return [error, " with ", wording.plain_arm(results, arm.name), diverged]

@@ -2,7 +2,7 @@
 
 import math
 
-from audit.analysis.effects import LEAST_PAIRS, Effect, single_changes
+from audit.analysis.effects import Effect, single_changes
 from audit.analysis.estimators import ALPHA, POWER
 from audit.analysis.findings import Findings, StudyFindings
 from audit.analysis.results import ArmResults
@@ -33,7 +33,7 @@ _ADDS_UP = {
     "yes": Badge("they add up, within the margin", "good"),
     "no": Badge("they do not add up", "notable"),
     "undetermined": Badge("undetermined", "neutral"),
-    None: Badge(f"no outcome under {LEAST_PAIRS} pairs", "neutral"),
+    None: Badge("too few seeds to judge", "neutral"),
 }
 
 
@@ -41,8 +41,11 @@ def caption(study: StudyFindings) -> Text:
     results = study.results
     margin = results.study.budget.margin
     size = f"The margin is ±{margin:g} points" if margin else "This budget fixes no margin"
-    against = [". Effects are against ", Code(results.study.reference), " unless marked."]
-    return [f"{wording.conditions(results)}; {results.study.backend}. {size}", against]
+    against: Text = [". Effects are against ", Code(results.study.reference), " unless marked."]
+    return [
+        f"{wording.conditions(results)}; {wording.backend(results.study.backend)}. {size}",
+        against,
+    ]
 
 
 def forest_plot(study: StudyFindings) -> list[Block]:
@@ -123,14 +126,14 @@ def noise(findings: Findings) -> list[Block]:
     for study in findings.leading:
         if found := study.noise:
             arm = study.results.arms[found.arm]
-            backends: Text = "no such pair was run"
+            backends: Text = Note("no arm on the other backend")
             if found.backends is not None:
                 pairs = wording.count(found.backend_pairs, "pair")
                 backends = [wording.number(found.backends), Note(pairs)]
-            cells = [
+            cells: list[Text] = [
                 wording.study_cell(study.results, arm),
                 wording.number(found.error),
-                "one trial" if found.seeds is None else wording.number(found.seeds),
+                Note("needs 2 trials") if found.seeds is None else wording.number(found.seeds),
                 [wording.number(found.test_sample), Note(f"{found.test_examples:,} examples")],
                 backends,
             ]
@@ -164,7 +167,7 @@ def _arm_table(study: StudyFindings, arms: list[ArmResults]) -> list[Block]:
     rows = []
     for arm in arms:
         levels = joined((Code(f"{k}={v}") for k, v in arm.arm.levels.items()), last=None)
-        about = [arm.arm.description, Note(levels) if levels else ""]
+        about: Text = [arm.arm.description, Note(levels) if levels else ""]
         rows.append(Row([Code(arm.name), about, measured_effect(study, arm)]))
     columns = ("Arm", "What it is", "Effect (points), and outcome")
     return [Table(columns, rows, wordy=True)] if rows else []

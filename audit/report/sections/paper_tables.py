@@ -18,7 +18,7 @@ from audit.report.document import (
     Text,
     joined,
 )
-from audit.report.sections import verdicts, weights
+from audit.report.sections import claim_cells, weights
 from audit.study.claims import ClaimCell, ErrorClaim, PaperRow, PaperTable, Printed
 
 _STANDINGS = {
@@ -51,7 +51,7 @@ def _rows(findings: Findings, row: PaperRow) -> Iterator[Row]:
     yield Row([[first, Note(standing) if standing else ""], *rest])
     if row.standing == "ours":
         ours = (
-            verdicts.our_cell(findings, findings.claims[c.claim])
+            claim_cells.our_cell(findings, findings.claims[c.claim])
             if isinstance(c, ClaimCell)
             else ""
             for c in row.cells[1:]
@@ -61,7 +61,7 @@ def _rows(findings: Findings, row: PaperRow) -> Iterator[Row]:
 
 def _cell(findings: Findings, cell: str | Printed | ClaimCell) -> Text:
     if isinstance(cell, ClaimCell):
-        return verdicts.printed(findings.claims[cell.claim].claim)
+        return claim_cells.printed(findings.claims[cell.claim].claim)
     if isinstance(cell, Printed):
         return [Number(cell.printed), Note(f"read as {cell.reading}")]
     return cell
@@ -71,7 +71,7 @@ def _how_to_fill(findings: Findings, table: PaperTable) -> list[Block]:
     cells = (cell for row in table.rows for cell in row.cells if isinstance(cell, ClaimCell))
     results = (findings.claims[cell.claim] for cell in cells)
     lines = commands.decide_claims((r.claim, r.first.arm) for r in results if r.first.obstacles)
-    text = ["To fill our rows: ", joined(map(Code, lines), "; then ", None)]
+    text: Text = ["To fill our rows: ", joined(map(Code, lines), "; then ", None)]
     return [Paragraph(text, small=True)] if lines else []
 
 
@@ -93,11 +93,11 @@ def _accuracies(findings: Findings) -> Table:
             )
         )
         cells: list[Text] = [[Strong("This audit"), Note("not run")], "", "", "", ""]
-        if verdicts.too_short(findings, judgement):
+        if claim_cells.too_short(findings, judgement):
             cells[0] = [Strong("This audit"), Note("still near chance: too short to read")]
-        elif judgement.study and judgement.arm and judgement.rule and judgement.measured:
+        elif judgement.study and judgement.measured_arm and judgement.rule and judgement.measured:
             results = findings.results(judgement.study)
-            arm = results.arms[judgement.arm].first(judgement.measured.n)
+            arm = results.arms[judgement.measured_arm].first(judgement.measured.n)
             errors = arm.errors(judgement.rule).values()
             figures = (judgement.measured.mean, max(errors), min(errors))
             cells = [

@@ -3,6 +3,7 @@
 import shlex
 
 from audit.analysis.findings import Findings
+from audit.data.interface import DataIdentity
 from audit.durations import format_duration
 from audit.report import commands, wording
 from audit.report.document import (
@@ -34,10 +35,7 @@ def section(findings: Findings, provenance: Provenance) -> Section:
         ["Identifier, hashed from the stored results: ", Code(provenance.identifier), "."],
         ["Audited: ", Link(paper.citation, paper.url), ", and the authors' code at ", code, "."],
         _compute(provenance),
-        *(
-            [f"{wording.data_title(data)}, SHA-256 of its content: ", Code(data.sha256), "."]
-            for data in provenance.data
-        ),
+        *map(_data_hash, provenance.data),
         ["The numbers are also in ", files, ", beside this page."],
     ]
     blocks = [
@@ -49,6 +47,10 @@ def section(findings: Findings, provenance: Provenance) -> Section:
         *_reproduce(findings),
     ]
     return Section("provenance", "Provenance", blocks)
+
+
+def _data_hash(data: DataIdentity) -> Text:
+    return [f"{wording.data_title(data)}, SHA-256 of its content: ", Code(data.sha256), "."]
 
 
 def _compute(provenance: Provenance) -> str:
@@ -127,8 +129,8 @@ def _reproduce(findings: Findings) -> list[Block]:
     items.append(("The cross-check", [commands.CROSSCHECK]))
     rows = [Row([what, [Line(Code(line)) for line in lines]]) for what, lines in items if lines]
     caption = (
-        "Each table names the budget and protocol of its study. DIR stands for a folder with the "
-        "data of the hash above, and a weights file is named without its folder."
+        "Each table names the data, length and trials of its study. DIR stands for a folder with "
+        "the data of the hash above, and a weights file is named without its folder."
     )
     return [
         Table(("Tables from", "Command"), rows, caption, wordy=True),

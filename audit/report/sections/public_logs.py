@@ -8,7 +8,20 @@ from audit.analysis.findings import Findings
 from audit.analysis.results import ArmResults, StudyResults, percent
 from audit.data.registry import DATASETS
 from audit.report import commands, wording
-from audit.report.document import Block, Code, Figure, Heading, Note, Paragraph, Row, Strong, Table
+from audit.report.document import (
+    Block,
+    Code,
+    Figure,
+    Heading,
+    Note,
+    Number,
+    Paragraph,
+    Row,
+    Strong,
+    Table,
+    Text,
+    joined,
+)
 from audit.report.figures.plots import Chart, Curve, Series, lines
 from audit.study.claims import PublicLog
 
@@ -37,9 +50,50 @@ def blocks(findings: Findings) -> list[Block]:
         else:
             protocol = findings.published.paper.protocols[0]
             command = commands.run_protocol(protocol, commands.FULL_BUDGET, context.arms[:1])
-            text = ["None of our runs was scored epoch by epoch; ", Code(command), " adds one."]
+            text: Text = [
+                "None of our runs was scored epoch by epoch; ",
+                Code(command),
+                " adds one.",
+            ]
             found.append(Paragraph(text, small=True))
     return found
+
+
+def sentences(findings: Findings) -> Iterator[Text]:
+    """Our longest runs that stopped early, at the last epoch that a public log has too."""
+    for log in (log for log in findings.published.context.logs if log.in_summary):
+        runs = [
+            (max(shared), run)
+            for run in _runs(findings, log.dataset)
+            if run.arm.stopped_early and run.arm.arm.whole_test and run.results.study.data.canonical
+            if (shared := run.after_epoch.keys() & log.after_epoch.keys())
+        ]
+        if runs:
+            epoch, first = max(runs, key=lambda found: found[0])
+            alike = [run for e, run in runs if (e, run.arm.name) == (epoch, first.arm.name)]
+            yield _sentence(log, epoch, alike)
+
+
+def _sentence(log: PublicLog, epoch: int, runs: list[_Run]) -> Text:
+    arm = runs[0].arm.arm
+    ours: list[Text] = []
+    for run in sorted(runs, key=lambda run: wording.backend(run.arm.arm.trial.backend)):
+        trials = wording.count(len(run.arm.trials) - len(run.arm.diverged), "trial")
+        lost = f", not counting {len(run.arm.diverged)} diverged" if run.arm.diverged else ""
+        about = f" ({wording.backend(run.arm.arm.trial.backend)}, {trials}{lost})"
+        ours.append([Strong(f"{wording.number(run.after_epoch[epoch])} %"), about])
+    best = log.best_until_epoch.get(epoch)
+    holdout = ", with some training data held out" if arm.trial.data_settings.holdout else ""
+    return [
+        f"After {epoch} of {arm.settings.training.epochs} epochs{holdout}, "
+        f"our {DATASETS[log.dataset].title} test error is ",
+        joined(ours),
+        f"; {log.in_summary} logs ",
+        Number(f"{wording.number(log.after_epoch[epoch])} %"),
+        f" at that epoch (its best until then is {wording.number(best)} %)."
+        if best
+        else " at that epoch.",
+    ]
 
 
 def _runs(findings: Findings, dataset: str) -> Iterator[_Run]:
@@ -73,7 +127,7 @@ def _table(dataset: str, logs: list[PublicLog], runs: list[_Run]) -> Table:
         remark = (
             f"{wording.number(best)}, best of {wording.count(run.arm.candidates, 'checkpoint')}"
         )
-        name = [Strong("This audit"), ", ", wording.study_cell(run.results, run.arm)]
+        name: Text = [Strong("This audit"), ", ", wording.study_cell(run.results, run.arm)]
         diverged = Note("diverged trials count here only") if run.arm.diverged else ""
         rows.append(Row([name, *cells(run.after_epoch), [remark, diverged]], ours=True))
     columns = ("Run", *(f"Epoch {epoch}" for epoch in epochs), "Best")
@@ -85,7 +139,10 @@ def _figure(dataset: str, logs: list[PublicLog], runs: list[_Run]) -> Figure:
     def curve(errors: dict[int, float]) -> Curve:
         return Curve(list(errors), list(errors.values()))
 
-    ours = [Series(f"{r.arm.name}, {r.arm.arm.trial.backend}", curve(r.after_epoch)) for r in runs]
+    ours = [
+        Series(f"{r.arm.name}, {wording.backend(r.arm.arm.trial.backend)}", curve(r.after_epoch))
+        for r in runs
+    ]
     theirs = [Series(log.label, curve(log.after_epoch), joined=False) for log in logs if log.label]
     series = [*ours[:3], *theirs, *ours[3:]]
     chart = Chart("Our runs and public logs", "Epoch", "Test error (%)", series)

@@ -1,7 +1,9 @@
 """Choosing checkpoints and ensemble members on the test set, and without it."""
 
+from collections.abc import Iterator
+
 from audit.analysis.effects import LEAST_PAIRS
-from audit.analysis.ensembles import Ensemble, Ensembles
+from audit.analysis.ensembles import LEAST_TO_RESAMPLE, Ensemble, Ensembles
 from audit.analysis.estimators import Estimate
 from audit.analysis.findings import Findings, StudyFindings
 from audit.analysis.results import ArmResults
@@ -21,6 +23,7 @@ from audit.report.document import (
     Strong,
     Table,
     Text,
+    joined,
 )
 from audit.report.sections.arm_errors import error_tables
 
@@ -75,6 +78,38 @@ def section(findings: Findings) -> Section:
     return Section("selection", "Selection and ensembles", blocks)
 
 
+def sentences(findings: Findings) -> Iterator[Text]:
+    """What choosing on the test set is worth, in the longest training that had a choice."""
+    options = [
+        (study.results, study.results.arms[found.arm], found.split_half_gap)
+        for study in findings.studies
+        for found in study.optimism
+        if found.split_half_gap and found.substantial
+    ]
+    if not options:
+        return
+    results, arm, _ = max(options, key=lambda o: (o[1].arm.trial.steps, len(o[1].trials)))
+    conditions = wording.arm_conditions(results, arm)
+    options.sort(key=lambda option: wording.backend(option[1].arm.trial.backend))
+    gaps: list[Text] = [
+        [Strong(f"{wording.mean(gap)} points"), f" ({wording.backend(own.arm.trial.backend)})"]
+        for other, own, gap in options
+        if (own.name, own.candidates) == (arm.name, arm.candidates)
+        if wording.arm_conditions(other, own) == conditions
+    ]
+    rule = results.arms[results.study.reference].arm.settings.analysis.selection
+    theirs = (
+        ", the rule in the authors' code," if results.study.shipped and rule == "best-test" else ""
+    )
+    yield [
+        "Early in training" if arm.stopped_early else "After training",
+        f" ({conditions}), picking the best of {arm.candidates} checkpoints ",
+        f"on the test set{theirs} made the error look ",
+        joined(gaps),
+        " lower than picking on one half of it and scoring on the other.",
+    ]
+
+
 def _substantial(study: StudyFindings) -> bool:
     many = any(formed.trials >= LEAST_PAIRS for formed in study.ensembles.values())
     return many or any(found.substantial for found in study.optimism)
@@ -93,7 +128,7 @@ def _optimism(studies: list[StudyFindings]) -> list[Block]:
     for study in studies:
         for found in study.optimism:
             left_out = Note(f"without {found.left_out} diverged") if found.left_out else ""
-            cells = [
+            cells: list[Text] = [
                 [wording.study_cell(study.results, study.results.arms[found.arm]), left_out],
                 str(found.candidates),
                 wording.stacked(found.best_test),
@@ -107,7 +142,7 @@ def _optimism(studies: list[StudyFindings]) -> list[Block]:
 
 
 def _gap(found: Estimate | None, why_not: str) -> Text:
-    return wording.stacked(found, signed=True) if found else Note(why_not)
+    return wording.stacked(found, signed=True, gap=True) if found else Note(why_not)
 
 
 def _ensembles(studies: list[StudyFindings]) -> list[Block]:
@@ -117,7 +152,10 @@ def _ensembles(studies: list[StudyFindings]) -> list[Block]:
         distinct = {id(formed): name for name, formed in reversed(list(study.ensembles.items()))}
         for name in (name for name in study.ensembles if name in distinct.values()):
             rows.append(_ensemble_row(study, study.results.arms[name], study.ensembles[name]))
-    caption = "Test error in percent. Intervals are 95 %, from a bootstrap over the trials."
+    caption = (
+        "Test error in percent. Intervals are 95 %, from a bootstrap over the trials, which takes "
+        f"{LEAST_TO_RESAMPLE} or more."
+    )
     return [Table(_ENSEMBLE_COLUMNS, rows, caption)] if rows else []
 
 

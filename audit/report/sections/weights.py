@@ -14,14 +14,16 @@ from audit.report.document import (
     Note,
     Paragraph,
     Row,
+    Strong,
     Table,
     Text,
     joined,
 )
 from audit.report.figures.plots import Chart, Curve, Series, lines
 from audit.store.probes import Equivariance, Subject, Transformation, VarianceShares, WeightsScore
+from audit.study.claims import load_claims
 
-_MOST_SENTENCES = 2
+_MOST_SWITCHES = 2
 _TRANSFORMATIONS: tuple[Transformation, ...] = get_args(Transformation)
 
 
@@ -41,22 +43,40 @@ def blocks(findings: Findings, capsule_page: str | None) -> list[Block]:
 
 
 def sentences(findings: Findings) -> list[Text]:
-    """What switching an axis does to the authors' released weights, on the same examples."""
+    """The error of the authors' released weights, and what a switch does on the same examples."""
     released = [score for score in findings.scores if score.subject.weights.released]
-    plain = {_question(score): score for score in released if not score.subject.switched}
     found: dict[object, Text] = {}
-    for score in released:
+    for score in sorted(released, key=lambda score: -score.subject.examples):
         subject, question = score.subject, _question(score)
-        if subject.switched and (before := plain.get(question)):
-            own, other = (wording.number(percent(s.outcome, s.metric)) for s in (score, before))
-            found[question, *subject.switched.items()] = [
-                f"The authors' released {subject.network_title} weights have {other} % error on "
-                f"{subject.examples:,} test examples of {subject.data_title}, and {own} % when "
-                "switched to ",
-                _switches(subject),
-                " without retraining.",
+        if not subject.switched:
+            switched: dict[object, Text] = {
+                tuple(other.subject.switched.items()): [
+                    _error(other),
+                    " with ",
+                    _in_words(other.subject),
+                ]
+                for other in released
+                if other.subject.switched and _question(other) == question
+            }
+            changes: Text = joined(list(switched.values())[:_MOST_SWITCHES])
+            sentence: Text = [
+                f"The authors' released {subject.network_title} weights have ",
+                _error(score),
+                f" error on {subject.examples:,} test examples of {subject.data_title}",
+                ["; without retraining, that becomes ", changes] if switched else "",
+                ".",
             ]
-    return list(found.values())[:_MOST_SENTENCES]
+            found.setdefault(subject.weights.sha256, sentence)
+    return list(found.values())
+
+
+def _error(score: WeightsScore) -> Text:
+    return Strong(f"{wording.number(percent(score.outcome, score.metric))} %")
+
+
+def _in_words(subject: Subject) -> Text:
+    switches = (f"{axis}={level}" for axis, level in subject.switched.items())
+    return joined(load_claims().plain.arms.get(switch, Code(switch)) for switch in switches)
 
 
 def _question(score: WeightsScore) -> tuple[object, ...]:
@@ -90,7 +110,7 @@ def _scores(findings: Findings) -> list[Block]:
         subject = score.subject
         about = [subject.view, score.metric if score.outcome.objects > 1 else ""]
         about.append("" if subject.whole_test else "less than the paper's test")
-        cells = [
+        cells: list[Text] = [
             _subject(subject),
             f"{score.errors:,.1f}".removesuffix(".0"),
             [f"{score.outcome.examples:,}", Note(", ".join(filter(None, about)))],

@@ -1,0 +1,71 @@
+"""Verdicts on Table 5, the shares of variance in the first principal component."""
+
+from collections.abc import Sequence
+
+from audit.analysis.estimators import Estimate, estimate
+from audit.analysis.judgement import Judgement, Obstacle, Verdict, verdict
+from audit.analysis.networks import shipped_settings
+from audit.analysis.results import StudyResults
+from audit.store.probes import Equivariance, VarianceShares
+from audit.study.claims import EquivarianceClaim, RandomRowClaim
+
+
+def _shares(shares: VarianceShares) -> Estimate:
+    error = shares.standard_error
+    return Estimate(shares.series, 100 * shares.first, None if error is None else 100 * error)
+
+
+def judge_random_row(claim: RandomRowClaim, probes: Sequence[Equivariance]) -> Judgement:
+    """From the experiment with the most draws, among those with capsules of the paper's size."""
+    rows = [
+        probe.random[claim.transformation]
+        for probe in probes
+        if probe.subject.model.class_dimension == claim.dimension
+    ]
+    if not rows:
+        return Judgement("not tested", ("not-run",))
+    found = _shares(max(rows, key=lambda row: row.series))
+    return Judgement(verdict(found, claim.value, claim.margin), (), found, "draws")
+
+
+def judge_equivariance(
+    claim: EquivarianceClaim, studies: Sequence[StudyResults], probes: Sequence[Equivariance]
+) -> Judgement:
+    model, dataset = shipped_settings(claim.protocol)[claim.arm].model, claim.dataset
+    alike = [p for p in probes if (p.subject.model, p.subject.data.name) == (model, dataset)]
+    if not alike:
+        return Judgement("not tested", ("not-run",), arm=claim.arm)
+    by_seed = {
+        trial.seed: probe
+        for probe in alike
+        if (trial := probe.subject.weights.trial) and not _probe_obstacles(claim, studies, probe)
+    }
+    if len(by_seed) > 1:
+        found = estimate(100 * p.network[claim.transformation].first for p in by_seed.values())
+        assert found is not None
+        return Judgement(verdict(found, claim.value, claim.margin), (), found, arm=claim.arm)
+    deciding = [probe for probe in alike if not _probe_obstacles(claim, studies, probe)]
+    probe = max(deciding or alike, key=lambda p: (p.subject.weights.step or 0, p.subject.examples))
+    found = _shares(probe.network[claim.transformation])
+    reasons = _probe_obstacles(claim, studies, probe)
+    # One network can show that the figure is reached, but not that no other seed reaches it.
+    reached = verdict(found, claim.value, claim.margin) == "reproduced"
+    outcome: Verdict = "not tested" if reasons else "reproduced" if reached else "inconclusive"
+    origin = probe.subject.weights.origin
+    return Judgement(outcome, reasons, found, "images", arm=claim.arm, weights=origin)
+
+
+def _probe_obstacles(
+    claim: EquivarianceClaim, studies: Sequence[StudyResults], probe: Equivariance
+) -> tuple[Obstacle, ...]:
+    subject, trial = probe.subject, probe.subject.weights.trial
+    arms = [r.study.arms[claim.arm] for r in studies if r.study.shipped and r.study.data.canonical]
+    fully_trained = trial is not None and any(
+        arm.whole_schedule and arm.trial == trial.with_seed(0) for arm in arms
+    )
+    sound: dict[Obstacle, bool] = {
+        "other-weights": fully_trained or subject.weights.released,
+        "other-data": subject.data.canonical,
+        "partial-test": subject.whole_test,
+    }
+    return tuple(name for name, holds in sound.items() if not holds)
