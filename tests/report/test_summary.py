@@ -65,5 +65,5 @@ def test_what_any_study_measured_is_not_called_unmeasured(tmp_path):
     fill(tmp_path, study(budget="paper", epochs=2), [0], ["code", "lr_decay=0.98"], World(**EXACT))
     sentences, _ = screen(tmp_path)
     assert "learning-rate decay" not in sentences
-    assert "briefly to judge: some of the paper–code differences on MNIST" in sentences
+    assert "briefly to judge: the paper–code differences on MNIST (some of them;" in sentences
     assert "Never run: the paper–code differences on smallNORB" in sentences

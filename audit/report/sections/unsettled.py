@@ -56,11 +56,11 @@ def _changes(findings: Findings) -> Iterator[Text]:
     groups: dict[str, list[Text]] = {_TOO_BRIEF: [], _UNFINISHED: [], _NEVER: []}
     last_topic: dict[str, str] = {}
     for name, studies in findings.protocols.items():
-        for label, words in _shortfalls(studies).items():
+        for label, notes in _shortfalls(studies).items():
             topic: Text = ["the changes in ", Code(name)]
             if plain := findings.published.plain.protocols.get(name):
                 topic, last_topic[label] = _after(last_topic.get(label, ""), plain), plain
-            groups[label].append([words[0], topic, words[1]])
+            groups[label].append([topic, f" ({'; '.join(notes)})" if notes else ""])
     for label, topics in groups.items():
         if topics and findings.main:
             yield [Strong(label), " ", joined(topics), "."]
@@ -72,22 +72,22 @@ def _after(previous: str, topic: str) -> str:
     return f"those on {where}" if on and previous.startswith(what + on) else topic
 
 
-def _shortfalls(studies: Sequence[StudyFindings]) -> dict[str, tuple[str, str]]:
-    """For each label that applies to a protocol, the words before and after its name."""
+def _shortfalls(studies: Sequence[StudyFindings]) -> dict[str, list[str]]:
+    """For each label that applies to a protocol, the notes that follow its name."""
     if not studies:
-        return {_NEVER: ("", "")}
+        return {_NEVER: []}
     furthest = _furthest(studies).values()
     pairs = [e.difference.n for _, e in furthest if e.state == "few-pairs" and e.difference]
     short = [study.results for study, e in furthest if e.state == "too-short"]
     asked = [study.results.arms[e.arm].asked for study, e in furthest if e.state == "not-run"]
-    details = {}
+    details: dict[str, list[str]] = {}
     if len(short) > len(pairs):
-        details[_TOO_BRIEF] = f" (near chance after {wording.stop(short[0])})"
+        details[_TOO_BRIEF] = [f"near chance after {wording.stop(short[0])}"]
     elif pairs:
-        details[_TOO_BRIEF] = f" ({max(pairs)} of the {LEAST_PAIRS} seeds needed)"
-    details |= {_UNFINISHED if seeds else _NEVER: "" for seeds in asked}
-    some = "some of " if len(details) > 1 or any(s.has_outcomes for s in studies) else ""
-    return {label: (some, detail) for label, detail in details.items()}
+        details[_TOO_BRIEF] = [f"{max(pairs)} of the {LEAST_PAIRS} seeds needed"]
+    details |= {_UNFINISHED if seeds else _NEVER: [] for seeds in asked}
+    some = ["some of them"] if len(details) > 1 or any(s.has_outcomes for s in studies) else []
+    return {label: some + notes for label, notes in details.items()}
 
 
 def _furthest(studies: Sequence[StudyFindings]) -> dict[str, tuple[StudyFindings, Effect]]:
