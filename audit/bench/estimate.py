@@ -1,13 +1,16 @@
 """The time and disk that a plan will take."""
 
 import heapq
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
+from audit.bench.networks import most_similar_network
 from audit.bench.saved import saved_benchmark
 from audit.runner.hardware import usable_cores
 from audit.runner.jobs import Job
 from audit.runner.planning import Plan
 from audit.runner.workload import inference_work, most_selected, step_work
+from audit.store.benchmark import Efficiency
 from implementations.interface import Device
 from implementations.models import MNIST
 
@@ -27,16 +30,17 @@ class WorkerSpeed:
     training: float = 280.0
     inference: float = 1140.0
     start_up_seconds: float = 5.0
+    networks: Mapping[str, Efficiency] = field(default_factory=dict)
     measured: bool = False
 
     def seconds(self, job: Job, steps_done: int, images_done: int) -> float:
-        """Other networks are scaled from MNIST's by their work."""
+        """Other networks are scaled from MNIST's by their work, and by how efficiently it runs."""
         work = job.workload
-        training = (work.steps - steps_done) * work.work_per_step
-        inference = max(0, work.scored_images - images_done) * work.work_per_image
-        return training / step_work(MNIST, _BENCH_BATCH) * _BENCH_BATCH / self.training + (
-            inference / inference_work(MNIST) / self.inference
-        )
+        efficiency = self.networks.get(most_similar_network(job.trial.model), Efficiency())
+        steps = (work.steps - steps_done) * work.work_per_step / step_work(MNIST, _BENCH_BATCH)
+        images = max(0, work.scored_images - images_done) * work.work_per_image
+        training = steps * _BENCH_BATCH / (self.training * efficiency.training)
+        return training + images / inference_work(MNIST) / (self.inference * efficiency.inference)
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,11 @@ def worker_speed(backend: str, device: Device, jobs: int) -> WorkerSpeed:
         return WorkerSpeed(WorkerSpeed.training * share, WorkerSpeed.inference * share)
     speed, workers = benchmark.backends[backend], min(benchmark.jobs, usable_cores()) / share
     return WorkerSpeed(
-        speed.training / workers, speed.inference / workers, speed.start_up_seconds, measured=True
+        speed.training / workers,
+        speed.inference / workers,
+        speed.start_up_seconds,
+        speed.networks,
+        measured=True,
     )
 
 

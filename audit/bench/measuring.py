@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Any
 
+from audit.bench.networks import relative_efficiencies
 from audit.data.mnist import MnistSettings
 from audit.data.registry import DATASETS
 from audit.errors import AuditError
@@ -49,6 +50,7 @@ def measure(
                 inference=median(speed.inference for speed in measured),
                 start_up_seconds=median(speed.start_up_seconds for speed in measured),
                 environment=measured[0].environment,
+                networks=relative_efficiencies(backend, device),
             )
             for backend, measured in speeds.items()
         },

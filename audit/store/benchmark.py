@@ -1,9 +1,16 @@
 """A measurement of one machine's speed, on the MNIST network with batches of 16."""
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from audit.schema import Frozen
 from audit.store.documents import Kind
+
+
+class Efficiency(Frozen):
+    """Operations a second, as a share of the MNIST network's."""
+
+    training: PositiveFloat = 1.0
+    inference: PositiveFloat = 1.0
 
 
 class BackendSpeed(Frozen):
@@ -14,6 +21,7 @@ class BackendSpeed(Frozen):
     start_up_seconds: float
     """For a worker to load its framework and data, compile a network, and store its record."""
     environment: dict[str, str]
+    networks: dict[str, Efficiency] = Field(default_factory=dict)
 
 
 class Benchmark(Frozen):

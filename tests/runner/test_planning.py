@@ -9,7 +9,7 @@ from audit.cli import VERBS, main
 from audit.durations import parse_duration
 from audit.runner import hardware
 from audit.runner.executors import LocalExecutor
-from audit.store.benchmark import BackendSpeed, Benchmark
+from audit.store.benchmark import BackendSpeed, Benchmark, Efficiency
 
 
 @pytest.fixture(autouse=True)
@@ -36,6 +36,7 @@ def test_plan_sees_what_is_stored(undisturbed):
 
 def test_the_estimate_follows_the_benchmark():
     speed = BackendSpeed(training=100, inference=500, start_up_seconds=3, environment={})
+    slow_capsnet = {"networks": {"capsnet": Efficiency(training=0.5, inference=0.5)}}
     benchmark = Benchmark(
         jobs=1,
         rounds=1,
@@ -48,6 +49,16 @@ def test_the_estimate_follows_the_benchmark():
     save_benchmark(benchmark, "cpu")
     plan = api.plan("mnist-discrepancies", arms=["code"], jobs=1, device="cpu")
     assert plan.estimated_seconds == pytest.approx(3 + 2 * (300 * 16 / 100 + 2000 / 500))
+
+    def arm_seconds():
+        return [
+            arm.worker_seconds for arm in api.plan("routing-ablation", jobs=1, device="cpu").arms
+        ]
+
+    *capsnets, efficient = arm_seconds()
+    slower = {"backends": {"torch": speed.model_copy(update=slow_capsnet)}}
+    save_benchmark(benchmark.model_copy(update=slower), "cpu")
+    assert arm_seconds() == pytest.approx([*(2 * each for each in capsnets), efficient], abs=0.2)
 
 
 @pytest.mark.parametrize(

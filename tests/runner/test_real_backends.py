@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from implementations.models import NETWORKS
 from tests.runner.harness import TINY, finish
 
 
@@ -72,5 +73,6 @@ def test_bench_feeds_the_estimate_of_plan(work):
     assert ratios["fake inference"]["ratio"] == pytest.approx(
         measured["backends"]["fake"]["inference"] / limit
     )
+    assert measured["backends"]["fake"]["networks"].keys() == NETWORKS.keys()
     assert ratios["plain PyTorch loop"]["images_per_second"] == measured["plain_loop"]
     assert json.loads(work.audit(*plan, environment=cache).stdout)["estimate_is_measured"]
