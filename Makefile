@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: audit install test lint
+.PHONY: audit install test lint publish
 
 # Train the quick MNIST audit and write its report.
 audit: install
@@ -17,6 +17,10 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Rebuild the committed report from the committed records.
+publish: install
+	$(BIN)/audit report --store reports/evidence --out reports/published
 
 # The stem is the extra to install.
 .venv/.installed-%: pyproject.toml constraints.txt

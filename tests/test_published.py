@@ -1,0 +1,63 @@
+"""The published report follows from the published records, which every release must open."""
+
+import json
+from pathlib import Path
+from statistics import fmean
+
+import pytest
+
+from audit import api
+from audit.store.store import Store
+from audit.verify.integrity import check_integrity
+
+REPORTS = Path(__file__).parents[1] / "reports"
+EVIDENCE, PUBLISHED = REPORTS / "evidence", REPORTS / "published"
+
+
+def assert_same(found, published, place):
+    """Other releases of SciPy and NumPy may differ in the last digits."""
+    if isinstance(published, dict):
+        assert found.keys() == published.keys(), place
+        for key, value in published.items():
+            assert_same(found[key], value, f"{place}.{key}")
+    elif isinstance(published, list):
+        assert len(found) == len(published), place
+        for index, value in enumerate(published):
+            assert_same(found[index], value, f"{place}[{index}]")
+    elif isinstance(published, float):
+        assert found == pytest.approx(published, rel=1e-7), place
+    else:
+        assert found == published, place
+
+
+def test_the_published_numbers_follow_from_the_published_records(tmp_path):
+    """After changing the records or the report, run `make publish`."""
+    api.report(tmp_path, EVIDENCE)
+    found, published = (
+        json.loads((f / "results.json").read_bytes()) for f in (tmp_path, PUBLISHED)
+    )
+    assert published["studies"]
+    assert_same(found, published, "results")
+    for name in ("trials.csv", "README.md"):
+        assert (tmp_path / name).read_bytes() == (PUBLISHED / name).read_bytes(), name
+
+
+def test_the_evidence_is_sound_and_small():
+    integrity = check_integrity([Store(EVIDENCE)])
+    assert integrity.files
+    assert not integrity.problems
+    committed = (p for p in EVIDENCE.rglob("*.*") if ".weights-" not in p.name)
+    assert sum(p.stat().st_size for p in committed if p.parent.name != "checkpoints") <= 25e6
+
+
+@pytest.mark.parametrize("backend", ["torch", "tensorflow"])
+def test_the_published_500_step_trials_agree_with_the_authors_code(backend):
+    authors = json.loads(Path(__file__).with_name("training_500_steps.json").read_bytes())
+    ours = api.load_results(EVIDENCE).query(
+        "dataset == 'mnist' and arm == 'code' and steps == 500 and selection == 'last'"
+    )
+    ours = ours[ours.backend == backend]
+    assert (len(ours), set(ours.test_size)) == (6, {authors["test_size"]})
+    their_error = 100 * fmean(authors["test_errors"]) / authors["test_size"]
+    assert abs(ours.error_percent.mean() - their_error) <= 0.7
+    assert abs(ours.mean_train_loss.mean() - fmean(authors["mean_train_loss"])) <= 0.012
