@@ -1,6 +1,5 @@
 """A real Dask cluster, on loopback."""
 
-import os
 import signal
 import socket
 
@@ -26,6 +25,11 @@ def cluster(tmp_path_factory):
         yield local
 
 
+def trainers(cluster):
+    """Only the cluster's: other tests keep workers alive in this process."""
+    return [worker for nanny in cluster.workers.values() for worker in workers_of(nanny.pid)]
+
+
 def start(work, cluster, *arguments):
     fixed = ("run", "--protocol", "tiny.toml", "--backend", "fake")
     return work.start(*fixed, "--scheduler", cluster.scheduler_address, *arguments)
@@ -33,16 +37,16 @@ def start(work, cluster, *arguments):
 
 def test_a_cluster_gives_the_same_records_and_leaves_no_process(work, undisturbed, cluster):
     process = start(work, cluster)
-    wait_until(lambda: len(workers_of(os.getpid())) == 2)
+    wait_until(lambda: len(trainers(cluster)) == 2)
     assert not workers_of(process.pid)
     finish(process)
     assert work.results() == undisturbed.results()
-    assert not workers_of(os.getpid())
+    assert not trainers(cluster)
 
 
 def test_an_interrupt_brings_the_checkpoints_home(work, undisturbed, cluster):
     process = start(work, cluster, "--steps", 100_000, "--jobs", 3)
-    wait_until(lambda: len(workers_of(os.getpid())) == 2)
+    wait_until(lambda: len(trainers(cluster)) == 2)
     process.send_signal(signal.SIGINT)
     finish(process, 130)
     assert len(work.files("checkpoints/*")) >= 2
@@ -52,7 +56,7 @@ def test_an_interrupt_brings_the_checkpoints_home(work, undisturbed, cluster):
 def test_a_killed_dask_worker_loses_nothing(work, undisturbed, cluster):
     process = start(work, cluster, "--checkpoint-every", "0.3s")
     work.wait_for_checkpoint()
-    trainer = workers_of(os.getpid())[0]
+    trainer = trainers(cluster)[0]
     psutil.Process(trainer.ppid()).kill()
     finish(process)
     assert has_ended(trainer)
