@@ -20,3 +20,9 @@ def select(evaluations: Sequence[Evaluation], rule: Rule) -> Evaluation | None:
 def selected_steps(evaluations: Sequence[Evaluation]) -> list[int]:
     """The checkpoints that some rule picks, in order."""
     return sorted({chosen.step for rule in RULES if (chosen := select(evaluations, rule))})
+
+
+def ensemble_steps(evaluations: Sequence[Evaluation]) -> list[int]:
+    """The checkpoints that an ensemble can take. With a holdout, only the holdout's choice."""
+    chosen = select(evaluations, "best-validation")
+    return [chosen.step] if chosen else selected_steps(evaluations)

@@ -94,11 +94,12 @@ def _disk_bytes(job: Job, plan: Plan) -> int:
     trial = job.trial
     sizes = trial.data_settings.view_sizes(plan.manifest.study.data)
     scored = len(trial.evaluation_steps) * (sizes["test"] + sizes.get("validation", 0))
-    each_checkpoint = 0.0
+    size = _RECORD_BYTES + scored * _BYTES_PER_SCORED_EXAMPLE
     if "scores" in job.keep:
+        checkpoints = 1 if "validation" in sizes else most_selected(trial)
         views = len(sizes.keys() - {"validation"})
-        each_checkpoint += views * sizes["test"] * trial.model.classes * _BYTES_PER_SCORE
+        size += checkpoints * views * sizes["test"] * trial.model.classes * _BYTES_PER_SCORE
     if "weights" in job.keep:
-        each_checkpoint += sum(p.size for p in trial.model.parameters()) * _BYTES_PER_WEIGHT
-    record = _RECORD_BYTES + scored * _BYTES_PER_SCORED_EXAMPLE
-    return round(record + most_selected(trial) * each_checkpoint)
+        weights = sum(p.size for p in trial.model.parameters())
+        size += most_selected(trial) * weights * _BYTES_PER_WEIGHT
+    return round(size)

@@ -7,10 +7,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from audit.analysis.selection import ensemble_steps
 from audit.store.archives import Arrays, pack
+from audit.store.record import Record
 from audit.store.side_files import SCORES, WEIGHTS, SavedWeights, pack_scores, weights_name
 from audit.study.protocol import Keep
-from audit.study.trial import Trial
 from implementations.interface import Array, Labels
 
 
@@ -25,10 +26,11 @@ class Snapshots:
         self.weights = {step: kept for step, kept in self.weights.items() if step in steps}
         self.scored = {key: chunks for key, chunks in self.scored.items() if key[1] in steps}
 
-    def side_files(self, trial: Trial, keep: Collection[Keep]) -> dict[str, bytes]:
-        files = {}
+    def side_files(self, record: Record, keep: Collection[Keep]) -> dict[str, bytes]:
+        files, trial = {}, record.trial
         if "scores" in keep:
-            whole = {key: _whole(chunks) for key, chunks in self.scored.items()}
+            steps = ensemble_steps(record.evaluations)
+            whole = {key: _whole(chunks) for key, chunks in self.scored.items() if key[1] in steps}
             files[SCORES] = pack_scores(
                 {key: scores for key, (scores, _) in whole.items()},
                 {view: labels for (view, _), (_, labels) in whole.items()},

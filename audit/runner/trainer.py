@@ -53,7 +53,7 @@ class Trainer:
         if record.status == "unfinished":
             return Advance(record, _position(training), checkpoint=training.checkpoint(record))
         keep = task.keep if record.status == "finished" else ()
-        side_files = training.snapshots.side_files(trial, keep)
+        side_files = training.snapshots.side_files(record, keep)
         return Advance(record, _position(training), side_files=side_files)
 
     def _network(self, trial: Trial, pipeline: Pipeline) -> Network:

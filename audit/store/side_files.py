@@ -1,4 +1,4 @@
-"""A record's side files: class scores and weights, at the checkpoints that a rule selects."""
+"""A record's side files: class scores for ensembles, and weights at the selected checkpoints."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -46,8 +46,9 @@ def exact_difference(stored: Record, replay: Record) -> str | None:
 
 
 def score_difference(stored: Arrays, replayed: Arrays) -> str | None:
-    same = stored.keys() == replayed.keys() and all(
-        np.array_equal(stored[name], replayed[name]) for name in stored
+    """A file may hold further checkpoints, which nothing reads."""
+    same = stored.keys() >= replayed.keys() and all(
+        np.array_equal(stored[name], replayed[name]) for name in replayed
     )
     return None if same else "the replay has other class scores"
 

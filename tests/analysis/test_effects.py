@@ -3,7 +3,7 @@ import pytest
 
 from audit.analysis.effects import choice_effect
 from audit.analysis.findings import analyse
-from audit.analysis.selection import select
+from audit.analysis.selection import ensemble_steps, select
 from audit.analysis.table import trials_table
 from audit.store.evidence import Evidence
 from audit.store.record import Evaluation
@@ -113,6 +113,18 @@ def test_the_earliest_checkpoint_wins_a_tie():
     ]
     assert select(evaluations, "best-test").step == 2
     assert select(evaluations, "best-validation") is None
+
+
+@pytest.mark.parametrize(
+    ("views", "steps"), [(["test"], [2, 3]), (["test", "validation"], [1])], ids=["no", "yes"]
+)
+def test_a_holdout_alone_decides_which_checkpoint_an_ensemble_takes(views, steps):
+    wrong = {"test": (3, 1, 2), "validation": (1, 2, 3)}
+    evaluations = [
+        Evaluation(step=i + 1, views={view: outcome(range(wrong[view][i]), 10) for view in views})
+        for i in range(3)
+    ]
+    assert ensemble_steps(evaluations) == steps
 
 
 def test_missing_unfinished_and_diverged_trials(tmp_path):

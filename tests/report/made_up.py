@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from audit.analysis.selection import selected_steps
+from audit.analysis.selection import ensemble_steps, selected_steps
 from audit.data.interface import DataIdentity
 from audit.store.archives import pack
 from audit.store.checkpoint import CHECKPOINT, Checkpoint, checkpoint_path
@@ -216,7 +216,8 @@ def _write_trial(store, made, name, seed, world, with_scores):
     elif (name, seed) in world.diverged:
         store.write(RECORD, key, record(trial, evaluations, "diverged"))
     else:
-        side_files = {SCORES: _scores(chosen, trial.model.classes)} if with_scores else {}
+        members = [e for e in chosen if e.step in ensemble_steps(evaluations)]
+        side_files = {SCORES: _scores(members, trial.model.classes)} if with_scores else {}
         store.write(RECORD, key, record(trial, evaluations), side_files)
 
 

@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 
-from audit.analysis.selection import selected_steps
+from audit.analysis.selection import select, selected_steps
 from audit.runner.scoring import outcome_of
 from audit.store.archives import unpack
 from audit.store.evidence import Evidence
@@ -43,13 +43,13 @@ def test_trials_run_seed_by_seed(work):
     assert order == ["code seed 0", "holdout seed 0", "code seed 1", "holdout seed 1"]
 
 
-def test_side_files_hold_the_selected_checkpoints_and_agree_with_the_record(undisturbed):
+def test_side_files_hold_the_ensembles_checkpoint_and_agree_with_the_record(undisturbed):
     evidence = Evidence([undisturbed.folder / "runs"])
     for found in evidence.all(RECORD):
         record, arrays = found.value, evidence.attachment(found, SCORES)
-        steps = selected_steps(record.evaluations)
-        assert set(arrays) == {"test.labels", *(f"test.{step}" for step in steps)}
-        stored, again = record.evaluations[-1].views["test"], read_scores(arrays, "test", 40)
+        chosen = select(record.evaluations, "best-validation") or record.evaluations[-1]
+        assert set(arrays) == {"test.labels", f"test.{chosen.step}"}
+        stored, again = chosen.views["test"], read_scores(arrays, "test", chosen.step)
         # Rounding the scores can turn a near tie.
         assert len(set(stored.wrong) ^ set(outcome_of(*again).wrong)) < 0.02 * stored.examples
     (path,) = undisturbed.files("records/*.weights-*.npz")

@@ -8,6 +8,7 @@ from audit.schema import content_hash
 from audit.store.record import RECORD, Evaluation
 from audit.store.side_files import SCORES, pack_scores
 from audit.store.store import Store
+from audit.verify.comparison import score_difference
 
 ELSEWHERE = {"FAKE_VERSION": "2"}
 
@@ -73,6 +74,12 @@ def test_forged_class_scores_are_caught_by_the_replay(stored):
     store.write(RECORD, record.trial.id, record, {SCORES: forged})
     result = stored.audit("verify", "--trial", record.trial.id, expect=1)
     assert "other class scores" in result.stdout
+
+
+def test_a_replay_passes_over_further_checkpoints_and_misses_none():
+    scores, other = np.arange(4), np.zeros(4)
+    assert not score_difference({"test.1": other, "test.2": scores}, {"test.2": scores})
+    assert score_difference({"test.1": scores}, {"test.2": scores})
 
 
 @pytest.mark.parametrize("part", ["data", "model"])
