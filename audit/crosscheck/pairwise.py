@@ -91,7 +91,7 @@ def _training_probes(model: Description, pool: Batch) -> Iterator[Probe]:
         yield Probe("train_step", partial(_fast_step, own, step))
         if step == 1 and (shapes := parameter_shapes(model, trainable=False)):
             yield Probe("state", partial(_fast_statistics, shapes))
-    yield Probe("predict", partial(_predict_after_training, model, take(pool, [0])))
+    yield Probe("predict", partial(_predict_after_training, model, take(pool, range(2))))
 
 
 def _stages(model: Description, batch: Batch, training: bool, network: RemoteNetwork) -> Readings:

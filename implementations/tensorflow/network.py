@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import tensorflow as tf
@@ -17,6 +18,12 @@ TensorFunction = Callable[..., tf.Tensor]
 
 # Inference goes in chunks, sized so that the widest layer puts out about this many values.
 CHUNK_VALUES = 4_000_000
+
+
+def chunks(count: int, size: int) -> list[slice]:
+    """A lone last input joins the chunk before: on AVX2, oneDNN is very slow on a batch of one."""
+    starts = [start for start in range(0, count, size) if start == 0 or start < count - 1]
+    return [slice(start, stop) for start, stop in pairwise([*starts, count])]
 
 
 def _to_numpy(tensors: Mapping[str, tf.Tensor]) -> dict[str, Array]:
@@ -130,8 +137,7 @@ class KerasNetwork:
     ) -> Array:
         size = math.ceil(CHUNK_VALUES / max(math.prod(layer.output_shape) for layer in layers))
         outputs = np.empty((len(inputs), *output_shape), self._dtype)
-        for start in range(0, len(inputs), size):
-            chunk = slice(start, start + size)
+        for chunk in chunks(len(inputs), size):
             outputs[chunk] = function(self._tensor(inputs[chunk])).numpy()
         return outputs
 

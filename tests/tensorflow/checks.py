@@ -258,6 +258,16 @@ def predict_takes_any_number_of_images():
 
 
 @check
+def chunks_cover_every_input_once_and_leave_none_alone():
+    from implementations.tensorflow.network import chunks
+
+    for count, sizes in ((0, []), (1, [1]), (4, [4]), (5, [5]), (6, [4, 2]), (9, [4, 5])):
+        parts = [range(count)[chunk] for chunk in chunks(count, 4)]
+        assert [len(part) for part in parts] == sizes
+        assert [index for part in parts for index in part] == list(range(count))
+
+
+@check
 def moving_variance_follows_the_unbiased_variance():
     from implementations.tensorflow.layers import BatchNormalisation
 
