@@ -38,6 +38,12 @@ class TrialResult:
     def diverged(self) -> bool:
         return self.record.status == "diverged"
 
+    @property
+    def device(self) -> str:
+        """As "cpu+cuda" if it was resumed on another. A plug-in backend may name none."""
+        environments = self.record.provenance.environments
+        return "+".join(sorted({each["device"] for each in environments if "device" in each}))
+
     def chosen(self, rule: Rule) -> Evaluation | None:
         return None if self.diverged else select(self.record.evaluations, rule)
 

@@ -32,6 +32,7 @@ class TrialRow:
     canonical_data: bool
     study: str
     trial: str
+    device: str
 
 
 def trials_table(evidence: Evidence) -> pd.DataFrame:
@@ -74,4 +75,5 @@ def _rows(results: StudyResults, arm: ArmResults) -> Iterator[TrialRow]:
                 canonical_data=study.data.canonical,
                 study=results.id,
                 trial=trial.found.key,
+                device=trial.device,
             )

@@ -66,6 +66,7 @@ class World:
     unfinished: tuple = ()
     absent: tuple = ()
     scores: bool = True
+    device: str = "cpu"
 
 
 def fill(root, made, seeds=None, arms=None, world=None):
@@ -99,7 +100,7 @@ def outcome(wrong, examples, objects=1):
     )
 
 
-def record(trial, evaluations, status="finished"):
+def record(trial, evaluations, status="finished", device="cpu"):
     done = trial.steps if status == "finished" else trial.steps // 2
     window = max(10, trial.steps // 100)
     steps = np.arange(window, done + 1, window)
@@ -113,7 +114,9 @@ def record(trial, evaluations, status="finished"):
         losses=tuple(np.round((0.05 + 8 / (steps + 10) ** 0.7) * jitter, 5)),
         evaluations=tuple(evaluation for evaluation in evaluations if evaluation.step <= done),
         provenance=Provenance(
-            environments=({"processor": "an invented one", trial.backend: "0.0"},),
+            environments=(
+                {"processor": "an invented one", trial.backend: "0.0", "device": device},
+            ),
             training_seconds=trial.steps / 20,
             evaluation_seconds=9.0,
             wall_seconds=trial.steps / 20 + 10,
@@ -218,7 +221,7 @@ def _write_trial(store, made, name, seed, world, with_scores):
     else:
         members = [e for e in chosen if e.step in ensemble_steps(evaluations)]
         side_files = {SCORES: _scores(members, trial.model.classes)} if with_scores else {}
-        store.write(RECORD, key, record(trial, evaluations), side_files)
+        store.write(RECORD, key, record(trial, evaluations, device=world.device), side_files)
 
 
 def _scores(evaluations, classes):

@@ -268,3 +268,15 @@ def test_someone_elses_readme_is_not_overwritten(tmp_path):
     result = CliRunner().invoke(main, ["report", "--out", str(tmp_path), "--store", str(tmp_path)])
     assert (result.exit_code, "README.md is not from" in result.stderr) == (2, True)
     assert files_in(tmp_path) == {"README.md": b"# Mine"}
+
+
+def test_trials_from_several_devices_are_told_apart(tmp_path):
+    store, out = tmp_path / "store", tmp_path / "out"
+    fill(store, study("mnist-ablations"), [0, 1], ["code"], World(scores=False))
+    write_report([store], out)
+    assert "several devices" not in (out / "README.md").read_text()
+    fill(store, study("mnist-ablations"), [2], ["code"], World(scores=False, device="cuda"))
+    write_report([store], out)
+    assert "several devices: 2 on `cpu` and 1 on `cuda`" in (out / "README.md").read_text()
+    rows = csv.DictReader(io.StringIO((out / "trials.csv").read_text()))
+    assert {row["seed"]: row["device"] for row in rows} == {"0": "cpu", "1": "cpu", "2": "cuda"}

@@ -8,7 +8,7 @@ from audit.report.provenance import gather_provenance
 from audit.report.render import render_html
 from audit.report.sections import summary
 from audit.store.evidence import Evidence
-from tests.report.made_up import World, fill, study
+from tests.report.made_up import World, fill, full_length, study
 from tests.report.reading import text_of
 
 EXACT = {"seed_noise": 0, "trial_noise": 0, "scores": False}
@@ -39,6 +39,20 @@ def test_long_runs_stand_beside_the_authors_log(tmp_path):
     # The shorter run must not stand for the code's way of picking checkpoints.
     assert "So far 2.30 %" not in tables.partition("MNIST ensemble error")[0]
     assert all(f"1 trial, exploratory, {name}" in tables for name in ("PyTorch", "TensorFlow"))
+
+
+def test_too_few_full_length_trials_are_shown_and_decide_nothing(tmp_path):
+    world = World(0.3, {"reported-holdout": 0.1}, **EXACT)
+    fill(tmp_path, full_length(), [0], ["reported", "reported-holdout"], world)
+    sentences, _ = screen(tmp_path)
+    assert re.search(
+        r"After full training, our MNIST error is 0.30 % \([^)]*1 trial[^)]*on the test set\) and "
+        r"0.40 % \([^)]*held-out data\). These are too few trials to judge the published 0.26 %",
+        sentences,
+    )
+    assert "nor refuted: we have 1 of the 6 full-length trials needed" in sentences
+    fill(tmp_path, full_length(), None, ["reported", "reported-holdout"], world)
+    assert "too few trials to judge" not in screen(tmp_path)[0]
 
 
 def test_never_run_is_told_from_run_too_briefly(tmp_path):

@@ -1,5 +1,6 @@
 """Where paper and code differ, and what each difference does."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from audit.analysis.effects import LEAST_PAIRS, single_changes
@@ -21,6 +22,7 @@ from audit.report.document import (
     Strong,
     Table,
     Text,
+    joined,
 )
 from audit.report.sections import effect_tables, networks
 from audit.report.sections.effect_cells import measured_effect
@@ -74,6 +76,7 @@ def _protocol(findings: Findings, studies: Sequence[StudyFindings]) -> list[Bloc
     study = lead.results.study
     details = [
         *effect_tables.forest_plot(lead),
+        *_mixed_devices(lead),
         *_axis_table(study.axes, lead),
         *effect_tables.other_arms(lead),
         *_how_to_fill(lead),
@@ -96,6 +99,15 @@ def _protocol(findings: Findings, studies: Sequence[StudyFindings]) -> list[Bloc
             backend = wording.backend(other.results.study.backend)
             blocks.append(Paragraph([f"Also run, on {backend}. ", sentence]))
     return blocks
+
+
+def _mixed_devices(study: StudyFindings) -> list[Block]:
+    devices = Counter(trial.device for trial in study.results.trials.values() if trial.device)
+    if len(devices) < 2:
+        return []
+    shares = joined([f"{count:,} on ", Code(device)] for device, count in sorted(devices.items()))
+    why = ". A device changes the rounding, and not the initial weights or the batches."
+    return [Paragraph(["These trainings ran on several devices: ", shares, why], small=True)]
 
 
 def _how_to_fill(study: StudyFindings) -> list[Block]:

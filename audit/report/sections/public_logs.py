@@ -139,10 +139,13 @@ def _figure(dataset: str, logs: list[PublicLog], runs: list[_Run]) -> Figure:
     def curve(errors: dict[int, float]) -> Curve:
         return Curve(list(errors), list(errors.values()))
 
-    ours = [
-        Series(f"{r.arm.name}, {wording.backend(r.arm.arm.trial.backend)}", curve(r.after_epoch))
-        for r in runs
-    ]
+    def label(run: _Run) -> str:
+        return f"{run.arm.name}, {wording.backend(run.arm.arm.trial.backend)}"
+
+    # Of one arm's runs on one backend, only the longest is drawn.
+    longest = {label(run): run for run in sorted(runs, key=lambda run: len(run.after_epoch))}
+    runs = [run for run in runs if longest[label(run)] is run]
+    ours = [Series(label(run), curve(run.after_epoch)) for run in runs]
     theirs = [Series(log.label, curve(log.after_epoch), joined=False) for log in logs if log.label]
     series = [*ours[:3], *theirs, *ours[3:]]
     chart = Chart("Our runs and public logs", "Epoch", "Test error (%)", series)

@@ -140,7 +140,25 @@ def _verdict_sentence(findings: Findings, claim: ErrorClaim, judgement: Judgemen
     ]
 
 
+def _full_length(findings: Findings) -> Iterator[Text]:
+    """Error rates that lack nothing but more trials."""
+    for result in _headline(findings):
+        claim = result.claim
+        ours: list[Text] = [
+            [Strong(f"{wording.mean(j.measured)} %"), f" ({claim_cells.basis(findings, j)})"]
+            for j in (result.first, result.second)
+            if j and j.measured and j.obstacles == ("few-trials",) and claim.kind == "error"
+        ]
+        if ours:
+            yield [
+                f"After full training, our {claim.title} is ",
+                joined(ours),
+                f". These are too few trials to judge the published {claim.value:g} %.",
+            ]
+
+
 def _measured(findings: Findings) -> Iterator[Text]:
+    yield from _full_length(findings)
     yield from public_logs.sentences(findings)
     yield from selection.sentences(findings)
     run = [study for study in findings.leading if study.results.trials]

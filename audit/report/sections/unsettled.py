@@ -26,7 +26,7 @@ def _claims(findings: Findings) -> Iterator[Text]:
     for result in findings.claims.values():
         claim = result.claim
         if isinstance(claim, ErrorClaim) and claim.headline and result.first.obstacles:
-            groups.setdefault(_why_untested(result), []).append(claim)
+            groups.setdefault(_why_untested(findings, result), []).append(claim)
     for why, claims in groups.items():
         singles = {claim.protocol for claim in claims if claim.kind == "error"}
         ensembles = [c for c in claims if c.kind == "ensemble" and c.protocol in singles]
@@ -44,11 +44,15 @@ def _claims(findings: Findings) -> Iterator[Text]:
         ]
 
 
-def _why_untested(result: ClaimResult) -> str:
+def _why_untested(findings: Findings, result: ClaimResult) -> str:
     if "not-run" in result.first.obstacles:
         return "we have no finished run of that training"
     if "short" in result.first.obstacles:
         return "our runs stopped before the end of training"
+    if result.first.obstacles == ("few-trials",) and result.first.study and result.first.arm:
+        results = findings.results(result.first.study)
+        done, needed = len(results.arms[result.first.arm].trials), results.study.budget.trials
+        return f"we have {done} of the {needed} full-length trials needed"
     return claim_cells.reasons(result.claim, result.first)
 
 
