@@ -13,7 +13,14 @@ from audit.analysis.verdicts import judge
 from audit.store.crosscheck import Crosscheck, current_crosschecks
 from audit.store.documents import Kind, T
 from audit.store.evidence import Evidence
-from audit.store.probes import EQUIVARIANCE, WEIGHTS_SCORE, Equivariance, WeightsScore
+from audit.store.probes import (
+    EQUIVARIANCE,
+    INSPECTION,
+    WEIGHTS_SCORE,
+    Equivariance,
+    Inspection,
+    WeightsScore,
+)
 from audit.study.claims import Claims, load_claims
 
 
@@ -52,6 +59,7 @@ class Findings:
     """Each protocol's studies, the strongest first. A shipped protocol may have none."""
     scores: list[WeightsScore]
     equivariance: list[Equivariance]
+    inspections: list[Inspection]
     crosschecks: list[Crosscheck]
 
     @property
@@ -92,8 +100,9 @@ def analyse(evidence: Evidence) -> Findings:
         own.sort(key=lambda study: study.strength, reverse=True)
     probes = _by_key(evidence, EQUIVARIANCE)
     claims = {key: judge(c, studies, probes, evidence) for key, c in published.claims.items()}
-    scores = _by_key(evidence, WEIGHTS_SCORE)
-    return Findings(published, claims, protocols, scores, probes, current_crosschecks(evidence))
+    scores, inspections = _by_key(evidence, WEIGHTS_SCORE), _by_key(evidence, INSPECTION)
+    checks = current_crosschecks(evidence)
+    return Findings(published, claims, protocols, scores, probes, inspections, checks)
 
 
 def _study(results: StudyResults, evidence: Evidence) -> StudyFindings:

@@ -7,6 +7,7 @@ import pytest
 
 from audit.data.registry import DATASETS
 from audit.probes.live_decoder import TOLERANCE, masked
+from audit.report.build import write_report
 from audit.report.capsules import drawing, render_capsule_page
 from audit.store.evidence import Evidence
 from audit.store.probes import INSPECTION
@@ -194,3 +195,11 @@ def test_drawing():
     )
     assert np.abs(drawing.strengths(np.full(3, 0.1, np.float32), 0.1)).max() < 0.01
     assert (drawing.number(-0.001), drawing.number(-0.25)) == ("0.00", "−0.25")
+
+
+def test_the_report_gives_the_command_behind_each_inspection(store, tmp_path):
+    write_report([store], tmp_path)
+    commands = re.findall(r"`(audit inspect [^`]*)`", (tmp_path / "README.md").read_text())
+    assert len(commands) == 5
+    (without_decoder,) = (command for command in commands if "pairs.npz" in command)
+    assert f"--examples {EXAMPLES} --no-live-decoder" in without_decoder

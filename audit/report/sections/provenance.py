@@ -24,7 +24,7 @@ from audit.report.document import (
     joined,
 )
 from audit.report.provenance import Provenance
-from audit.store.probes import Subject
+from audit.store.probes import Inspection, Subject
 
 
 def section(findings: Findings, provenance: Provenance) -> Section:
@@ -126,6 +126,7 @@ def _reproduce(findings: Findings) -> list[Block]:
         for p in findings.equivariance
     ]
     items += [("Weights files, scored", scores), ("Table 5", table_5)]
+    items.append(("Inside the capsules", [_inspect(each) for each in findings.inspections]))
     items.append(("The cross-check", [commands.CROSSCHECK]))
     rows = [Row([what, [Line(Code(line)) for line in lines]]) for what, lines in items if lines]
     caption = (
@@ -139,6 +140,11 @@ def _reproduce(findings: Findings) -> list[Block]:
         ),
         Commands([commands.REPORT]),
     ]
+
+
+def _inspect(inspection: Inspection) -> str:
+    options = ["--no-live-decoder"] if inspection.decoder_error is None else []
+    return _probe("inspect", inspection.subject, *options)
 
 
 def _probe(verb: str, subject: Subject, *options: str) -> str:
