@@ -80,5 +80,3 @@ def _make_cuda_repeatable() -> None:
     torch.backends.cudnn.deterministic = True
     # Without this, bilinear upsampling's gradient is summed in no fixed order.
     torch.use_deterministic_algorithms(True)
-    # That also fills each new tensor with NaN, at the cost of a kernel.
-    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]

@@ -1,6 +1,6 @@
 """A model and its optimiser, behind the NumPy interface."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -9,7 +9,6 @@ from torch import Tensor
 
 from implementations.interface import Array, Batch, State
 from implementations.pytorch.base import CapsuleModel, Stages
-from implementations.pytorch.graphs import CapturedPass
 from implementations.pytorch.optimiser import KerasAdam
 from implementations.pytorch.weights import Slot, read, slots, to_array
 
@@ -25,11 +24,9 @@ class TorchNetwork:
         self._optimiser = KerasAdam(self._trainable)
         parameter = next(model.parameters())
         self._device, self._dtype = parameter.device, parameter.dtype
-        self._captured: dict[int, CapturedPass] = {}
 
     def train_step(self, batch: Batch, learning_rate: float) -> float:
-        inputs = self._inputs(batch)
-        loss = self._replay(inputs) if self._device.type == "cuda" else self._backpropagate(*inputs)
+        loss = self._backpropagate(batch)
         self._optimiser.step(learning_rate)
         return loss.item()
 
@@ -44,7 +41,7 @@ class TorchNetwork:
 
     def stages(self, batch: Batch, training: bool) -> dict[str, Array]:
         with self._statistics_kept(), torch.no_grad():
-            stages = self._run(*self._inputs(batch), training=training)
+            stages = self._run(batch, training)
         return {
             name: to_array(_channels_last(x) if name.startswith(_STAGES_WITH_CHANNELS) else x)
             for name, x in stages.items()
@@ -52,7 +49,7 @@ class TorchNetwork:
 
     def gradients(self, batch: Batch) -> dict[str, Array]:
         with self._statistics_kept():
-            self._backpropagate(*self._inputs(batch))
+            self._backpropagate(batch)
         trainable = self._trainable.items()
         return read(
             {name: Slot(p.grad, axes) for name, (p, axes) in trainable if p.grad is not None}
@@ -65,30 +62,18 @@ class TorchNetwork:
         self._model.load_weights(state.weights)
         self._optimiser.restore(state.step, state.first_moments, state.second_moments)
 
-    def _inputs(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        labels = torch.from_numpy(batch.labels.astype(np.int64))
-        return self._tensor(batch.images), labels, self._tensor(batch.targets)
-
-    def _run(self, *inputs: Tensor, training: bool) -> Stages:
-        images, labels, targets = (tensor.to(self._device) for tensor in inputs)
+    def _run(self, batch: Batch, training: bool) -> Stages:
         self._model.train(training)
-        stages = self._model.stages(_channels_first(images))
-        losses = self._model.loss_stages(stages["capsules"], labels, _channels_first(targets))
-        return stages | losses
+        stages = self._model.stages(_channels_first(self._tensor(batch.images)))
+        labels = torch.from_numpy(batch.labels.astype(np.int64)).to(self._device)
+        targets = _channels_first(self._tensor(batch.targets))
+        return stages | self._model.loss_stages(stages["capsules"], labels, targets)
 
-    def _backpropagate(self, *inputs: Tensor) -> Tensor:
+    def _backpropagate(self, batch: Batch) -> Tensor:
         self._model.zero_grad()
-        loss = self._run(*inputs, training=True)["loss"]
+        loss = self._run(batch, training=True)["loss"]
         torch.autograd.backward(loss)
         return loss.detach()
-
-    def _replay(self, inputs: Sequence[Tensor]) -> Tensor:
-        size = len(inputs[0])
-        if size not in self._captured:
-            parameters = [slot.tensor for slot in self._trainable.values()]
-            with self._statistics_kept():
-                self._captured[size] = CapturedPass(self._backpropagate, parameters, inputs)
-        return self._captured[size](inputs)
 
     @contextmanager
     def _statistics_kept(self) -> Iterator[None]:
@@ -103,19 +88,16 @@ class TorchNetwork:
         """Always a copy with standard strides: layout and alignment can change the rounding."""
         tensor = torch.empty(array.shape, dtype=self._dtype)
         tensor.numpy()[...] = array
-        return tensor
+        return tensor.to(self._device)
 
     def _in_chunks(self, function: Callable[[Tensor], Tensor], inputs: Array) -> Array:
-        def apply(chunk: Array) -> Array:
-            return function(self._tensor(chunk).to(self._device)).numpy(force=True)
-
         size = _CHUNK[self._device.type]
-        first = apply(inputs[:size])
+        first = function(self._tensor(inputs[:size])).numpy(force=True)
         outputs = np.empty((len(inputs), *first.shape[1:]), first.dtype)
         outputs[:size] = first
         for start in range(size, len(inputs), size):
             chunk = slice(start, start + size)
-            outputs[chunk] = apply(inputs[chunk])
+            outputs[chunk] = function(self._tensor(inputs[chunk])).numpy(force=True)
         return outputs
 
 
