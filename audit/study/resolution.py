@@ -117,7 +117,9 @@ def _budget_name(file: ProtocolFile, asked: str | None) -> str:
 
 
 def _budget_patch(file: ProtocolFile, name: str) -> PlacedPatch:
-    return f"{file.source}: budgets.{name}", Patch(data=file.protocol.budgets[name].data)
+    # Unchecked, so that `resolve_settings` is the one to refuse a bad value, and names its place.
+    patch = Patch.model_construct(data=file.protocol.budgets[name].data)
+    return f"{file.source}: budgets.{name}", patch
 
 
 def _check_unused_parts(file: ProtocolFile) -> None:

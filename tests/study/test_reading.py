@@ -4,7 +4,7 @@ import re
 from importlib.resources import files
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from audit.errors import InputError
@@ -227,5 +227,6 @@ KEYS = [
 
 @FILE_PER_EXAMPLE
 @given(st.sampled_from(KEYS), VALUES)
+@example(key="budgets.quick.data", value="{ a = inf }")
 def test_any_value_anywhere_is_read_or_refused(read, key, value):
     assert reads_or_refuses(read, f'dataset = "mnist"\nbudgets.quick.trials = 1\n{key} = {value}')
