@@ -280,3 +280,15 @@ def test_trials_from_several_devices_are_told_apart(tmp_path):
     assert "several devices: 2 on `cpu` and 1 on `cuda`" in (out / "README.md").read_text()
     rows = csv.DictReader(io.StringIO((out / "trials.csv").read_text()))
     assert {row["seed"]: row["device"] for row in rows} == {"0": "cpu", "1": "cpu", "2": "cuda"}
+
+
+def test_only_an_arms_longest_run_is_drawn_beside_the_public_logs(tmp_path):
+    store, out = tmp_path / "store", tmp_path / "out"
+    for epochs in (2, 3):
+        fill(store, study(budget="paper", epochs=epochs), [0], ["code"], World(scores=False))
+    write_report([store], out)
+    beside = (out / "README.md").read_text().partition("Beside public logs")[2]
+    table, _, caption = beside.partition("Our runs: ")
+    drawn = r"(\d) of 150 epochs"
+    assert sorted(re.findall(drawn, table)) == ["2", "3"]
+    assert re.findall(drawn, caption.partition("\n")[0]) == ["3"]
