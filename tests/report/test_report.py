@@ -282,6 +282,21 @@ def test_trials_from_several_devices_are_told_apart(tmp_path):
     assert {row["seed"]: row["device"] for row in rows} == {"0": "cpu", "1": "cpu", "2": "cuda"}
 
 
+def test_a_trial_counted_in_two_environments_is_explained(tmp_path):
+    root, out = tmp_path / "store", tmp_path / "out"
+    fill(root, study("mnist-ablations"), [0], ["code"], World(scores=False))
+    store = fill(root, study("mnist-ablations"), [1], ["code"], World(scores=False, device="cuda"))
+    write_report([root], out)
+    assert "counts in both" not in (out / "README.md").read_text()
+    key = store.keys(RECORD)[0]
+    record = store.read(RECORD, key).value
+    first = record.provenance.environments[0]
+    moved = record.provenance.model_copy(update={"environments": (first, first | {"torch": "1"})})
+    store.write(RECORD, key, record.model_copy(update={"provenance": moved}))
+    write_report([root], out)
+    assert "counts in both" in (out / "README.md").read_text()
+
+
 def test_only_an_arms_longest_run_is_drawn_beside_the_public_logs(tmp_path):
     store, out = tmp_path / "store", tmp_path / "out"
     for epochs in (2, 3):

@@ -77,7 +77,9 @@ def _environments(provenance: Provenance) -> list[Block]:
             Row([wording.environment(facts), f"{each.trials:,}"])
             for facts, each in zip(own, environments, strict=True)
         ]
-        blocks.append(Table(("Where they differ", "Trials"), rows))
+        recounted = sum(each.trials for each in environments) > provenance.trials
+        caption = "A trial that was resumed in another set-up counts in both." if recounted else ""
+        blocks.append(Table(("Where they differ", "Trials"), rows, caption))
     return blocks
 
 
