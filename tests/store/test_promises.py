@@ -1,5 +1,6 @@
 """What every release must keep: stored files open, and a seed computes what it did."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from audit.verify.integrity import check_integrity
 from audit.version import NUMERICS_VERSION
 from implementations.models import NETWORKS
 from tests.data.synthetic import write_smallnorb
+from tests.store import names
 
 # Written by a real, interrupted run of the first release. Never regenerate it.
 FORMAT_1 = Path(__file__).with_name("format_1")
@@ -41,6 +43,15 @@ PINNED = {
 def fingerprint(*arrays):
     """Depends on every value and on its place."""
     return sum(np.ravel(array) @ np.cos(np.arange(np.size(array))) for array in arrays)
+
+
+def test_released_names_are_all_still_there():
+    released = json.loads(Path(__file__).with_name("released_names.json").read_text())
+    assert not set(released["stored keys"]) - set(names.stored_keys())
+    assert not set(released["flags"]) - set(names.flags())
+    assert not set(released["python"]) - set(names.python_names())
+    columns = list(names.columns(FORMAT_1 / "store"))
+    assert columns[: len(released["columns"])] == released["columns"]
 
 
 def test_a_format_1_store_opens_whole():
