@@ -10,9 +10,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from audit.bench.outlook import Outlook, outlook
 from audit.errors import AuditError, InputError, unknown_name
-from audit.runner import running
-from audit.runner.planning import RunOptions
-from audit.runner.running import RunSummary
+from audit.runner.scheduling.planning import RunOptions
+from audit.runner.scheduling.run import RunSummary
+from audit.runner.scheduling.run import run as run_trials
 from audit.store.evidence import Evidence
 from audit.store.locations import default_stores
 
@@ -29,7 +29,7 @@ def run(protocol: str | Path, *, quiet: bool = False, **options: Any) -> RunSumm
 
     A failed trial raises nothing: look at the summary's `failed`.
     """
-    return running.run(_run_options(protocol, options), quiet=quiet)
+    return run_trials(_run_options(protocol, options), quiet=quiet)
 
 
 def plan(protocol: str | Path, **options: Any) -> Outlook:

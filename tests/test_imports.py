@@ -41,6 +41,15 @@ def test_the_parts_of_audit_import_only_downwards():
     assert not {(a, b) for a, b in edges if a != b and DEPTH[a] >= DEPTH[b]}
 
 
+def test_the_runner_imports_from_scheduling_to_workers_to_the_trial():
+    order = ["scheduling", "workers", "trial"]
+    inside = [
+        (a, name[2]) for a, name in imports("audit/runner") if name[:2] == ["audit", "runner"]
+    ]
+    assert ("scheduling", "trial") in inside
+    assert not [(a, b) for a, b in inside if order.index(a) > order.index(b)]
+
+
 def test_audit_imports_no_framework_and_no_backend():
     for part, name in imports("audit"):
         assert name[0] not in FRAMEWORKS, part

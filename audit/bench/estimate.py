@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from audit.bench.networks import most_similar_network
 from audit.bench.saved import saved_benchmark
-from audit.runner.hardware import usable_cores
-from audit.runner.jobs import Job
-from audit.runner.planning import Plan
-from audit.runner.workload import inference_work, most_selected, step_work
+from audit.runner.scheduling.jobs import Job
+from audit.runner.scheduling.planning import Plan
+from audit.runner.trial.workload import inference_work, most_selected, step_work
+from audit.runner.workers.hardware import usable_cores
 from audit.store.benchmark import Efficiency
 from implementations.interface import Device
 from implementations.models import MNIST

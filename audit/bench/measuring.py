@@ -14,11 +14,11 @@ from audit.bench.networks import relative_efficiencies
 from audit.data.mnist import MnistSettings
 from audit.data.registry import DATASETS
 from audit.errors import AuditError
-from audit.runner.environment import timestamp
-from audit.runner.executors import LocalExecutor
-from audit.runner.hardware import usable_cores
-from audit.runner.jobs import Job
-from audit.runner.running import train_aside
+from audit.runner.scheduling.executors import LocalExecutor
+from audit.runner.scheduling.jobs import Job
+from audit.runner.scheduling.run import train_aside
+from audit.runner.trial.provenance import timestamp
+from audit.runner.workers.hardware import usable_cores
 from audit.store.benchmark import BackendSpeed, Benchmark
 from audit.study.loading import load_protocol
 from audit.study.resolution import Stop, resolve_study

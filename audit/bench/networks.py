@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from audit.runner.remote import RemoteBackend
-from audit.runner.workload import inference_work, step_work
+from audit.runner.trial.workload import inference_work, step_work
+from audit.runner.workers.remote_backend import RemoteBackend
 from audit.store.benchmark import Efficiency
 from audit.study.settings import Training
 from implementations.interface import Batch, Device

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from audit.bench.estimate import estimate
-from audit.runner.hardware import default_jobs
-from audit.runner.planning import RunOptions, make_plan
+from audit.runner.scheduling.planning import RunOptions, make_plan
+from audit.runner.workers.hardware import default_jobs
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from audit.runner.workload import inference_work
+from audit.runner.trial.workload import inference_work
 from audit.store.benchmark import Benchmark
 from implementations.models import MNIST
 

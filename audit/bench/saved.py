@@ -1,8 +1,8 @@
 """This machine's latest benchmarks, kept in the user's cache because they belong to no store."""
 
 from audit.data.cache import cache_directory
-from audit.runner.environment import processor
-from audit.runner.hardware import visible_gpus
+from audit.runner.trial.provenance import processor
+from audit.runner.workers.hardware import visible_gpus
 from audit.schema import content_hash
 from audit.store.benchmark import BENCHMARK, Benchmark
 from audit.store.documents import DamagedError

@@ -8,8 +8,8 @@ from audit.bench.ratios import ratios
 from audit.bench.saved import save_benchmark
 from audit.cli import options
 from audit.cli.tables import print_table
-from audit.runner.hardware import default_jobs
-from audit.runner.process import checked_backend
+from audit.runner.workers.hardware import default_jobs
+from audit.runner.workers.process import checked_backend
 from audit.study import limits
 from implementations.interface import Device
 from implementations.registry import BUILT_IN, is_installed

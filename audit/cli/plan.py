@@ -9,7 +9,7 @@ from audit.cli import options
 from audit.cli.run_options import run_options
 from audit.cli.tables import print_table
 from audit.durations import format_duration
-from audit.runner.planning import RunOptions
+from audit.runner.scheduling.planning import RunOptions
 
 
 @click.command("plan")

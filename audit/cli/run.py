@@ -4,8 +4,8 @@ import click
 
 from audit.cli.run_options import run_options
 from audit.durations import format_duration
-from audit.runner.planning import RunOptions
-from audit.runner.running import run
+from audit.runner.scheduling.planning import RunOptions
+from audit.runner.scheduling.run import run
 
 
 @click.command("run")

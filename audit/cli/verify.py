@@ -6,8 +6,8 @@ import click
 
 from audit.cli import options
 from audit.errors import InputError
-from audit.runner.executors import LocalExecutor
-from audit.runner.hardware import default_jobs
+from audit.runner.scheduling.executors import LocalExecutor
+from audit.runner.workers.hardware import default_jobs
 from audit.store.evidence import Evidence
 from audit.store.locations import default_stores
 from audit.verify.integrity import check_integrity

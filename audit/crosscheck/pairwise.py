@@ -9,7 +9,7 @@ from audit.crosscheck.cases import Case
 from audit.crosscheck.deviation import Rule, Shape, Tensors, Unusable, as_tensor, pick
 from audit.crosscheck.inputs import examples, take, varied_weights
 from audit.crosscheck.probes import Probe, Readings, Series
-from audit.runner.remote import RemoteNetwork
+from audit.runner.workers.remote_backend import RemoteNetwork
 from audit.study.settings import Training
 from implementations.interface import Array, Batch, State
 from implementations.models import Description

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from audit.errors import InputError
-from audit.runner.process import checked_backend
+from audit.runner.workers.process import checked_backend
 from audit.store.crosscheck import Skip
 from implementations.registry import BUILT_IN, backend_names, is_installed
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from audit.crosscheck.deviation import Rule, Tally, Tensors
-from audit.runner.process import WorkerError
-from audit.runner.remote import RemoteNetwork
+from audit.runner.workers.process import WorkerError
+from audit.runner.workers.remote_backend import RemoteNetwork
 from audit.store.crosscheck import Check
 from implementations.interface import Array, Precision
 from implementations.models import Description

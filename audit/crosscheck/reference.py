@@ -14,7 +14,7 @@ from audit.crosscheck.cases import Case
 from audit.crosscheck.deviation import Rule, Shape, Tensors, Unusable, as_tensor, pick
 from audit.crosscheck.pairwise import output_shapes, parameter_shapes, read_gradients
 from audit.crosscheck.probes import Probe, Readings, Series
-from audit.runner.remote import RemoteNetwork
+from audit.runner.workers.remote_backend import RemoteNetwork
 from implementations.interface import Array, Batch
 from implementations.models import Description
 

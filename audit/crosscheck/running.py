@@ -15,9 +15,9 @@ from audit.crosscheck.plan import Plan
 from audit.crosscheck.probes import Builder, Outcome, compare
 from audit.crosscheck.reference import load_reference
 from audit.crosscheck.workers import Worker
-from audit.runner.environment import timestamp
-from audit.runner.hardware import usable_cores
-from audit.runner.process import WorkerError
+from audit.runner.trial.provenance import timestamp
+from audit.runner.workers.hardware import usable_cores
+from audit.runner.workers.process import WorkerError
 from audit.schema import content_hash
 from audit.store.crosscheck import AUTHORS, CROSSCHECK, Comparison, Crosscheck, Skip
 from audit.store.store import Store

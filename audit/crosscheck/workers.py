@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Mapping
 
-from audit.runner.process import WorkerLostError
-from audit.runner.remote import RemoteBackend, RemoteNetwork
+from audit.runner.workers.process import WorkerLostError
+from audit.runner.workers.remote_backend import RemoteBackend, RemoteNetwork
 from implementations.interface import Array, Device, Precision
 from implementations.models import Description
 

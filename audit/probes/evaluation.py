@@ -6,7 +6,7 @@ import numpy as np
 
 from audit.probes.probe import Progress, Setup, open_probe, unreported
 from audit.probes.weights import Weights
-from audit.runner.scoring import is_detailed, joined, outcome_of, score_patches
+from audit.runner.trial.scoring import is_detailed, joined, outcome_of, score_patches
 from audit.store.probes import WeightsScore
 from implementations.interface import Array
 

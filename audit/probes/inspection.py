@@ -13,7 +13,7 @@ from audit.probes.live_decoder import masked, round_decoder
 from audit.probes.probe import Probe, Progress, Setup, open_probe, unreported
 from audit.probes.routing import routing_views
 from audit.probes.weights import Weights
-from audit.runner.scoring import outcome_of
+from audit.runner.trial.scoring import outcome_of
 from audit.store.archives import Arrays, pack_arrays
 from audit.store.probes import DECODER, INSPECTION, VIEWS, CapsuleViews, Inspection
 from audit.store.store import Store

@@ -12,7 +12,7 @@ from audit.data.registry import DATASETS
 from audit.errors import InputError
 from audit.probes.switches import switch
 from audit.probes.weights import Weights
-from audit.runner.remote import RemoteBackend
+from audit.runner.workers.remote_backend import RemoteBackend
 from audit.store.probes import Subject
 from audit.study.settings import Metric
 from audit.study.validation import validated

@@ -11,9 +11,9 @@ from typing import Literal
 from audit.data.interface import DataIdentity
 from audit.data.registry import DATASETS
 from audit.errors import InputError
-from audit.runner.executors import Executor
-from audit.runner.jobs import Job
-from audit.runner.running import train_aside
+from audit.runner.scheduling.executors import Executor
+from audit.runner.scheduling.jobs import Job
+from audit.runner.scheduling.run import train_aside
 from audit.store.archives import Arrays
 from audit.store.evidence import Evidence
 from audit.store.record import RECORD, Record

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from audit.analysis.networks import network_facts, shipped_settings
-from audit.runner.remote import RemoteBackend
+from audit.runner.workers.remote_backend import RemoteBackend
 from audit.study.claims import CountClaim, load_claims
 from implementations.interface import Batch
 

@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from audit.cli import main
-from audit.runner.remote import RemoteBackend
+from audit.runner.workers.remote_backend import RemoteBackend
 from implementations.registry import is_installed
 
 

@@ -118,7 +118,7 @@ def workers_of(pid):
     found = []
     for child in psutil.Process(pid).children(recursive=True):
         try:
-            if "audit.runner.worker" in child.cmdline():
+            if "audit.runner.workers.server" in child.cmdline():
                 found.append(child)
         except psutil.Error:
             continue

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from audit.analysis.selection import select, selected_steps
-from audit.runner.scoring import outcome_of
+from audit.runner.trial.scoring import outcome_of
 from audit.store.archives import unpack
 from audit.store.evidence import Evidence
 from audit.store.record import RECORD

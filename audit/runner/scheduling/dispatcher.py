@@ -7,9 +7,9 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 
-from audit.runner.attempts import JobRunner, Result
-from audit.runner.executors import Executor, Slot
-from audit.runner.jobs import Job
+from audit.runner.scheduling.executors import Executor, Slot
+from audit.runner.scheduling.job_runner import JobRunner, Result
+from audit.runner.scheduling.jobs import Job
 
 _TICK_SECONDS = 0.05
 _LOCK_RETRY_SECONDS = 0.5
@@ -17,7 +17,7 @@ _LOCK_RETRY_SECONDS = 0.5
 _GRACE_SECONDS = 120
 
 
-class Driver:
+class Dispatcher:
     """A thread for each slot waits on its worker; the calling thread watches signals and time."""
 
     def __init__(self, jobs: Sequence[Job], runner: JobRunner, executor: Executor) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from audit.runner.hardware import visible_gpus
-from audit.runner.process import WorkerLostError, WorkerProcess
-from audit.runner.task import Advance, Position, Task
+from audit.runner.trial.task import Advance, Position, Task
+from audit.runner.workers.hardware import visible_gpus
+from audit.runner.workers.process import WorkerLostError, WorkerProcess
 from implementations.interface import Device
 
 OnProgress = Callable[[Position], None]

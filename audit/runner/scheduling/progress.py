@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from audit.durations import format_duration
-from audit.runner.jobs import Job
-from audit.runner.task import Position
+from audit.runner.scheduling.jobs import Job
+from audit.runner.trial.task import Position
 
 _QUIET_SECONDS = 60
 

@@ -11,10 +11,10 @@ import dask.config
 import distributed
 
 from audit.errors import AuditError, InputError
-from audit.runner.executors import LocalSlot, OnProgress, Slot
-from audit.runner.process import WorkerLostError
-from audit.runner.task import Advance, Position, Task
-from audit.runner.wire import Message
+from audit.runner.scheduling.executors import LocalSlot, OnProgress, Slot
+from audit.runner.trial.task import Advance, Position, Task
+from audit.runner.workers.process import WorkerLostError
+from audit.runner.workers.wire import Message
 from implementations.interface import Device
 
 _CONNECT_SECONDS = 10

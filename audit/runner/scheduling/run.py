@@ -12,13 +12,13 @@ from pathlib import Path
 
 from audit.data.registry import DATASETS
 from audit.errors import AuditError, InputError
-from audit.runner.attempts import JobRunner, Result
-from audit.runner.driver import Driver
-from audit.runner.executors import Executor, LocalExecutor
-from audit.runner.hardware import default_jobs
-from audit.runner.jobs import START, Job
-from audit.runner.planning import DEFAULT_CHECKPOINT_SECONDS, Plan, RunOptions, make_plan
-from audit.runner.progress import RunProgress
+from audit.runner.scheduling.dispatcher import Dispatcher
+from audit.runner.scheduling.executors import Executor, LocalExecutor
+from audit.runner.scheduling.job_runner import JobRunner, Result
+from audit.runner.scheduling.jobs import START, Job
+from audit.runner.scheduling.planning import DEFAULT_CHECKPOINT_SECONDS, Plan, RunOptions, make_plan
+from audit.runner.scheduling.progress import RunProgress
+from audit.runner.workers.hardware import default_jobs
 from audit.schema import content_hash
 from audit.store.archives import Arrays
 from audit.store.documents import DamagedError
@@ -95,15 +95,15 @@ def train_aside(
 def _drive(
     jobs: Sequence[Job], runner: JobRunner, executor: Executor, deadline: float | None
 ) -> Counter[Result]:
-    driver = Driver(jobs, runner, executor)
+    dispatcher = Dispatcher(jobs, runner, executor)
     try:
         with runner.progress:
-            driver.run(deadline)
+            dispatcher.run(deadline)
     except WriteError as error:
         raise WriteError(f"{error}. What is stored is intact; mend that and run again") from None
-    if driver.signals:
+    if dispatcher.signals:
         raise KeyboardInterrupt
-    return driver.results
+    return dispatcher.results
 
 
 def _plan_with_data(options: RunOptions) -> Plan:
@@ -120,7 +120,7 @@ def _open_executor(options: RunOptions, progress: RunProgress) -> Executor:
         return LocalExecutor(options.jobs or default_jobs(options.device), options.device)
     if find_spec("distributed") is None:
         raise InputError("--scheduler needs Dask; install this project with its [dask] extra")
-    from audit.runner.cluster import ClusterExecutor
+    from audit.runner.scheduling.cluster import ClusterExecutor
 
     cluster = ClusterExecutor(options.scheduler, options.jobs, options.device)
     if not cluster.has_workers():

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Self
 
 from audit.data.interface import DataIdentity
-from audit.runner.task import Position
-from audit.runner.workload import Workload
+from audit.runner.trial.task import Position
+from audit.runner.trial.workload import Workload
 from audit.store.archives import unpack
 from audit.store.checkpoint import CHECKPOINT, checkpoint_path
 from audit.store.documents import DamagedError

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from audit.data.interface import DataIdentity
-from audit.runner.task import Position
+from audit.runner.trial.task import Position
 from audit.study.trial import Trial
 from implementations.models import Description
 from implementations.parameters import operation_count

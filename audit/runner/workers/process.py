@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import IO, Any, Self, cast
 
 from audit.errors import AuditError, InputError, unknown_name
-from audit.runner.wire import Message, receive, send
+from audit.runner.workers.wire import Message, receive, send
 from implementations.interface import Device
 from implementations.registry import BUILT_IN, backend_names, is_installed
 
@@ -64,7 +64,7 @@ class WorkerProcess:
             environment["CUDA_VISIBLE_DEVICES"] = gpu or ""
         self._process = subprocess.Popen(
             # -P: a user's own `audit` or `protocols` folder must not shadow the package.
-            [sys.executable, "-P", "-m", "audit.runner.worker", backend, device],
+            [sys.executable, "-P", "-m", "audit.runner.workers.server", backend, device],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

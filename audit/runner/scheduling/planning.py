@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from audit.errors import InputError, unknown_name
-from audit.runner.jobs import Holding, Job, holding
-from audit.runner.process import checked_backend
-from audit.runner.workload import Workload
+from audit.runner.scheduling.jobs import Holding, Job, holding
+from audit.runner.trial.workload import Workload
+from audit.runner.workers.process import checked_backend
 from audit.store.locations import DEFAULT_STORE
 from audit.store.manifest import Manifest
 from audit.store.store import Store

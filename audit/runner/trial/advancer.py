@@ -9,8 +9,8 @@ from pathlib import Path
 from audit.data.interface import Pipeline
 from audit.data.registry import DATASETS
 from audit.errors import InputError
-from audit.runner.task import Advance, Position, Task
-from audit.runner.training import Training
+from audit.runner.trial.loop import TrialLoop
+from audit.runner.trial.task import Advance, Position, Task
 from audit.study.trial import Trial
 from audit.version import NUMERICS_VERSION
 from implementations.interface import Backend, Network
@@ -22,7 +22,7 @@ _CACHED_NETWORKS = 8
 _REPORT_SECONDS = 0.25
 
 
-class Trainer:
+class Advancer:
     def __init__(
         self,
         backend: Backend,
@@ -40,21 +40,21 @@ class Trainer:
         started = time.perf_counter()
         trial = task.trial
         pipeline = _open_pipeline(trial, Path(task.data_dir) if task.data_dir else None)
-        training = Training(trial, self._network(trial, pipeline), pipeline, checkpoint)
+        loop = TrialLoop(trial, self._network(trial, pipeline), pipeline, checkpoint)
         reported = 0.0
-        for _ in training.work():
+        for _ in loop.work():
             now = time.perf_counter()
             if self._stop.is_set() or now - started >= task.seconds:
                 break
             if now - reported >= _REPORT_SECONDS:
-                self._report(_position(training))
+                self._report(_position(loop))
                 reported = now
-        record = training.record(self._environment, time.perf_counter() - started)
+        record = loop.record(self._environment, time.perf_counter() - started)
         if record.status == "unfinished":
-            return Advance(record, _position(training), checkpoint=training.checkpoint(record))
+            return Advance(record, _position(loop), checkpoint=loop.checkpoint(record))
         keep = task.keep if record.status == "finished" else ()
-        side_files = training.snapshots.side_files(record, keep)
-        return Advance(record, _position(training), side_files=side_files)
+        side_files = loop.snapshots.side_files(record, keep)
+        return Advance(record, _position(loop), side_files=side_files)
 
     def _network(self, trial: Trial, pipeline: Pipeline) -> Network:
         """In whatever state the last trial left it."""
@@ -77,8 +77,8 @@ class Trainer:
             del self._networks[next(iter(self._networks))]
 
 
-def _position(training: Training) -> Position:
-    return Position(training.curve.steps, training.scored_images)
+def _position(loop: TrialLoop) -> Position:
+    return Position(loop.curve.steps, loop.scored_images)
 
 
 @cache

@@ -7,12 +7,12 @@ from typing import Literal
 
 from filelock import FileLock, Timeout
 
-from audit.runner.environment import timestamp
-from audit.runner.executors import Slot
-from audit.runner.jobs import START, Job, holding
-from audit.runner.process import WorkerError, WorkerLostError
-from audit.runner.progress import RunProgress
-from audit.runner.task import Advance, Task
+from audit.runner.scheduling.executors import Slot
+from audit.runner.scheduling.jobs import START, Job, holding
+from audit.runner.scheduling.progress import RunProgress
+from audit.runner.trial.provenance import timestamp
+from audit.runner.trial.task import Advance, Task
+from audit.runner.workers.process import WorkerError, WorkerLostError
 from audit.store.checkpoint import checkpoint_path
 from audit.store.record import FAILURE, RECORD, Failure, Record
 from audit.store.store import Store, WriteError, write_atomically

@@ -43,7 +43,7 @@ def machine_environment() -> dict[str, str]:
 
 
 def _commit() -> str:
-    root = Path(__file__).parents[2]
+    root = Path(__file__).parents[3]
     if not (root / ".git").exists():
         return "unknown"
     try:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, Self
 
-from audit.runner.process import WorkerProcess, checked_backend
+from audit.runner.workers.process import WorkerProcess, checked_backend
 from implementations.interface import Array, Batch, Device, Precision, State
 from implementations.models import Description
 

@@ -1,9 +1,8 @@
 """What a driver asks of a worker, and what it gets back."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-from audit.runner.wire import Message
 from audit.schema import Frozen
 from audit.store.record import Record
 from audit.study.protocol import Keep
@@ -35,10 +34,10 @@ class Advance:
     checkpoint: bytes | None = None
     side_files: dict[str, bytes] = field(default_factory=dict)
 
-    def to_message(self) -> Message:
+    def to_message(self) -> dict[str, Any]:
         return vars(self) | {"record": self.record.model_dump(mode="json")}
 
     @classmethod
-    def from_message(cls, message: Message) -> Self:
+    def from_message(cls, message: dict[str, Any]) -> Self:
         record, position = Record.model_validate(message["record"]), Position(*message["position"])
         return cls(record, position, message["checkpoint"], message["side_files"])

@@ -1,4 +1,4 @@
-"""The worker process: `python -m audit.runner.worker BACKEND DEVICE`. It never writes a store."""
+"""The worker process: `python -m audit.runner.workers.server BACKEND DEVICE`."""
 
 import os
 import queue
@@ -12,10 +12,10 @@ from typing import IO, Any
 from pydantic import TypeAdapter
 
 from audit.errors import InputError
-from audit.runner.environment import machine_environment
-from audit.runner.task import Task
-from audit.runner.trainer import Trainer
-from audit.runner.wire import Message, receive, send
+from audit.runner.trial.advancer import Advancer
+from audit.runner.trial.provenance import machine_environment
+from audit.runner.trial.task import Task
+from audit.runner.workers.wire import Message, receive, send
 from audit.study.settings import Model
 from implementations.interface import Backend, Batch, DeviceError, Network, Precision, State
 from implementations.registry import open_backend
@@ -29,10 +29,10 @@ class Operations:
     ) -> None:
         self._backend = backend
         self._networks: dict[int, Network] = {}
-        self._trainer = Trainer(backend, self.environment(), stop, report)
+        self._advancer = Advancer(backend, self.environment(), stop, report)
 
     def advance(self, task: Message, checkpoint: bytes | None) -> Message:
-        return self._trainer.advance(Task.model_validate(task), checkpoint).to_message()
+        return self._advancer.advance(Task.model_validate(task), checkpoint).to_message()
 
     def environment(self) -> dict[str, str]:
         return machine_environment() | self._backend.environment()

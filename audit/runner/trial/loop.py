@@ -10,10 +10,10 @@ import numpy as np
 
 from audit.analysis.selection import selected_steps
 from audit.data.interface import Pipeline
-from audit.runner.environment import timestamp
-from audit.runner.losses import LossCurve
-from audit.runner.scoring import is_detailed, joined, outcome_of, score_patches
-from audit.runner.snapshots import Snapshots
+from audit.runner.trial.loss_curve import LossCurve
+from audit.runner.trial.provenance import timestamp
+from audit.runner.trial.scoring import is_detailed, joined, outcome_of, score_patches
+from audit.runner.trial.snapshots import Snapshots
 from audit.store.archives import Arrays, pack, unpack
 from audit.store.checkpoint import CHECKPOINT, Checkpoint, Scoring
 from audit.store.record import Evaluation, Outcome, Provenance, Record
@@ -29,7 +29,7 @@ class _DivergedError(Exception):
     pass
 
 
-class Training:
+class TrialLoop:
     """One trial on one network, from its beginning or from a checkpoint."""
 
     def __init__(

@@ -1,0 +1,1 @@
+"""Worker processes: each holds one framework, and answers one request at a time."""
