@@ -6,7 +6,8 @@ Arrays are copied in and out: neither side may change or keep a view of the othe
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from pathlib import Path
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +18,15 @@ Array = NDArray[np.floating[Any]]
 Labels = NDArray[np.int64]
 Precision = Literal["float32", "float64"]
 Device = Literal["auto", "cpu", "cuda"]
+Kernels = Literal["auto", "stock"]
 
 
 class DeviceError(RuntimeError):
     """The device that was asked for is not there."""
+
+
+class CompilationError(RuntimeError):
+    """A backend's own kernels cannot be built or loaded here. The message is one line."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +104,24 @@ class Backend(Protocol):
 
     def environment(self) -> dict[str, str]:
         """What can change results: library versions, `device`, `threads`, and any switches."""
+
+
+class CompiledNetwork(Network, Protocol):
+    kernels: str
+    """Names the code and all else in its build that can change the rounding."""
+
+
+@runtime_checkable
+class CompilingBackend(Protocol):
+    """Optional: a backend that has faster kernels than its framework's for some networks."""
+
+    def build_compiled(
+        self, description: Description, weights: Mapping[str, Array], cache: Path
+    ) -> CompiledNetwork | None:
+        """In float32. None if the kernels do not serve this network on this device.
+
+        `cache` is a folder for what is compiled. Raises `CompilationError`.
+        """
 
 
 class OpenBackend(Protocol):

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from audit.bench.estimate import estimate
 from audit.runner.scheduling.planning import RunOptions, make_plan
-from audit.runner.workers.hardware import default_jobs
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Outlook:
 def outlook(options: RunOptions) -> Outlook:
     plan = make_plan(options)
     study, pending = plan.manifest.study, plan.pending
-    jobs = options.jobs or default_jobs(options.device)
+    jobs = options.local_jobs
     cost = estimate(plan, options.device, jobs, local=options.scheduler is None)
     uncounted = dict(cost.job_seconds)
     arms = []

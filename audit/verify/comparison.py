@@ -7,6 +7,7 @@ from statistics import fmean, stdev
 import numpy as np
 from scipy import stats
 
+from audit.runner.trial.kernels import kernels_of
 from audit.store.archives import Arrays
 from audit.store.record import Record
 
@@ -21,11 +22,12 @@ _CURVE_PRECISION = 2e-6
 
 
 def same_environment(stored: Record, replay: Record) -> bool:
-    seen = {
-        tuple((key, value) for key, value in sorted(found.items()) if key not in _NOT_ENVIRONMENT)
+    first, *others = (
+        {key: value for key, value in found.items() if key not in _NOT_ENVIRONMENT}
+        | {"kernels": kernels_of(found)}
         for found in (*stored.provenance.environments, *replay.provenance.environments)
-    }
-    return len(seen) == 1
+    )
+    return all(other == first for other in others)
 
 
 def exact_difference(stored: Record, replay: Record) -> str | None:

@@ -14,10 +14,13 @@ from audit.errors import InputError
 from audit.runner.scheduling.executors import Executor
 from audit.runner.scheduling.jobs import Job
 from audit.runner.scheduling.run import train_aside
+from audit.runner.trial.kernels import STOCK, kernels_of
+from audit.runner.trial.task import Computation
 from audit.store.archives import Arrays
 from audit.store.evidence import Evidence
 from audit.store.record import RECORD, Record
 from audit.store.side_files import SCORES
+from audit.study import limits
 from audit.study.trial import Trial
 from audit.verify.comparison import (
     beyond_seed_spread,
@@ -82,7 +85,9 @@ class Replayer:
         return [kept.value for key in keys if (kept := self._evidence.record(key))], obstacles
 
     def replay(self, records: Sequence[Record], max_steps: int) -> list[Replay]:
-        again = self._train([_beginning(record, max_steps) for record in records])
+        again = self._train(
+            [(_beginning(record, max_steps), _computation(record)) for record in records]
+        )
         return [self._compare(old, *new) for old, new in zip(records, again, strict=True)]
 
     def _compare(self, stored: Record, replay: Record, scores: Arrays | None) -> Replay:
@@ -102,15 +107,19 @@ class Replayer:
         records = [found.value for found in stored.values() if found]
         absent = (replayed.with_seed(seed) for seed, found in stored.items() if not found)
         wanted = max(0, _LEAST_OTHER_SEEDS - len(records))
-        return records + [new for new, _ in self._train(list(itertools.islice(absent, wanted)))]
+        trained = self._train([(seed, Computation()) for seed in itertools.islice(absent, wanted)])
+        return records + [new for new, _ in trained]
 
-    def _train(self, trials: Sequence[Trial]) -> list[tuple[Record, Arrays | None]]:
+    def _train(
+        self, trials: Sequence[tuple[Trial, Computation]]
+    ) -> list[tuple[Record, Arrays | None]]:
         jobs = [
             replace(
                 Job.of(f"replay on {trial.dataset}, seed {trial.seed}", trial, data),
                 keep=frozenset({"scores"}),
+                computation=computation,
             )
-            for trial in trials
+            for trial, computation in trials
             if (data := self._identity(trial.dataset))
         ]
         return train_aside(jobs, self._executor, self._data_dir)
@@ -123,6 +132,16 @@ class Replayer:
                 # One --data-dir cannot hold every data set that a store has used.
                 self._data[dataset] = None
         return self._data[dataset]
+
+
+def _computation(record: Record) -> Computation:
+    """The kernels and threads that the trial began on."""
+    began = next(iter(record.provenance.environments), {})
+    threads = began.get("threads", "")
+    return Computation(
+        kernels="stock" if kernels_of(began) == STOCK else "auto",
+        threads=min(max(1, int(threads)), limits.THREADS) if threads.isdecimal() else 1,
+    )
 
 
 def _beginning(record: Record, max_steps: int) -> Trial:

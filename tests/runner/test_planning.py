@@ -7,7 +7,7 @@ from audit import api
 from audit.bench.saved import save_benchmark
 from audit.cli import VERBS, main
 from audit.durations import parse_duration
-from audit.runner import hardware
+from audit.runner.workers import hardware
 from audit.runner.scheduling.executors import LocalExecutor
 from audit.store.benchmark import BackendSpeed, Benchmark, Efficiency
 

@@ -36,7 +36,7 @@ class Executor(Protocol):
 
 
 class LocalSlot:
-    """One worker process, replaced when it dies or another backend is needed."""
+    """One worker process, replaced when it dies or a task needs another backend or threads."""
 
     def __init__(self, device: Device, gpu: str | None = None) -> None:
         self.device = device
@@ -44,9 +44,10 @@ class LocalSlot:
         self._worker: WorkerProcess | None = None
 
     def advance(self, task: Task, checkpoint: bytes | None, on_progress: OnProgress) -> Advance:
-        if self._worker is None or self._worker.backend != task.trial.backend:
+        backend, threads = task.trial.backend, task.computation.threads
+        if not self._worker or (self._worker.backend, self._worker.threads) != (backend, threads):
             self.close()
-            self._worker = WorkerProcess(task.trial.backend, self.device, self.gpu)
+            self._worker = WorkerProcess(backend, self.device, self.gpu, threads)
         arguments = {"task": task.model_dump(mode="json"), "checkpoint": checkpoint}
         try:
             reply = self._worker.call("advance", arguments, lambda at: on_progress(Position(*at)))

@@ -61,6 +61,7 @@ class JobRunner:
             keep=tuple(sorted(job.keep | found.kept)),
             data_dir=str(self.data_dir) if self.data_dir else None,
             seconds=self.checkpoint_seconds,
+            computation=job.computation,
         )
         checkpoint = None
         if found.position != START:
@@ -89,6 +90,8 @@ class JobRunner:
                 self.progress.say(f"{job.label}: {error.message}; trying again")
                 continue
             self.progress.moved(job, advance.position)
+            if advance.notice:
+                self.progress.say_once(f"note: {advance.notice}")
             if advance.checkpoint is None:
                 return advance
             checkpoint, deaths = advance.checkpoint, 0

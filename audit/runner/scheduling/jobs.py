@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from audit.data.interface import DataIdentity
-from audit.runner.trial.task import Position
+from audit.runner.trial.task import Computation, Position
 from audit.runner.trial.workload import Workload
 from audit.store.archives import unpack
 from audit.store.checkpoint import CHECKPOINT, checkpoint_path
@@ -30,6 +30,7 @@ class Job:
     """The side files to write if it is trained."""
     needs: frozenset[Keep] = frozenset()
     """Those without which a stored record is trained again."""
+    computation: Computation = field(default_factory=Computation)
 
     @classmethod
     def of(cls, label: str, trial: Trial, data: DataIdentity) -> Self:

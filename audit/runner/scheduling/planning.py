@@ -7,7 +7,9 @@ from pathlib import Path
 
 from audit.errors import InputError, unknown_name
 from audit.runner.scheduling.jobs import Holding, Job, holding
+from audit.runner.trial.task import Computation
 from audit.runner.trial.workload import Workload
+from audit.runner.workers.hardware import default_jobs, usable_cores
 from audit.runner.workers.process import checked_backend
 from audit.store.locations import DEFAULT_STORE
 from audit.store.manifest import Manifest
@@ -18,7 +20,7 @@ from audit.study.loading import folded_name, load_protocol
 from audit.study.protocol import Keep
 from audit.study.resolution import Stop, resolve_study
 from audit.study.study import Study
-from implementations.interface import Device
+from implementations.interface import Device, Kernels
 from implementations.registry import is_installed
 
 DEFAULT_CHECKPOINT_SECONDS = 60.0
@@ -44,6 +46,8 @@ class RunOptions:
     save_weights: bool = False
     time_limit: float | None = None
     checkpoint_every: float = DEFAULT_CHECKPOINT_SECONDS
+    kernels: Kernels = "auto"
+    threads: int = 1
 
     def __post_init__(self) -> None:
         ranges = {
@@ -52,6 +56,7 @@ class RunOptions:
             "epochs": (1, limits.EPOCHS),
             "first_seed": (0, limits.SEED),
             "jobs": (1, limits.JOBS),
+            "threads": (1, limits.THREADS),
         }
         for name, (least, most) in ranges.items():
             value = getattr(self, name)
@@ -64,6 +69,14 @@ class RunOptions:
     @property
     def data_path(self) -> Path | None:
         return None if self.data_dir is None else Path(self.data_dir).absolute()
+
+    @property
+    def computation(self) -> Computation:
+        return Computation(kernels=self.kernels, threads=self.threads)
+
+    @property
+    def local_jobs(self) -> int:
+        return self.jobs or default_jobs(self.device, self.threads)
 
 
 @dataclass(frozen=True)
@@ -81,6 +94,8 @@ class Plan:
 
 def make_plan(options: RunOptions) -> Plan:
     """Reads the store, and writes nothing."""
+    if options.scheduler is None and options.threads > (cores := usable_cores()):
+        raise InputError(f"--threads {options.threads} is more than the {cores} usable cores")
     file = load_protocol(options.protocol)
     backend = checked_backend(options.backend, local=options.scheduler is None)
     stop = Stop(options.steps, options.epochs) if options.steps or options.epochs else None
@@ -92,7 +107,7 @@ def make_plan(options: RunOptions) -> Plan:
             f"{len(arms)} arms × {len(seeds):,} trials are more than the limit of "
             f"{limits.PLANNED_TRIALS:,} for one run; divide them with --arm or --first-seed"
         )
-    manifest, jobs = _expand(study, arms, seeds, options.save_weights)
+    manifest, jobs = _expand(study, arms, seeds, options)
     store = Store(Path(options.store))
     holdings = {job.id: holding(store, job) for job in jobs}
     return Plan(manifest, jobs, holdings, notes + _caveats(study, arms))
@@ -122,13 +137,13 @@ def _runnable_arms(
 
 
 def _expand(
-    study: Study, arms: list[str], seeds: range, save_weights: bool
+    study: Study, arms: list[str], seeds: range, options: RunOptions
 ) -> tuple[Manifest, list[Job]]:
     # Arms left out count too: otherwise running them later would mean training again.
     keep: dict[str, set[Keep]] = defaultdict(set)
     for name, arm in study.arms.items():
         keep[arm.same_trials_as or name].update(arm.keep)
-    asked_for: set[Keep] = {"weights"} if save_weights else set()
+    asked_for: set[Keep] = {"weights"} if options.save_weights else set()
     leaders = {name: study.arms[name].same_trials_as or name for name in arms}
     workloads = {name: Workload.of(study.arms[name].trial, study.data) for name in leaders.values()}
 
@@ -140,7 +155,9 @@ def _expand(
                 needs = frozenset(keep[leader] - {"weights"} | asked_for)
                 kept = needs | keep[leader] if seed == 0 else needs
                 label = f"{name} seed {seed}"
-                jobs[leader, seed] = Job(trial.id, label, trial, workloads[leader], kept, needs)
+                jobs[leader, seed] = Job(
+                    trial.id, label, trial, workloads[leader], kept, needs, options.computation
+                )
     trials = {name: {seed: jobs[leaders[name], seed].id for seed in seeds} for name in arms}
     return Manifest(study=study, trials=trials), list(jobs.values())
 

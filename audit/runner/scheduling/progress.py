@@ -53,6 +53,7 @@ class RunProgress:
         self._last_line = time.monotonic()
         self._overall = self._bars.add_task("all trials", total=self._total_left, detail="")
         self._running: dict[str, TaskID] = {}
+        self._said: set[str] = set()
 
     def __enter__(self) -> Self:
         if not self._bars.disable:
@@ -68,6 +69,12 @@ class RunProgress:
         with self._lock, contextlib.suppress(OSError):
             self._last_line = time.monotonic()
             self._console.print(text, soft_wrap=True)
+
+    def say_once(self, text: str) -> None:
+        with self._lock:
+            if text not in self._said:
+                self._said.add(text)
+                self.say(text)
 
     def moved(self, job: Job, position: Position) -> None:
         with self._lock:

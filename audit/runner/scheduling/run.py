@@ -18,7 +18,6 @@ from audit.runner.scheduling.job_runner import JobRunner, Result
 from audit.runner.scheduling.jobs import START, Job
 from audit.runner.scheduling.planning import DEFAULT_CHECKPOINT_SECONDS, Plan, RunOptions, make_plan
 from audit.runner.scheduling.progress import RunProgress
-from audit.runner.workers.hardware import default_jobs
 from audit.schema import content_hash
 from audit.store.archives import Arrays
 from audit.store.documents import DamagedError
@@ -117,7 +116,7 @@ def _plan_with_data(options: RunOptions) -> Plan:
 
 def _open_executor(options: RunOptions, progress: RunProgress) -> Executor:
     if options.scheduler is None:
-        return LocalExecutor(options.jobs or default_jobs(options.device), options.device)
+        return LocalExecutor(options.local_jobs, options.device)
     if find_spec("distributed") is None:
         raise InputError("--scheduler needs Dask; install this project with its [dask] extra")
     from audit.runner.scheduling.cluster import ClusterExecutor

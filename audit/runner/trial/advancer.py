@@ -9,11 +9,12 @@ from pathlib import Path
 from audit.data.interface import Pipeline
 from audit.data.registry import DATASETS
 from audit.errors import InputError
+from audit.runner.trial.kernels import Built, build_network
 from audit.runner.trial.loop import TrialLoop
 from audit.runner.trial.task import Advance, Position, Task
 from audit.study.trial import Trial
 from audit.version import NUMERICS_VERSION
-from implementations.interface import Backend, Network
+from implementations.interface import Backend, Kernels
 from implementations.models import Description
 
 # Tracing a network again costs seconds. This keeps all of one seed's MNIST networks.
@@ -34,13 +35,14 @@ class Advancer:
         self._environment = environment
         self._stop = stop
         self._report = report
-        self._networks: dict[Description, Network] = {}
+        self._networks: dict[tuple[Description, Kernels], Built] = {}
 
     def advance(self, task: Task, checkpoint: bytes | None) -> Advance:
         started = time.perf_counter()
         trial = task.trial
         pipeline = _open_pipeline(trial, Path(task.data_dir) if task.data_dir else None)
-        loop = TrialLoop(trial, self._network(trial, pipeline), pipeline, checkpoint)
+        network, kernels, notice = self._network(trial, pipeline, task.computation.kernels)
+        loop = TrialLoop(trial, network, pipeline, checkpoint)
         reported = 0.0
         for _ in loop.work():
             now = time.perf_counter()
@@ -49,29 +51,31 @@ class Advancer:
             if now - reported >= _REPORT_SECONDS:
                 self._report(_position(loop))
                 reported = now
-        record = loop.record(self._environment, time.perf_counter() - started)
+        environment = self._environment | {"kernels": kernels}
+        record = loop.record(environment, time.perf_counter() - started)
         if record.status == "unfinished":
-            return Advance(record, _position(loop), checkpoint=loop.checkpoint(record))
+            return Advance(record, _position(loop), loop.checkpoint(record), notice=notice)
         keep = task.keep if record.status == "finished" else ()
         side_files = loop.snapshots.side_files(record, keep)
-        return Advance(record, _position(loop), side_files=side_files)
+        return Advance(record, _position(loop), side_files=side_files, notice=notice)
 
-    def _network(self, trial: Trial, pipeline: Pipeline) -> Network:
+    def _network(self, trial: Trial, pipeline: Pipeline, kernels: Kernels) -> Built:
         """In whatever state the last trial left it."""
         model = trial.model
-        if (network := self._networks.pop(model, None)) is None:
+        if (built := self._networks.pop((model, kernels), None)) is None:
             self._make_room_for(model)
-            network = self._backend.build(model, model.initial_weights(trial.seed))
+            built = build_network(self._backend, model, model.initial_weights(trial.seed), kernels)
             # Compile now, so that the trial's training time is training alone.
             batch = next(pipeline.batches(trial.seed, 0, trial.batch_size))
-            network.predict(batch.images)
-            network.train_step(batch, trial.rates[0])
-        self._networks[model] = network
-        return network
+            built.network.predict(batch.images)
+            built.network.train_step(batch, trial.rates[0])
+        self._networks[model, kernels] = built
+        return built
 
     def _make_room_for(self, model: Description) -> None:
         while self._networks:
-            size = sum(p.size for kept in (*self._networks, model) for p in kept.parameters())
+            models = (model, *(kept for kept, _ in self._networks))
+            size = sum(p.size for kept in models for p in kept.parameters())
             if size <= _CACHED_PARAMETERS and len(self._networks) < _CACHED_NETWORKS:
                 return
             del self._networks[next(iter(self._networks))]

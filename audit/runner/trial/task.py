@@ -7,6 +7,14 @@ from audit.schema import Frozen
 from audit.store.record import Record
 from audit.study.protocol import Keep
 from audit.study.trial import Trial
+from implementations.interface import Kernels
+
+
+class Computation(Frozen):
+    """How a trial is computed. It changes the rounding, and is no part of the trial's identity."""
+
+    kernels: Kernels = "auto"
+    threads: int = 1
 
 
 class Task(Frozen):
@@ -16,6 +24,7 @@ class Task(Frozen):
     keep: tuple[Keep, ...]
     data_dir: str | None
     seconds: float
+    computation: Computation = Computation()
 
 
 class Position(NamedTuple):
@@ -33,6 +42,8 @@ class Advance:
     position: Position
     checkpoint: bytes | None = None
     side_files: dict[str, bytes] = field(default_factory=dict)
+    notice: str | None = None
+    """For the user, once in a run."""
 
     def to_message(self) -> dict[str, Any]:
         return vars(self) | {"record": self.record.model_dump(mode="json")}
@@ -40,4 +51,6 @@ class Advance:
     @classmethod
     def from_message(cls, message: dict[str, Any]) -> Self:
         record, position = Record.model_validate(message["record"]), Position(*message["position"])
-        return cls(record, position, message["checkpoint"], message["side_files"])
+        return cls(
+            record, position, message["checkpoint"], message["side_files"], message["notice"]
+        )

@@ -46,8 +46,8 @@ def visible_gpus(device: Device) -> list[str]:
         return []
 
 
-def default_jobs(device: Device) -> int:
-    jobs = min(usable_cores(), usable_memory() // WORKER_BYTES)
+def default_jobs(device: Device, threads: int = 1) -> int:
+    jobs = min(usable_cores() // threads, usable_memory() // WORKER_BYTES)
     if gpus := visible_gpus(device):
         jobs = min(jobs, WORKERS_PER_GPU * len(gpus))
     return max(1, jobs)

@@ -16,10 +16,7 @@ from implementations.registry import BUILT_IN, backend_names, is_installed
 
 _LOG_LINES = 30
 
-# The number of threads changes results, and one process a core is faster than threads anyway.
-_SINGLE_THREADED = dict.fromkeys(
-    ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"
-)
+_FRAMEWORK_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
 # Without these, glibc hands each step's tensors back to the kernel and faults them in again.
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
@@ -57,14 +54,27 @@ def checked_backend(name: str | None, *, local: bool = True) -> str:
 class WorkerProcess:
     """Serves one request at a time. It ends when its standard input closes, so none is orphaned."""
 
-    def __init__(self, backend: str, device: Device = "cpu", gpu: str | None = None) -> None:
+    def __init__(
+        self, backend: str, device: Device = "cpu", gpu: str | None = None, threads: int = 1
+    ) -> None:
         self.backend = backend
-        environment = _ALLOCATOR | dict(os.environ) | _SINGLE_THREADED
+        self.threads = threads
+        # The number of threads changes results, so the caller's environment does not set it.
+        environment = _ALLOCATOR | dict(os.environ) | {"OPENBLAS_NUM_THREADS": "1"}
+        environment |= dict.fromkeys(_FRAMEWORK_THREADS, str(threads))
         if device == "cpu" or gpu is not None:
             environment["CUDA_VISIBLE_DEVICES"] = gpu or ""
         self._process = subprocess.Popen(
             # -P: a user's own `audit` or `protocols` folder must not shadow the package.
-            [sys.executable, "-P", "-m", "audit.runner.workers.server", backend, device],
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                "audit.runner.workers.server",
+                backend,
+                device,
+                str(threads),
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, Self
 
+from audit.runner.trial.kernels import Built
 from audit.runner.workers.process import WorkerProcess, checked_backend
+from audit.runner.workers.wire import Message
 from implementations.interface import Array, Batch, Device, Precision, State
 from implementations.models import Description
 
@@ -19,9 +21,9 @@ class RemoteBackend:
 
     KEPT_NETWORKS = 4
 
-    def __init__(self, name: str | None = None, device: Device = "cpu") -> None:
+    def __init__(self, name: str | None = None, device: Device = "cpu", threads: int = 1) -> None:
         self.name = checked_backend(name)
-        self._worker = WorkerProcess(self.name, device)
+        self._worker = WorkerProcess(self.name, device, threads=threads)
         self._handles = itertools.count()
 
     def build(
@@ -30,16 +32,25 @@ class RemoteBackend:
         weights: Mapping[str, Array],
         precision: Precision = "float32",
     ) -> "RemoteNetwork":
+        """On the stock kernels."""
+        arguments = self._new_network(description, weights)
+        self._worker.call("build", arguments | {"precision": precision})
+        return RemoteNetwork(self._worker, arguments["handle"])
+
+    def build_fastest(self, description: Description, weights: Mapping[str, Array]) -> Built:
+        """As a trial with `--kernels auto` gets it."""
+        arguments = self._new_network(description, weights)
+        choice = self._worker.call("build_fastest", arguments)
+        return Built(RemoteNetwork(self._worker, arguments["handle"]), **choice)
+
+    def _new_network(self, description: Description, weights: Mapping[str, Array]) -> Message:
         handle = next(self._handles)
-        arguments = {
+        return {
             "handle": handle,
             "release": handle - self.KEPT_NETWORKS,
             "description": asdict(description),
             "weights": dict(weights),
-            "precision": precision,
         }
-        self._worker.call("build", arguments)
-        return RemoteNetwork(self._worker, handle)
 
     def environment(self) -> dict[str, str]:
         """The backend's own, with the release, commit, Python, NumPy and processor."""

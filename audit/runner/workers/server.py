@@ -1,4 +1,4 @@
-"""The worker process: `python -m audit.runner.workers.server BACKEND DEVICE`."""
+"""The worker process: `python -m audit.runner.workers.server BACKEND DEVICE THREADS`."""
 
 import os
 import queue
@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 
 from audit.errors import InputError
 from audit.runner.trial.advancer import Advancer
+from audit.runner.trial.kernels import build_network
 from audit.runner.trial.provenance import machine_environment
 from audit.runner.trial.task import Task
 from audit.runner.workers.wire import Message, receive, send
@@ -45,9 +46,20 @@ class Operations:
         weights: Message,
         precision: Precision,
     ) -> None:
-        self._networks = {kept: n for kept, n in self._networks.items() if kept > release}
-        model = TypeAdapter[Model](Model).validate_python(description)
+        model = self._make_room(release, description)
         self._networks[handle] = self._backend.build(model, weights, precision)
+
+    def build_fastest(
+        self, handle: int, release: int, description: Message, weights: Message
+    ) -> Message:
+        model = self._make_room(release, description)
+        built = build_network(self._backend, model, weights, "auto")
+        self._networks[handle] = built.network
+        return {"kernels": built.kernels, "notice": built.notice}
+
+    def _make_room(self, release: int, description: Message) -> Model:
+        self._networks = {kept: n for kept, n in self._networks.items() if kept > release}
+        return TypeAdapter[Model](Model).validate_python(description)
 
     def weights(self, handle: int) -> Message:
         return dict(self._networks[handle].state().weights)
@@ -80,7 +92,7 @@ def _explained(error: Exception) -> Message:
     return {"error": f"{type(error).__name__}: {error}".splitlines()[0], "traceback": trace}
 
 
-def main(backend_name: str, device: Any) -> None:
+def main(backend_name: str, device: Any, threads: str) -> None:
     # Whatever a framework prints must not land among the replies.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
@@ -97,7 +109,7 @@ def main(backend_name: str, device: Any) -> None:
     threading.Thread(target=_listen, args=listener, daemon=True).start()
 
     try:
-        backend = open_backend(backend_name, device, threads=1)
+        backend = open_backend(backend_name, device, int(threads))
     except Exception as error:
         while requests.get():
             send(replies, _explained(error))

@@ -1,0 +1,43 @@
+"""The one place that chooses between a backend's compiled kernels and its stock operations."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from audit.data.cache import cache_directory
+from implementations.interface import (
+    Array,
+    Backend,
+    CompilationError,
+    CompilingBackend,
+    Kernels,
+    Network,
+)
+from implementations.models import Description
+
+STOCK = "stock"
+
+
+class Built(NamedTuple):
+    network: Network
+    kernels: str = STOCK
+    """The name that a record's provenance gives."""
+    notice: str | None = None
+    """Why kernels that would have served this network could not be used."""
+
+
+def build_network(
+    backend: Backend, model: Description, weights: Mapping[str, Array], kernels: Kernels
+) -> Built:
+    notice = None
+    if kernels == "auto" and isinstance(backend, CompilingBackend):
+        try:
+            if compiled := backend.build_compiled(model, weights, cache_directory() / "kernels"):
+                return Built(compiled, compiled.kernels)
+        except CompilationError as error:
+            notice = f"using the stock kernels, which are slower: {error}"
+    return Built(backend.build(model, weights), notice=notice)
+
+
+def kernels_of(environment: Mapping[str, str]) -> str:
+    """Records that name no kernels were made before there was a choice."""
+    return environment.get("kernels", STOCK)
