@@ -7,8 +7,8 @@ from audit import api
 from audit.bench.saved import save_benchmark
 from audit.cli import VERBS, main
 from audit.durations import parse_duration
-from audit.runner.workers import hardware
 from audit.runner.scheduling.executors import LocalExecutor
+from audit.runner.workers import hardware
 from audit.store.benchmark import BackendSpeed, Benchmark, Efficiency
 
 
