@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 
 from implementations.models import CAPSNET, CapsNetDescription
-from implementations.tensorflow.capsule_model import CapsuleModel, Stages, build_chain
+from implementations.tensorflow.capsule_model import CapsuleModel, build_chain
 from implementations.tensorflow.layers import Shape, relu
 from implementations.tensorflow.squash import sabour_squash
 
@@ -40,13 +40,10 @@ class CapsNet(CapsuleModel):
         build_chain([self.stem, self.primary], description.image_shape)
         self.routing.build((None, description.primary_capsules, description.primary_dimension))
 
-    def classify(self, images: tf.Tensor, training: bool = False) -> Stages:
-        x = self.stem(images)  # (B, side, side, maps)
-        s = self.primary(x)  # (B, i, d)
-        u = sabour_squash(s)  # (B, i, d), eq. 1
-        v, routing_stages = self.routing(u)  # (B, j, e), eq. 2–3
-        stages = {"stem.block1": x, "primary.convolution": s, "primary.capsules": u}
-        return {**stages, **routing_stages, "capsules": v}
+    def class_capsules(self, images: tf.Tensor, training: bool = False) -> tf.Tensor:
+        x = self.stem(self.checked(images))  # (B, side, side, maps)
+        u = sabour_squash(self.primary(x))  # (B, i, d), eq. 1
+        return self.routing(u)  # (B, j, e)
 
 
 class ConvolutionalCapsules(keras.layers.Layer):
@@ -74,7 +71,7 @@ class ConvolutionalCapsules(keras.layers.Layer):
 
 
 class DynamicRouting(keras.layers.Layer):
-    """Procedure 1. Returns the class capsules, and the stages on the way."""
+    """Procedure 1: from the lower capsules to the class capsules."""
 
     def __init__(self, description: CapsNetDescription, **options: Any) -> None:
         super().__init__(**options)
@@ -86,20 +83,23 @@ class DynamicRouting(keras.layers.Layer):
         self.w = self.add_weight((i, d, j * e), "zeros", name="weights")
         self.bias = self.add_weight((j, e), "zeros", name="bias")
 
-    def call(self, u: tf.Tensor) -> tuple[tf.Tensor, Stages]:
+    def call(self, u: tf.Tensor) -> tf.Tensor:
         iterations = self.description.routing_iterations
-        w = tf.reshape(self.w, (*self.w.shape[:2], *self.bias.shape))  # (i, d, j, e)
-        u_hat = tf.einsum("bid,idje->bjie", u, w)  # (B, j, i, e), eq. 2
-        stages = {"routing.predictions": u_hat}
+        u_hat = self.predictions(u)  # (B, j, i, e)
         if not iterations:
-            return sabour_squash(tf.reduce_sum(u_hat, axis=2) + self.bias), stages
+            return sabour_squash(tf.reduce_sum(u_hat, axis=2) + self.bias)
         logits = tf.zeros(tf.shape(u_hat)[:3], u.dtype)  # (B, j, i)
-        couplings = []
         for iteration in range(1, iterations + 1):
-            c = tf.nn.softmax(logits, axis=1)  # (B, j, i), eq. 3
+            c = self.coupling(logits)  # (B, j, i)
             s = tf.linalg.matvec(u_hat, c, transpose_a=True) + self.bias  # (B, j, e), eq. 2
             v = sabour_squash(s)  # (B, j, e), eq. 1
-            couplings.append(c)
             if iteration < iterations:
                 logits += tf.linalg.matvec(u_hat, v)
-        return v, stages | {"routing.coupling": tf.stack(couplings, axis=1)}
+        return v
+
+    def predictions(self, u: tf.Tensor) -> tf.Tensor:
+        w = tf.reshape(self.w, (*self.w.shape[:2], *self.bias.shape))  # (i, d, j, e)
+        return tf.einsum("bid,idje->bjie", u, w)  # eq. 2
+
+    def coupling(self, logits: tf.Tensor) -> tf.Tensor:
+        return tf.nn.softmax(logits, axis=1)  # eq. 3

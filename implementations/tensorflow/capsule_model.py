@@ -10,9 +10,9 @@ import tensorflow as tf
 from implementations.interface import Array
 from implementations.models.base import CapsuleNetwork
 from implementations.tensorflow.decoders import DECODERS, decoder_masks
+from implementations.tensorflow.folding import folded_capsules
 from implementations.tensorflow.losses import margin_loss, reconstruction_mse
-
-Stages = dict[str, tf.Tensor]
+from implementations.tensorflow.taps import Stages, tapped
 
 
 def build_chain(layers: Sequence[keras.layers.Layer], shape: tuple[int, ...]) -> None:
@@ -24,7 +24,7 @@ def build_chain(layers: Sequence[keras.layers.Layer], shape: tuple[int, ...]) ->
 
 
 class CapsuleModel(keras.Model):
-    """A capsule classifier with its decoder. Subclasses write `build_classifier` and `classify`.
+    """A capsule classifier with its decoder. Subclasses build and run the classifier.
 
     Call it on images, or on `(images, labels)` to show the decoder the true classes. It returns
     `capsules`, `lengths` and, with a decoder, `reconstructions`. To train it:
@@ -63,13 +63,33 @@ class CapsuleModel(keras.Model):
         """Create and build the layers, named as in the description's parameter table."""
         raise NotImplementedError
 
-    def classify(self, images: tf.Tensor, training: bool = False) -> Stages:
-        """Every stage from the images up to `capsules`."""
+    def class_capsules(self, images: tf.Tensor, training: bool = False) -> tf.Tensor:
+        """Run the classifier: (batch, classes, dimension)."""
         raise NotImplementedError
 
-    def infer_capsules(self, images: tf.Tensor) -> tf.Tensor:
-        """The class capsules in inference mode. With no stages to show, it may take shortcuts."""
-        return self.classify(images)["capsules"]
+    def call(self, inputs: tf.Tensor | Sequence[tf.Tensor], training: bool = False) -> Stages:
+        images, labels = inputs if isinstance(inputs, Sequence) else (inputs, None)
+        capsules = self.class_capsules(images, training)
+        lengths = tf.sqrt(tf.reduce_sum(tf.square(capsules), axis=-1) + 1e-7)
+        outputs = {"capsules": capsules, "lengths": lengths}
+        if self.decoder:
+            masks = decoder_masks(self.description, lengths, labels)
+            drawn = self.decode(masks[..., None] * capsules[:, None])
+            shape = (-1, self.description.objects, *self.description.image_shape)
+            outputs["reconstructions"] = tf.reshape(drawn, shape)
+        return outputs
+
+    def checked(self, images: tf.Tensor) -> tf.Tensor:
+        """Refuse images of another size, of which the convolutions would silently use a corner."""
+        shape = tf.TensorShape((None, *self.description.image_shape))
+        if not shape.is_compatible_with(images.shape):
+            height, width, channels = self.description.image_shape
+            raise ValueError(
+                f"this model takes {height}×{width} images, as (batch, {height}, {width}, "
+                f"{channels}), but was given the shape {tf.TensorShape(images.shape)}"
+            )
+        # A graph may learn the size only as it runs.
+        return tf.ensure_shape(images, shape)
 
     def decode(self, capsules: tf.Tensor) -> tf.Tensor:
         """Images from masked capsules (n, classes, dimension)."""
@@ -80,25 +100,19 @@ class CapsuleModel(keras.Model):
             x = layer(x)
         return tf.reshape(x, (-1, *self.description.image_shape))
 
+    def infer_capsules(self, images: tf.Tensor) -> tf.Tensor:
+        """The class capsules in inference mode, by the fastest way."""
+        return folded_capsules(self, images)
+
+    def classify(self, images: tf.Tensor, training: bool = False) -> Stages:
+        """Every stage from the images up to `capsules`."""
+        return tapped(self, lambda: {"capsules": self.class_capsules(images, training)})
+
     def stages(
         self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
     ) -> Stages:
         """Every stage from the images up to `reconstructions`."""
-        stages = self.classify(images, training)
-        capsules = stages["capsules"]  # (batch, classes, dimension)
-        stages["lengths"] = tf.sqrt(tf.reduce_sum(tf.square(capsules), axis=-1) + 1e-7)
-        if self.decoder:
-            masks = decoder_masks(self.description, stages["lengths"], labels)
-            drawn = self.decode(masks[..., None] * capsules[:, None])
-            shape = (-1, self.description.objects, *self.description.image_shape)
-            stages["reconstructions"] = tf.reshape(drawn, shape)
-        return stages
-
-    def call(self, inputs: tf.Tensor | Sequence[tf.Tensor], training: bool = False) -> Stages:
-        images, labels = inputs if isinstance(inputs, Sequence) else (inputs, None)
-        stages = self.stages(images, labels, training)
-        outputs = ("capsules", "lengths", "reconstructions")
-        return {name: stages[name] for name in outputs if name in stages}
+        return tapped(self, lambda: self.call((images, labels), training))
 
     def loss_terms(self, outputs: Stages, labels: tf.Tensor, targets: tf.Tensor) -> Stages:
         """The batch's `margin_loss`, its `reconstruction_mse` if any, and their total, `loss`."""

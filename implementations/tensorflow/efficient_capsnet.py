@@ -12,7 +12,7 @@ import keras
 import tensorflow as tf
 
 from implementations.models import MNIST, EfficientCapsNetDescription
-from implementations.tensorflow.capsule_model import CapsuleModel, Stages, build_chain
+from implementations.tensorflow.capsule_model import CapsuleModel, build_chain
 from implementations.tensorflow.layers import (
     BatchNormalisation,
     InstanceNormalisation,
@@ -43,6 +43,8 @@ class EfficientCapsNet(CapsuleModel):
         description = self.description
         convolution = partial(keras.layers.Conv2D, kernel_initializer="zeros", dtype=self.dtype)
         normalisation = partial(NORMALISATIONS[description.normalisation], dtype=self.dtype)
+        self.activate = ACTIVATIONS[description.activation]
+        self.squash = SQUASHES[description.squash]
         self.stem = [
             (
                 convolution(conv.maps, conv.kernel, conv.stride, name=f"stem.conv{n}"),
@@ -55,47 +57,15 @@ class EfficientCapsNet(CapsuleModel):
         build_chain([*keras.tree.flatten(self.stem), self.primary], description.image_shape)
         self.routing.build((None, description.primary_capsules, description.primary_dimension))
 
-    def classify(self, images: tf.Tensor, training: bool = False) -> Stages:
-        activate = ACTIVATIONS[self.description.activation]
-        stages = {}
-        x = images  # (B, side, side, channels)
-        for n, (convolve, normalise) in enumerate(self.stem, start=1):
+    def class_capsules(self, images: tf.Tensor, training: bool = False) -> tf.Tensor:
+        x = self.checked(images)  # (B, side, side, channels)
+        for convolve, normalise in self.stem:  # eq. 1, which leaves the normalisation out
             if self.description.norm_order == "after-activation":
-                x = normalise(activate(convolve(x)), training=training)
+                x = normalise(self.activate(convolve(x)), training=training)
             else:
-                x = activate(normalise(convolve(x), training=training))
-            stages[f"stem.block{n}"] = x  # (B, side, side, maps)
-        return stages | self._capsule_stages(self.primary(x))
-
-    def _capsule_stages(self, primary: tf.Tensor) -> Stages:
-        squash = SQUASHES[self.description.squash]
-        u = squash(primary)  # (B, i, d), eq. 2
-        s, routing_stages = self.routing(u)  # (B, j, e), eq. 3–6
-        v = squash(s)  # (B, j, e), eq. 2
-        return {
-            "primary.convolution": primary,
-            "primary.capsules": u,
-            **routing_stages,
-            "capsules": v,
-        }
-
-    def infer_capsules(self, images: tf.Tensor) -> tf.Tensor:
-        """In inference a batch norm is affine, so the unpadded convolution after it absorbs it."""
-        description = self.description
-        if (description.normalisation, description.norm_order) != ("batch", "after-activation"):
-            return super().infer_capsules(images)
-        activate = ACTIVATIONS[description.activation]
-        convolutions, norms = zip(*self.stem, strict=True)
-        x = activate(convolutions[0](images))
-        for norm, conv in zip(norms[:-1], convolutions[1:], strict=True):
-            scale, offset = norm.inference_affine()  # (maps in,)
-            kernel = conv.kernel * scale[:, None]
-            bias = conv.bias + tf.reduce_sum(conv.kernel * offset[:, None], axis=(0, 1, 2))
-            x = activate(tf.nn.bias_add(conv.convolution_op(x, kernel), bias))
-        scale, offset = norms[-1].inference_affine()
-        kernel = self.primary.kernel * scale
-        bias = self.primary.bias + tf.reduce_sum(self.primary.kernel * offset, axis=(0, 1, 2))
-        return self._capsule_stages(self.primary.convolve(x, kernel, bias))["capsules"]
+                x = self.activate(normalise(convolve(x), training=training))
+        u = self.squash(self.primary(x))  # (B, i, d), eq. 2
+        return self.squash(self.routing(u))  # (B, j, e), eq. 2
 
 
 class PrimaryCapsules(keras.layers.Layer):
@@ -124,7 +94,7 @@ class PrimaryCapsules(keras.layers.Layer):
 
 
 class SelfAttentionRouting(keras.layers.Layer):
-    """Returns the class capsules before their squash, and the stages on the way."""
+    """From the lower capsules to the class capsules, before their squash."""
 
     def __init__(self, description: EfficientCapsNetDescription, **options: Any) -> None:
         super().__init__(**options)
@@ -137,18 +107,23 @@ class SelfAttentionRouting(keras.layers.Layer):
         if self.description.log_priors:
             self.b = self.add_weight((j, i, 1), "zeros", name="log_priors")
 
-    def call(self, u: tf.Tensor) -> tuple[tf.Tensor, Stages]:
-        description = self.description
-        u_hat = tf.einsum("bid,jide->bjie", u, self.w)  # (B, j, i, e), eq. 3
-        stages = {"routing.predictions": u_hat}
-        if description.coupling == "attention":
-            # Eq. 4 summed over its second capsule, which needs no Gram matrix.
-            total = tf.reduce_sum(u_hat, axis=2, keepdims=True)  # (B, j, 1, e)
-            a = tf.reduce_sum(u_hat * total, axis=3) / description.agreement_divisor  # (B, j, i)
-            stages["routing.agreement"] = a
-            c = tf.nn.softmax(tf.stop_gradient(a) if description.stop_gradient else a, 1)  # eq. 5
-        else:
-            c = tf.ones(tf.shape(u_hat)[:3], u.dtype) / description.classes
-        stages["routing.coupling"] = c  # (B, j, i)
-        shares = c[..., None] + self.b if description.log_priors else c[..., None]
-        return tf.reduce_sum(shares * u_hat, axis=2), stages  # (B, j, e), eq. 6
+    def call(self, u: tf.Tensor) -> tf.Tensor:
+        u_hat = self.predictions(u)  # (B, j, i, e)
+        c = self.coupling(u_hat)[..., None]  # (B, j, i, 1)
+        shares = c + self.b if self.description.log_priors else c
+        return tf.reduce_sum(shares * u_hat, axis=2)  # (B, j, e), eq. 4
+
+    def predictions(self, u: tf.Tensor) -> tf.Tensor:
+        return tf.einsum("bid,jide->bjie", u, self.w)  # eq. 5
+
+    def agreement(self, u_hat: tf.Tensor) -> tf.Tensor:
+        """The attention of eq. 6 summed over its second capsule, which needs no Gram matrix."""
+        total = tf.reduce_sum(u_hat, axis=2, keepdims=True)  # (B, j, 1, e)
+        return tf.reduce_sum(u_hat * total, axis=3) / self.description.agreement_divisor
+
+    def coupling(self, u_hat: tf.Tensor) -> tf.Tensor:
+        """How each lower capsule is shared among the classes."""
+        if self.description.coupling == "uniform":
+            return tf.ones(tf.shape(u_hat)[:3], u_hat.dtype) / self.description.classes
+        a = self.agreement(u_hat)  # (B, j, i)
+        return tf.nn.softmax(tf.stop_gradient(a) if self.description.stop_gradient else a, axis=1)

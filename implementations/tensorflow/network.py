@@ -12,7 +12,7 @@ import tensorflow as tf
 from implementations.interface import Array, Batch, State
 from implementations.parameters import Layer
 from implementations.tensorflow.adam import Adam
-from implementations.tensorflow.capsule_model import CapsuleModel, Stages
+from implementations.tensorflow.capsule_model import CapsuleModel
 
 TensorFunction = Callable[..., tf.Tensor]
 
@@ -58,8 +58,10 @@ class KerasNetwork:
         return self._in_chunks(self._model.decode, capsules, layers, shape)
 
     def stages(self, batch: Batch, training: bool) -> dict[str, Array]:
+        images, labels, targets = self._batch_tensors(batch)
         with self._statistics_kept():
-            return _to_numpy(self._stages(*self._batch_tensors(batch), training))
+            stages = self._model.stages(images, labels, training)
+        return _to_numpy(stages | self._model.loss_terms(stages, labels, targets))
 
     def gradients(self, batch: Batch) -> dict[str, Array]:
         with self._statistics_kept():
@@ -83,17 +85,12 @@ class KerasNetwork:
                 moment.assign(self._tensor(saved[name]) if state.step else tf.zeros_like(moment))
         self._step = state.step
 
-    def _stages(
-        self, images: tf.Tensor, labels: tf.Tensor, targets: tf.Tensor, training: bool
-    ) -> Stages:
-        stages = self._model.stages(images, labels, training)
-        return stages | self._model.loss_terms(stages, labels, targets)
-
     def _loss_and_gradients(
         self, images: tf.Tensor, labels: tf.Tensor, targets: tf.Tensor
     ) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
         with tf.GradientTape() as tape:
-            loss = self._stages(images, labels, targets, training=True)["loss"]
+            outputs = self._model.call((images, labels), training=True)
+            loss = self._model.loss_terms(outputs, labels, targets)["loss"]
         return loss, tape.gradient(loss, self._trainable)
 
     def _update(

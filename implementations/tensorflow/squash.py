@@ -19,13 +19,13 @@ def _scaled_polar(s: tf.Tensor, epsilon: float) -> tuple[tf.Tensor, tf.Tensor, t
 
 
 def exponential_squash(s: tf.Tensor) -> tf.Tensor:
-    """Eq. 2: (1 − exp(−‖s‖)) · s / ‖s‖."""
+    """Efficient-CapsNet's eq. 2: (1 − exp(−‖s‖)) · s / ‖s‖."""
     scale, norm, direction = _scaled_polar(s, 1e-20)
     return -tf.math.expm1(-scale * norm) * direction
 
 
 def sabour_squash(s: tf.Tensor) -> tf.Tensor:
-    """Eq. 1: ‖s‖² / (1 + ‖s‖²) · s / ‖s‖."""
+    """Sabour's eq. 1: ‖s‖² / (1 + ‖s‖²) · s / ‖s‖."""
     scale, norm, direction = _scaled_polar(s, 1e-7)
     return tf.square(norm) / (tf.square(1 / scale) + tf.square(norm)) * direction
 

@@ -1,6 +1,5 @@
-"""Runs the checks in one subprocess, because importing TensorFlow costs more than most of them."""
+"""Runs `own_process/` in one subprocess, as importing TensorFlow costs more than most tests."""
 
-import json
 import os
 import subprocess
 import sys
@@ -22,17 +21,14 @@ def run_python(*arguments):
         capture_output=True,
         text=True,
     )
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == 0, result.stdout + result.stderr
     return result
 
 
 # One test, since xdist would hand separate ones to workers that each start their own subprocess.
-def test_every_check_passes_without_log_noise():
-    result = run_python("-m", "tests.tensorflow.checks")
-    failures = json.loads(result.stdout)
-    assert failures, "no checks ran"
-    if report := [f"{name}\n{failure}" for name, failure in failures.items() if failure]:
-        pytest.fail("\n".join(report), pytrace=False)
+def test_the_tests_that_import_tensorflow_pass_without_log_noise(tmp_path):
+    options = ("--capture=no", "-p", "no:cacheprovider", f"--basetemp={tmp_path}")
+    result = run_python("-m", "pytest", *options, "tests/tensorflow/own_process")
     assert result.stderr == ""
 
 
