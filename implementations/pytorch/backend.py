@@ -3,16 +3,16 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
-from implementations.interface import Array, Backend, Device, DeviceError, Network, Precision
+from implementations.interface import Array, Backend, CompiledNetwork, Device, DeviceError, Network, Precision
 from implementations.models import CapsNetDescription, Description, EfficientCapsNetDescription
-from implementations.pytorch import onednn
 from implementations.pytorch.base import CapsuleModel
 from implementations.pytorch.capsnet import CapsNet
 from implementations.pytorch.efficient_capsnet import EfficientCapsNet
-from implementations.pytorch.network import TorchNetwork
+from implementations.pytorch.kernels import choice
 
 MODELS: dict[type, Callable[..., CapsuleModel]] = {
     EfficientCapsNetDescription: EfficientCapsNet,
@@ -39,9 +39,12 @@ class TorchBackend:
         model = MODELS[type(description)](description, weights=weights)
         # A new model is float32, so float64 weights are whole only if loaded after converting it.
         model.to(self.device, _DTYPES[precision]).load_weights(weights)
-        if self.device.type == "cpu" and precision == "float32":
-            onednn.use_for_dense_layers(model)
-        return TorchNetwork(model)
+        return choice.on_stock_kernels(model)
+
+    def build_compiled(
+        self, description: Description, weights: Mapping[str, Array], cache: Path
+    ) -> CompiledNetwork | None:
+        return choice.on_compiled_kernels(description, weights, cache) if self.device.type == "cpu" else None
 
     def environment(self) -> dict[str, str]:
         environment = {

@@ -1,6 +1,5 @@
 """What the capsule networks share: the decoder, the loss, and the exchange of weights."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 
 import torch
@@ -11,13 +10,16 @@ from implementations.interface import Array
 from implementations.models.base import CapsuleNetwork
 from implementations.pytorch.capsules import lengths, margin_loss
 from implementations.pytorch.decoders import DECODERS
+from implementations.pytorch.kernels.folding import predictor
+from implementations.pytorch.taps import Stages, tapped_stages
 from implementations.pytorch.weights import read, slots, write
 
-Stages = dict[str, Tensor]
 
+class CapsuleModel(nn.Module):
+    """Class capsules (batch, classes, dimension) of images (batch, channels, side, side).
 
-class CapsuleModel(nn.Module, ABC):
-    """A subclass creates its classifier's layers, calls `_complete`, and defines `stages`."""
+    A subclass creates its classifier's layers, calls `_complete`, and defines `forward`.
+    """
 
     description: CapsuleNetwork
     decoder: nn.Module | None
@@ -31,17 +33,22 @@ class CapsuleModel(nn.Module, ABC):
                 layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
         self.load_weights(self.description.initial_weights(seed) if weights is None else weights)
 
-    @abstractmethod
+    def check_size(self, images: Tensor) -> None:
+        """Larger images would otherwise be cropped in silence."""
+        side, channels = self.description.image_side, self.description.image_channels
+        if images.ndim != 4 or images.shape[1:] != (channels, side, side):
+            raise ValueError(
+                f"this network takes {side}×{side} images, as (batch, {channels}, {side}, {side}), "
+                f"not {tuple(images.shape)}"
+            )
+
     def stages(self, images: Tensor) -> Stages:
         """Each of the classifier's stages by name, ending with `capsules`."""
-
-    def forward(self, images: Tensor) -> Tensor:
-        """Class capsules (batch, classes, dimension) of images (batch, channels, side, side)."""
-        return self.stages(images)["capsules"]
+        return tapped_stages(self, self.description, images)
 
     def predictor(self) -> Callable[[Tensor], Tensor]:
         """`forward` in evaluation mode, perhaps faster. Valid until the model next changes."""
-        return self.eval()
+        return predictor(self.eval())
 
     def decode(self, capsules: Tensor) -> Tensor:
         """Images (n, channels, side, side) from already masked (n, classes, dimension)."""
@@ -64,8 +71,7 @@ class CapsuleModel(nn.Module, ABC):
         margin = margin_loss(scores, labels)
         if self.decoder is None:
             return {"lengths": scores, "margin_loss": margin, "loss": margin}
-        masked = self._mask(scores, labels)[..., None] * capsules[:, None]
-        drawn = torch.unflatten(self.decode(masked.flatten(0, 1)), 0, labels.shape)
+        drawn = torch.unflatten(self.decode(self.masked(capsules, scores, labels)), 0, labels.shape)
         error = functional.mse_loss(drawn, targets.reshape_as(drawn))
         return {
             "lengths": scores,
@@ -74,6 +80,10 @@ class CapsuleModel(nn.Module, ABC):
             "reconstruction_mse": error,
             "loss": margin + self.description.reconstruction_weight * error,
         }
+
+    def masked(self, capsules: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
+        """What the decoder sees in training: (batch × objects, classes, dimension)."""
+        return (self._mask(scores, labels)[..., None] * capsules[:, None]).flatten(0, 1)
 
     def _mask(self, scores: Tensor, labels: Tensor) -> Tensor:
         """(batch, objects, classes): 1 for each capsule from which an object is decoded."""

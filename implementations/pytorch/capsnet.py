@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from implementations.interface import Array
 from implementations.models import CAPSNET, CapsNetDescription
-from implementations.pytorch import capsules
-from implementations.pytorch.base import CapsuleModel, Stages
+from implementations.pytorch.base import CapsuleModel
+from implementations.pytorch.capsules import Squash
 
 
 class PrimaryCapsules(nn.Conv2d):
@@ -22,12 +22,14 @@ class PrimaryCapsules(nn.Conv2d):
         kernel, stride = description.primary_kernel, description.primary_stride
         super().__init__(description.stem_maps, types * dimension, kernel, stride, bias=False)
         self.bias: Tensor = nn.Parameter(torch.empty(types, dimension))
+        self.squash = Squash("sabour")
 
     def forward(self, input: Tensor) -> Tensor:
         types, dimension = self.bias.shape
         s = torch.conv2d(input, self.weight, stride=self.stride)  # (B, 256, 6, 6)
         s = torch.unflatten(s.permute(0, 2, 3, 1), 3, (types, dimension))  # (B, 6, 6, 32, 8)
-        return (s / types + self.bias).flatten(1, 3)  # (B, 1152, 8)
+        u: Tensor = self.squash((s / types + self.bias).flatten(1, 3))  # (B, 1152, 8), eq. 1
+        return u
 
 
 class DynamicRouting(nn.Module):
@@ -38,24 +40,26 @@ class DynamicRouting(nn.Module):
         classes, dimension = description.classes, description.class_dimension
         self.weights = nn.Parameter(torch.empty(*lower, classes * dimension))
         self.bias = nn.Parameter(torch.empty(classes, dimension))
+        self.softmax = nn.Softmax(dim=1)
+        self.squash = Squash("sabour")
 
-    def forward(self, u: Tensor) -> Stages:
+    def predictions(self, u: Tensor) -> Tensor:
         u_hat = torch.einsum("bid,ide->bie", u, self.weights)  # (B, 1152, 160), eq. 2
-        u_hat = torch.unflatten(u_hat, 2, self.bias.shape).transpose(1, 2).contiguous()
-        stages = {"routing.predictions": u_hat}  # (B, 10, 1152, 16)
-        if not self.iterations:
-            return stages | {"capsules": capsules.squash_sabour(u_hat.sum(dim=2) + self.bias)}
+        return torch.unflatten(u_hat, 2, self.bias.shape).transpose(1, 2).contiguous()
 
+    def forward(self, u: Tensor) -> Tensor:
+        u_hat = self.predictions(u)  # (B, 10, 1152, 16)
+        v: Tensor
+        if not self.iterations:
+            v = self.squash(u_hat.sum(dim=2) + self.bias)
         logits = u_hat.new_zeros(u_hat.shape[:3])  # (B, 10, 1152)
-        couplings = []
         for iteration in range(1, self.iterations + 1):
-            c = capsules.coupling_softmax(logits)  # eq. 3
+            c = self.softmax(logits)  # over the classes, eq. 3
             s = torch.einsum("bji,bjie->bje", c, u_hat) + self.bias  # (B, 10, 16), eq. 2
-            v = capsules.squash_sabour(s)  # eq. 1
-            couplings.append(c)
+            v = self.squash(s)  # eq. 1
             if iteration < self.iterations:
                 logits = logits + torch.einsum("bjie,bje->bji", u_hat, v)
-        return stages | {"routing.coupling": torch.stack(couplings, dim=1), "capsules": v}
+        return v
 
 
 class CapsNet(CapsuleModel):
@@ -78,10 +82,9 @@ class CapsNet(CapsuleModel):
         self.routing = DynamicRouting(description)
         self._complete(seed, weights)
 
-    def stages(self, images: Tensor) -> Stages:
+    def forward(self, images: Tensor) -> Tensor:
+        self.check_size(images)
         maps = self.stem["conv1"](images).relu_()  # (B, 1, 28, 28) → (B, 256, 20, 20)
-        s = self.primary(maps)  # → (B, 1152, 8)
-        u = capsules.squash_sabour(s)  # eq. 1
-        stages = {"stem.block1": maps, "primary.convolution": s, "primary.capsules": u}
-        stages |= self.routing(u)  # → (B, 10, 16)
-        return stages
+        u = self.primary(maps)  # → (B, 1152, 8)
+        v: Tensor = self.routing(u)  # → (B, 10, 16)
+        return v

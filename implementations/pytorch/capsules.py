@@ -1,7 +1,7 @@
 """Functions on capsules. Equation numbers are those of the Efficient-CapsNet paper."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 # Far past where either squash reaches 1, and small enough to square in float32.
@@ -30,9 +30,16 @@ def _polar(s: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
     return (norm * scale).clamp(max=_LONGEST), scaled / (norm + epsilon / scale)
 
 
-def coupling_softmax(scores: Tensor) -> Tensor:
-    """Share each lower capsule out among the classes. Takes (batch, classes, lower capsules)."""
-    return scores.softmax(dim=1)
+SQUASHES = {"exponential": squash_exponential, "sabour": squash_sabour}
+
+
+class Squash(nn.Module):
+    def __init__(self, kind: str) -> None:
+        super().__init__()
+        self.function = SQUASHES[kind]
+
+    def forward(self, s: Tensor) -> Tensor:
+        return self.function(s)
 
 
 def lengths(capsules: Tensor) -> Tensor:

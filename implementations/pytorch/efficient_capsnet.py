@@ -3,17 +3,15 @@
 Shapes in comments are those of the MNIST network, for a batch of B images.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from implementations.interface import Array
 from implementations.models import MNIST, EfficientCapsNetDescription
-from implementations.pytorch import capsules
-from implementations.pytorch.base import CapsuleModel, Stages
-from implementations.pytorch.folding import folded, visible_side
+from implementations.pytorch.base import CapsuleModel
+from implementations.pytorch.capsules import Squash
 from implementations.pytorch.layers import BatchNorm, InstanceNorm
 
 LEAKY_SLOPE = 0.3
@@ -24,32 +22,22 @@ class Stem(nn.Module):
 
     def __init__(self, description: EfficientCapsNetDescription) -> None:
         super().__init__()
-        self.description = description
+        self.depth = len(description.stem)
+        self.norm_first = description.norm_order == "before-activation"
         norm = BatchNorm if description.normalisation == "batch" else InstanceNorm
         channels = description.image_channels
         for n, conv in enumerate(description.stem, start=1):
             self.add_module(f"conv{n}", nn.Conv2d(channels, conv.maps, conv.kernel, conv.stride))
             self.add_module(f"norm{n}", norm(conv.maps))
             channels = conv.maps
+        leaky = description.activation == "leaky-relu"
+        self.activation = nn.LeakyReLU(LEAKY_SLOPE, inplace=True) if leaky else nn.ReLU(inplace=True)
 
-    def blocks(self) -> list[tuple[nn.Module, nn.Module]]:
-        layers = list(self.children())
-        return list(zip(layers[::2], layers[1::2], strict=True))
-
-    def activate(self, x: Tensor) -> Tensor:
-        if self.description.activation == "relu":
-            return x.relu_()
-        return functional.leaky_relu_(x, LEAKY_SLOPE)
-
-    def forward(self, x: Tensor) -> Stages:
-        stages = {}
-        for n, (conv, norm) in enumerate(self.blocks(), start=1):
-            if self.description.norm_order == "after-activation":
-                x = norm(self.activate(conv(x)))
-            else:
-                x = self.activate(norm(conv(x)))
-            stages[f"stem.block{n}"] = x
-        return stages
+    def forward(self, x: Tensor) -> Tensor:
+        for n in range(1, self.depth + 1):
+            conv, norm = getattr(self, f"conv{n}"), getattr(self, f"norm{n}")
+            x = self.activation(norm(conv(x))) if self.norm_first else norm(self.activation(conv(x)))
+        return x
 
 
 class PrimaryCapsules(nn.Module):
@@ -57,17 +45,16 @@ class PrimaryCapsules(nn.Module):
 
     def __init__(self, description: EfficientCapsNetDescription) -> None:
         super().__init__()
-        self.description = description
-        side, maps = description.primary_side, description.conv4.maps
-        self.kernel = nn.Parameter(torch.empty(side, side, 1, maps))
-        self.bias = nn.Parameter(torch.empty(maps))
+        self.side, self.dimension = description.primary_side, description.primary_dimension
+        self.kernel = nn.Parameter(torch.empty(self.side, self.side, 1, description.conv4.maps))
+        self.bias = nn.Parameter(torch.empty(description.conv4.maps))
+        self.squash = Squash(description.squash)
 
-    def forward(self, maps: Tensor) -> Stages:
-        side = self.description.primary_side
-        seen = maps.permute(0, 2, 3, 1)[:, :side, :side]  # (B, 9, 9, 128)
+    def forward(self, maps: Tensor) -> Tensor:
+        seen = maps.permute(0, 2, 3, 1)[:, : self.side, : self.side]  # (B, 9, 9, 128)
         s = (seen * self.kernel.squeeze(2)).sum(dim=(1, 2)) + self.bias  # (B, 128)
-        s = torch.unflatten(s, 1, (-1, self.description.primary_dimension))  # (B, 16, 8)
-        return {"primary.convolution": s, "primary.capsules": _squash(s, self.description)}
+        u: Tensor = self.squash(torch.unflatten(s, 1, (-1, self.dimension)))  # (B, 16, 8), eq. 2
+        return u
 
 
 class SelfAttentionRouting(nn.Module):
@@ -78,31 +65,29 @@ class SelfAttentionRouting(nn.Module):
         dimensions = (description.primary_dimension, description.class_dimension)
         self.weights = nn.Parameter(torch.empty(*pairs, *dimensions))
         self.log_priors = nn.Parameter(torch.empty(*pairs, 1)) if description.log_priors else None
+        self.squash = Squash(description.squash)
 
-    def forward(self, u: Tensor) -> Stages:
-        description = self.description
-        u_hat = torch.einsum("bid,jide->bjie", u, self.weights)  # (B, 10, 16, 16), eq. 3
-        stages = {"routing.predictions": u_hat}
+    def predictions(self, u: Tensor) -> Tensor:
+        return torch.einsum("bid,jide->bjie", u, self.weights)  # eq. 5
 
-        if description.coupling == "attention":
-            # Summing the predictions first gives the Gram matrix's row sums without the matrix.
-            a = (u_hat * u_hat.sum(dim=2, keepdim=True)).sum(dim=3)  # (B, 10, 16)
-            a = a / description.agreement_divisor  # eq. 4
-            c = capsules.coupling_softmax(a.detach() if description.stop_gradient else a)  # eq. 5
-            stages["routing.agreement"] = a
-        else:
-            c = u_hat.new_full(u_hat.shape[:3], 1 / description.classes)
-        stages["routing.coupling"] = c
+    def agreement(self, u_hat: Tensor) -> Tensor:
+        # Summing the predictions first gives the Gram matrix's row sums without the matrix.
+        a = (u_hat * u_hat.sum(dim=2, keepdim=True)).sum(dim=3)
+        return a / self.description.agreement_divisor
 
-        weight = c[..., None] if self.log_priors is None else c[..., None] + self.log_priors
-        s = (weight * u_hat).sum(dim=2)  # (B, 10, 16), eq. 6
-        return stages | {"capsules": _squash(s, description)}
+    def coupling(self, u_hat: Tensor) -> Tensor:
+        if self.description.coupling == "uniform":
+            return u_hat.new_full(u_hat.shape[:3], 1 / self.description.classes)
+        a = self.agreement(u_hat)
+        return (a.detach() if self.description.stop_gradient else a).softmax(dim=1)  # eq. 6
 
-
-def _squash(s: Tensor, description: EfficientCapsNetDescription) -> Tensor:
-    if description.squash == "exponential":
-        return capsules.squash_exponential(s)  # eq. 2
-    return capsules.squash_sabour(s)
+    def forward(self, u: Tensor) -> Tensor:
+        u_hat = self.predictions(u)  # (B, 10, 16, 16)
+        c = self.coupling(u_hat)[..., None]  # (B, 10, 16, 1)
+        weight = c if self.log_priors is None else c + self.log_priors
+        s = (weight * u_hat).sum(dim=2)  # (B, 10, 16), eq. 4
+        v: Tensor = self.squash(s)  # eq. 2
+        return v
 
 
 class EfficientCapsNet(CapsuleModel):
@@ -124,21 +109,9 @@ class EfficientCapsNet(CapsuleModel):
         self.routing = SelfAttentionRouting(description)
         self._complete(seed, weights)
 
-    def stages(self, images: Tensor) -> Stages:
-        stages: Stages = self.stem(images)  # (B, 1, 28, 28) → (B, 128, 9, 9)
-        stages |= self.primary(stages["stem.block4"])  # → (B, 16, 8)
-        stages |= self.routing(stages["primary.capsules"])  # → (B, 10, 16)
-        return stages
-
-    def predictor(self) -> Callable[[Tensor], Tensor]:
-        self.eval()
-        if self.description.normalisation == "instance":
-            return self
-        stem, side = folded(self.stem, self.description), visible_side(self.description)
-
-        def predict(images: Tensor) -> Tensor:
-            maps = stem(images[:, :, :side, :side])["stem.block4"]
-            v: Tensor = self.routing(self.primary(maps)["primary.capsules"])["capsules"]
-            return v
-
-        return predict
+    def forward(self, images: Tensor) -> Tensor:
+        self.check_size(images)
+        maps = self.stem(images)  # (B, 1, 28, 28) → (B, 128, 9, 9)
+        u = self.primary(maps)  # → (B, 16, 8)
+        v: Tensor = self.routing(u)  # → (B, 10, 16)
+        return v

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from implementations.interface import Array, Batch, State
-from implementations.pytorch.base import CapsuleModel, Stages
+from implementations.pytorch.base import CapsuleModel
+from implementations.pytorch.taps import Stages
 from implementations.pytorch.optimiser import KerasAdam
 from implementations.pytorch.weights import Slot, read, slots, to_array
 
@@ -41,7 +42,9 @@ class TorchNetwork:
 
     def stages(self, batch: Batch, training: bool) -> dict[str, Array]:
         with self._statistics_kept(), torch.no_grad():
-            stages = self._run(batch, training)
+            self._model.train(training)
+            stages = self._model.stages(_channels_first(self._tensor(batch.images)))
+            stages |= self._losses(stages["capsules"], batch)
         return {
             name: to_array(_channels_last(x) if name.startswith(_STAGES_WITH_CHANNELS) else x)
             for name, x in stages.items()
@@ -62,16 +65,15 @@ class TorchNetwork:
         self._model.load_weights(state.weights)
         self._optimiser.restore(state.step, state.first_moments, state.second_moments)
 
-    def _run(self, batch: Batch, training: bool) -> Stages:
-        self._model.train(training)
-        stages = self._model.stages(_channels_first(self._tensor(batch.images)))
+    def _losses(self, capsules: Tensor, batch: Batch) -> Stages:
         labels = torch.from_numpy(batch.labels.astype(np.int64)).to(self._device)
         targets = _channels_first(self._tensor(batch.targets))
-        return stages | self._model.loss_stages(stages["capsules"], labels, targets)
+        return self._model.loss_stages(capsules, labels, targets)
 
     def _backpropagate(self, batch: Batch) -> Tensor:
         self._model.zero_grad()
-        loss = self._run(batch, training=True)["loss"]
+        capsules = self._model.train()(_channels_first(self._tensor(batch.images)))
+        loss = self._losses(capsules, batch)["loss"]
         torch.autograd.backward(loss)
         return loss.detach()
 

@@ -47,6 +47,10 @@ class KerasAdam:
                 maximize=False,
             )
 
+    def tensors(self, name: str) -> tuple[Tensor, Tensor, Tensor]:
+        """A parameter and its two moments, which share its layout and never move in memory."""
+        return self._parameters[name].tensor, self._first[name].tensor, self._second[name].tensor
+
     def moments(self) -> tuple[dict[str, Array], dict[str, Array]]:
         return (read(self._first), read(self._second)) if self.steps else ({}, {})
 

@@ -1,19 +1,27 @@
 """Dense layers on oneDNN. PyTorch sends them to MKL, which runs at half the rate on AMD's CPUs."""
 
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 
-def use_for_dense_layers(model: nn.Module) -> None:
-    """For a float32 model on the CPU. Does nothing where PyTorch lacks either library."""
-    if not (torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")):  # type: ignore[no-untyped-call]
-        return
-    for layer in model.modules():
-        if isinstance(layer, nn.Linear):
-            layer.forward = partial(_Linear.apply, layer.weight, layer.bias)  # type: ignore[method-assign]
+def is_available() -> bool:
+    """The operator is private. Without MKL there is nothing to gain."""
+    has_mkl: bool = torch.backends.mkl.is_available()  # type: ignore[no-untyped-call]
+    return has_mkl and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+class OneDnnLinear(nn.Module):
+    """Stands in for a float32 `nn.Linear` on the CPU, and shares its parameters."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.weight, self.bias = layer.weight, layer.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = _Linear.apply(self.weight, self.bias, x)  # type: ignore[no-untyped-call]
+        return y
 
 
 class _Linear(torch.autograd.Function):

@@ -1,22 +1,43 @@
 """Shortcuts through a stem with batch norm, which at inference is only a scale and a shift."""
 
+from collections.abc import Callable
 from copy import deepcopy
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
 from implementations.models import EfficientCapsNetDescription
 
+if TYPE_CHECKING:
+    from implementations.pytorch.base import CapsuleModel
 
-def visible_side(description: EfficientCapsNetDescription) -> int:
-    """The side of the image's top-left square, outside which no pixel reaches the capsules."""
-    side = description.primary_side
+
+def predictor(model: "CapsuleModel") -> Callable[[Tensor], Tensor]:
+    """The model's `forward` in evaluation mode, with the shortcuts if it has such a stem."""
+    description = model.description
+    if not isinstance(description, EfficientCapsNetDescription) or description.normalisation != "batch":
+        return model
+    stem, *rest = map(model.get_submodule, ("stem", "primary", "routing"))
+    layers, side = nn.Sequential(_folded(stem, description), *rest), visible_sides(description)[0]
+
+    def predict(images: Tensor) -> Tensor:
+        model.check_size(images)
+        capsules: Tensor = layers(images[:, :, :side, :side])
+        return capsules
+
+    return predict
+
+
+def visible_sides(description: EfficientCapsNetDescription) -> list[int]:
+    """Of the image and of each map: the top-left square outside which nothing reaches a capsule."""
+    sides = [description.primary_side]
     for conv in reversed(description.stem):
-        side = (side - 1) * conv.stride + conv.kernel
-    return side
+        sides.insert(0, (sides[0] - 1) * conv.stride + conv.kernel)
+    return sides
 
 
-def folded(stem: nn.Module, description: EfficientCapsNetDescription) -> nn.Module:
+def _folded(stem: nn.Module, description: EfficientCapsNetDescription) -> nn.Module:
     """A copy of the stem for inference, in which convolutions absorb the norms next to them."""
     stem = deepcopy(stem).requires_grad_(False)
     into_next = description.norm_order == "after-activation"
