@@ -38,6 +38,7 @@ class Outlook:
     estimate_is_measured: bool
     estimated_disk_bytes: int
     notes: list[str]
+    data_files: list[str]
 
 
 def outlook(options: RunOptions) -> Outlook:
@@ -80,4 +81,5 @@ def outlook(options: RunOptions) -> Outlook:
         estimate_is_measured=cost.measured,
         estimated_disk_bytes=cost.disk_bytes,
         notes=[*plan.notes, *(f"{problem}; it will be redone" for problem in damaged)],
+        data_files=list(map(str, plan.data_files)),
     )

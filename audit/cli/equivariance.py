@@ -39,7 +39,7 @@ def command(store: Path, as_json: bool, interpolation: str, border: str, **reque
         result = measure_equivariance(weights, setup, Resampling(interpolation, border), progress)
     values = result.model_dump(mode="json", exclude={"subject"})
     values["shares"] = values.pop("network")
-    print_result(result.subject, _table(result), values, as_json)
+    print_result(result.subject, setup, _table(result), values, as_json)
     Store(store).write(EQUIVARIANCE, result.subject.key(interpolation, border), result)
 
 

@@ -26,7 +26,7 @@ def command(store: Path, as_json: bool, scores: Path | None, **request: Any) -> 
     """Score a weights file on a test set, and store the result for the report."""
     import numpy as np
 
-    from audit.probes.evaluation import evaluate
+    from audit.probes.evaluation import evaluate, part_scores
     from audit.store.probes import WEIGHTS_SCORE
     from audit.store.store import Store, write_atomically
 
@@ -39,13 +39,15 @@ def command(store: Path, as_json: bool, scores: Path | None, **request: Any) -> 
     subject, outcome = score.subject, score.outcome
     errors = int(score.errors) if score.errors % 1 == 0 else score.errors
     percent = 100 * errors / subject.examples
-    noun = "error" if errors == 1 else "errors"
-    text = f"{errors:,} {noun} in {subject.examples:,} examples ({percent:.2f} %)"
+    text = _in_words(errors, subject.examples)
     if outcome.objects > 1:
         text += f"; {outcome.missed:,} objects missed, in {outcome.failed:,} images"
-    values = {"errors": errors, "error_percent": percent, "metric": score.metric}
+    parts = part_scores(score, setup)
+    text += "".join(f"\n  {p.title}: {_in_words(p.errors, p.examples)}" for p in parts)
+    values: dict[str, Any] = {"errors": errors, "error_percent": percent, "metric": score.metric}
     values |= {"missed_objects": outcome.missed, "failed_examples": outcome.failed}
-    print_result(subject, text, values, as_json)
+    values["parts"] = [part._asdict() for part in parts]
+    print_result(subject, setup, text, values, as_json)
 
     try:
         Store(store).write(WEIGHTS_SCORE, subject.key(), score)
@@ -54,3 +56,8 @@ def command(store: Path, as_json: bool, scores: Path | None, **request: Any) -> 
         if scores and lengths is not None:
             np.save(buffer := io.BytesIO(), lengths, allow_pickle=False)
             write_atomically(scores, buffer.getvalue())
+
+
+def _in_words(errors: float, examples: int) -> str:
+    noun = "error" if errors == 1 else "errors"
+    return f"{errors:,} {noun} in {examples:,} examples ({100 * errors / examples:.2f} %)"

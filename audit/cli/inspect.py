@@ -28,4 +28,4 @@ def command(store: Path, as_json: bool, live_decoder: bool, **request: Any) -> N
     result = inspected.inspection
     text = f"Stored {result.subject.examples:,} examples' summary as {path} ({size / 1e6:.2f} MB)"
     values = {"stored": str(path), "bytes": size, "decoder_error": result.decoder_error}
-    print_result(result.subject, text, values, as_json)
+    print_result(result.subject, setup, text, values, as_json)

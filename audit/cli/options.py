@@ -31,6 +31,8 @@ device = click.option(
     show_default=True,
 )
 data_dir = click.option(
-    "--data-dir", type=FOLDER, help="The data set's files. [default: bundled, or downloaded]"
+    "--data-dir",
+    type=click.Path(path_type=Path),
+    help="The data set's folder, or one of its files. [default: bundled, or downloaded]",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -8,6 +8,7 @@ from audit.bench.outlook import ArmOutlook, outlook
 from audit.cli import options
 from audit.cli.run_options import run_options
 from audit.cli.tables import print_table
+from audit.data.files import naming_lines
 from audit.durations import format_duration
 from audit.runner.scheduling.planning import RunOptions
 
@@ -44,6 +45,8 @@ def command(as_json: bool, **values: Any) -> None:
             f"time: about {format_duration(plan.estimated_seconds)} with {plan.jobs} at once "
             f"({basis} `audit bench`)\ndisk: about {plan.estimated_disk_bytes / 1e6:,.1f} MB"
         )
+    for line in naming_lines(plan.data_files):
+        click.echo(line)
     for note in plan.notes:
         click.echo(f"note: {note}")
 

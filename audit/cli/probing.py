@@ -92,12 +92,20 @@ def shown_progress() -> Iterator["Progress"]:
     yield say
 
 
-def print_result(subject: "Subject", text: str, values: Mapping[str, Any], as_json: bool) -> None:
+def print_result(
+    subject: "Subject", setup: "Setup", text: str, values: Mapping[str, Any], as_json: bool
+) -> None:
+    from audit.data.files import naming_lines
+    from audit.data.registry import DATASETS
+
+    data_files = DATASETS[subject.data.name].files(setup.data_dir)
     if subject.trained_on_other_data:
         click.echo("warning: these weights were trained on other data than this", err=True)
     weights = subject.weights
     if not as_json:
         click.echo(f"{subject.title}, on {subject.backend}")
+        for line in naming_lines(data_files):
+            click.echo(line)
         click.echo(f"{weights.name}: {weights.origin}\n{text}")
         return
     about = {
@@ -105,6 +113,7 @@ def print_result(subject: "Subject", text: str, values: Mapping[str, Any], as_js
         "whole_test": subject.whole_test,
         "dataset": subject.data.name,
         "canonical_data": subject.data.canonical,
+        "data_files": list(map(str, data_files)),
         "view": subject.view,
         "network": subject.model.kind,
         "switched": subject.switched,

@@ -1,4 +1,4 @@
-"""Finding and parsing MNIST's two formats: four IDX files, or Keras's mnist.npz."""
+"""Parsing the files of MNIST-shaped data: IDX files, Keras's .npz, or CSV."""
 
 import struct
 import warnings
@@ -15,23 +15,17 @@ from numpy.typing import NDArray
 
 from audit.data import files
 from audit.data.files import BadFileError, Stream
-from audit.errors import InputError
+from audit.data.wrong_files import wrong_file, zip_members
 from implementations.interface import Labels
 
 SIDE = 28
 CLASSES = 10
 MAX_EXAMPLES = 500_000
 
-IDX_NAMES = (
-    "train-images-idx3-ubyte",
-    "train-labels-idx1-ubyte",
-    "t10k-images-idx3-ubyte",
-    "t10k-labels-idx1-ubyte",
-)
-_NPZ_NAME = "mnist.npz"
 _NPZ_ARRAYS = ("x_train", "y_train", "x_test", "y_test")
-_FOLDERS = ("", "MNIST/raw", "raw", "FashionMNIST/raw")
 _IDX_MAGIC = b"\x00\x00\x08"  # unsigned bytes; the number of dimensions follows
+_IDX_TYPES = {_IDX_MAGIC: "u1", b"\x00\x00\x0c": ">i4"}
+_QMNIST_LABEL_COLUMNS = 8  # the class, then where in NIST's collection the digit comes from
 
 
 @dataclass(frozen=True)
@@ -39,6 +33,10 @@ class Split:
     images: NDArray[np.uint8]
     """(examples, 28, 28)"""
     labels: Labels
+
+    def __post_init__(self) -> None:
+        # Every pipeline in the process shares them.
+        self.images.flags.writeable = self.labels.flags.writeable = False
 
 
 @dataclass(frozen=True)
@@ -61,28 +59,13 @@ class _StoredArray:
 _Opener = Callable[[], AbstractContextManager[_StoredArray]]
 
 
-def locate(directory: Path) -> tuple[Path, ...]:
-    """The four IDX files in the order of `IDX_NAMES`, or else the one mnist.npz."""
-    folders = [directory / folder for folder in _FOLDERS]
-    missing = list(IDX_NAMES)
-    for folder in folders:
-        found = {name: path for name in IDX_NAMES if (path := _find_idx(folder, name))}
-        if len(found) == len(IDX_NAMES):
-            return tuple(found.values())
-        missing = min(missing, [name for name in IDX_NAMES if name not in found], key=len)
-    if archive := files.first_file([directory / _NPZ_NAME]):
-        return (archive,)
-    problem = "is not a directory" if not directory.is_dir() else "holds no complete MNIST data"
-    raise InputError(
-        f"{directory} {problem}: looked for {_NPZ_NAME}, and for {', '.join(missing)} "
-        f"(also with '.idx' for '-idx', and with '.gz') there and in {', '.join(_FOLDERS[1:])}"
-    )
-
-
 def read_splits(paths: tuple[Path, ...]) -> tuple[Split, Split]:
     """The training and test splits from the files that `locate` found."""
+    if len(paths) == 2:
+        return _read_csv(paths[0]), _read_csv(paths[1])
     openers: list[_Opener]
     if len(paths) == 1:
+        _check_npz(paths[0])
         openers = [partial(_open_npz, paths[0], name) for name in _NPZ_ARRAYS]
     else:
         openers = [partial(_open_idx, path) for path in paths]
@@ -93,25 +76,27 @@ def idx_header(shape: tuple[int, ...]) -> bytes:
     return _IDX_MAGIC + struct.pack(f">B{len(shape)}I", len(shape), *shape)
 
 
-def _find_idx(folder: Path, name: str) -> Path | None:
-    spellings = (name, name.replace("-idx", ".idx"))
-    return files.first_file(folder / (stem + end) for stem in spellings for end in ("", ".gz"))
+def _read_csv(path: Path) -> Split:
+    # Only now, because pandas would cost every worker time and memory.
+    from audit.data.digit_tables import read_table
+
+    pixels, labels = read_table(path, SIDE * SIDE, CLASSES, MAX_EXAMPLES)
+    return Split(pixels.reshape(-1, SIDE, SIDE), labels.astype(np.int64))
 
 
 def _read_split(open_images: _Opener, open_labels: _Opener) -> Split:
     with open_labels() as stored:
         if stored.dtype.kind not in "iu":
             raise BadFileError(f"has the type {stored.dtype}; labels must be whole numbers")
-        files.check_shape(stored.shape, (), MAX_EXAMPLES)
-        labels = files.checked_labels(stored.read(), CLASSES)
+        qmnist = stored.dtype == ">i4" and stored.shape[1:] == (_QMNIST_LABEL_COLUMNS,)
+        files.check_shape(stored.shape, stored.shape[1:] if qmnist else (), MAX_EXAMPLES)
+        labels = files.checked_labels(stored.read()[:, 0] if qmnist else stored.read(), CLASSES)
     with open_images() as stored:
         if stored.dtype != np.uint8:
             raise BadFileError(f"has the type {stored.dtype}; pixels must be uint8")
         files.check_shape(stored.shape, (SIDE, SIDE), MAX_EXAMPLES)
         files.check_count(stored.shape[0], len(labels))
         images = stored.read()
-    # Every pipeline in the process shares them.
-    images.flags.writeable = labels.flags.writeable = False
     return Split(images, labels)
 
 
@@ -119,10 +104,16 @@ def _read_split(open_images: _Opener, open_labels: _Opener) -> Split:
 def _open_idx(path: Path) -> Iterator[_StoredArray]:
     with files.open_content(path) as stream:
         magic = stream.read(4)
-        if len(magic) < 4 or magic[:3] != _IDX_MAGIC or magic[3] > 4:
-            raise BadFileError("is not an IDX file of unsigned bytes")
+        if len(magic) < 4 or magic[:3] not in _IDX_TYPES or magic[3] > 4:
+            raise BadFileError(wrong_file(path, "an IDX file of whole numbers"))
         shape = tuple(files.read_array(stream, ">u4", (magic[3],)).tolist())
-        yield _StoredArray(stream, np.dtype(np.uint8), shape)
+        yield _StoredArray(stream, np.dtype(_IDX_TYPES[magic[:3]]), shape)
+
+
+def _check_npz(path: Path) -> None:
+    with files.blaming(path):
+        if not any(name.endswith(".npy") for name in zip_members(path) or ()):
+            raise BadFileError(wrong_file(path, f"an .npz with {', '.join(_NPZ_ARRAYS)}"))
 
 
 @contextmanager

@@ -10,7 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from audit.data import digit_files
-from audit.data.digit_files import CLASSES, IDX_NAMES, Split
+from audit.data.digit_files import CLASSES, Split
+from audit.data.digit_folders import (
+    BUNDLED,
+    IDX_NAMES,
+    QMNIST_TEST_IMAGES,
+    Paths,
+    locate,
+    plain_name,
+)
 from audit.data.files import file_stamp
 from audit.data.interface import DataIdentity, DataSettings
 from audit.data.sampling import Indices, fixed_stream
@@ -19,7 +27,6 @@ from audit.schema import content_hash
 from implementations.interface import Labels
 
 HELD_OUT_PER_CLASS = 500
-BUNDLED = Path(__file__).parent / "bundled" / "mnist"
 
 # Of the uncompressed files, in the order of IDX_NAMES.
 _OFFICIAL_HASHES = (
@@ -28,6 +35,10 @@ _OFFICIAL_HASHES = (
     "0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7",
     "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",
 )
+_QMNIST_PARTS = {
+    "QMNIST's reconstruction of MNIST's test digits": range(10_000),
+    "QMNIST's further test digits, which MNIST lacks": range(10_000, 60_000),
+}
 
 
 class DigitSettings(DataSettings):
@@ -53,15 +64,42 @@ def identify_digits(directory: Path | None) -> DataIdentity:
 
 
 def load_digits(directory: Path | None) -> Digits:
-    paths = digit_files.locate(directory or BUNDLED)
-    digits = _load(paths, tuple(map(file_stamp, paths)))
+    sets = tuple(locate(directory or BUNDLED))
+    digits = _load_agreeing(sets, tuple(file_stamp(path) for paths in sets for path in paths))
     if directory is None and not digits.identity.canonical:
         raise InputError(f"the MNIST files in {BUNDLED} have been altered; reinstall the package")
     return digits
 
 
+def digit_paths(directory: Path | None) -> Paths:
+    return locate(directory or BUNDLED)[0]
+
+
+def qmnist_parts(directory: Path | None) -> dict[str, range]:
+    """The two parts of QMNIST's test set, if the file in use has its name and size."""
+    named = QMNIST_TEST_IMAGES in map(plain_name, digit_paths(directory))
+    whole = identify_digits(directory).test_size == sum(map(len, _QMNIST_PARTS.values()))
+    return _QMNIST_PARTS if named and whole else {}
+
+
 @lru_cache(maxsize=2)
-def _load(paths: tuple[Path, ...], _stamps: object) -> Digits:
+def _load_agreeing(sets: tuple[Paths, ...], _stamps: object) -> Digits:
+    """The first set. The others may be copies of it, but not other data."""
+    digits = _load(sets[0])
+    for other in sets[1:]:
+        if _load(other).identity != digits.identity:
+            one, another = (
+                ", ".join(str(path) for path in these if path not in those)
+                for these, those in ((sets[0], other), (other, sets[0]))
+            )
+            raise InputError(
+                f"the data is ambiguous: ({one}) and ({another}) differ. "
+                "Give --data-dir one of these files, to choose its data"
+            )
+    return digits
+
+
+def _load(paths: Paths) -> Digits:
     train, test = digit_files.read_splits(paths)
     arrays: list[NDArray[Any]] = [train.images, train.labels, test.images, test.labels]
     hashes = tuple(map(_idx_hash, arrays))

@@ -5,7 +5,7 @@ import io
 import lzma
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -13,13 +13,14 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from audit.data.wrong_files import FETCH_AGAIN, GZIP_MAGIC
 from audit.errors import InputError
 from implementations.interface import Labels
 
 Stream = IO[bytes] | io.BufferedIOBase
 
+BUNDLED = Path(__file__).parent / "bundled"
 PIECE = 1 << 20
-_GZIP_MAGIC = b"\x1f\x8b"
 _UNREADABLE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
@@ -34,7 +35,10 @@ def blaming(place: Path | str) -> Iterator[None]:
     except BadFileError as error:
         raise InputError(f"{place}: {error}") from error
     except _UNREADABLE as error:
-        reason = getattr(error, "strerror", None) or str(error) or "it ends too soon"
+        # Only the system's own errors have a `strerror`; the others are faults in the content.
+        reason = getattr(error, "strerror", None) or (
+            f"it is cut short or damaged ({str(error) or 'it ends too soon'}). {FETCH_AGAIN}"
+        )
         raise InputError(f"{place}: cannot be read: {reason}") from error
 
 
@@ -42,19 +46,42 @@ def blaming(place: Path | str) -> Iterator[None]:
 def open_content(path: Path) -> Iterator[Stream]:
     """A file's bytes, unzipped if they are gzipped, whatever the name says."""
     with blaming(path), path.open("rb") as file:
-        if file.peek(2).startswith(_GZIP_MAGIC):
+        if file.peek(2).startswith(GZIP_MAGIC):
             with gzip.GzipFile(fileobj=file) as unzipped:
                 yield unzipped
         else:
             yield file
 
 
-def first_file(candidates: Iterable[Path]) -> Path | None:
-    for path in candidates:
-        with blaming(path):
-            if path.is_file():
-                return path
-    return None
+def entries(folder: Path) -> dict[str, list[Path]]:
+    """What a folder holds, by name in lower case. Nothing, if there is no such folder."""
+    found: dict[str, list[Path]] = {}
+    with blaming(folder):
+        for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+            # macOS leaves a "._" file beside each one that it copies or zips.
+            if not path.name.startswith("._"):
+                found.setdefault(path.name.lower(), []).append(path)
+    return found
+
+
+def copies(folder: Path, names: Sequence[str]) -> list[Path]:
+    """Files of these names, also in folders of these names, where Kaggle and 7-Zip put them."""
+
+    def named(place: Path) -> list[Path]:
+        held = entries(place)
+        return [path for name in names for path in held.get(name, ())]
+
+    with blaming(folder):
+        outer = named(folder)
+        inner = [path for place in outer for path in named(place)]
+        return [path for path in (*outer, *inner) if path.is_file()]
+
+
+def naming_lines(paths: Sequence[Path | str]) -> list[str]:
+    """Tell the user which data is used."""
+    if paths and all(Path(path).is_relative_to(BUNDLED) for path in paths):
+        return ["data: the official MNIST files in the package"]
+    return [f"data: {path}" for path in paths]
 
 
 class Stamp(NamedTuple):
@@ -80,7 +107,7 @@ def read_array(stream: Stream, dtype: DTypeLike, shape: tuple[int, ...]) -> NDAr
         wanted = content[start : start + PIECE]
         piece = stream.read(len(wanted))
         if len(piece) < len(wanted):
-            raise BadFileError("is truncated")
+            raise BadFileError(f"is truncated. {FETCH_AGAIN}")
         wanted[:] = np.frombuffer(piece, np.uint8)
     return array
 

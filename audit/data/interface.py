@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import ClassVar, Generic, Protocol, Self, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import PositiveInt
 
 from audit.errors import InputError
@@ -135,6 +137,16 @@ class Dataset(ABC, Generic[SettingsT]):
     @abstractmethod
     def identify(self, directory: Path | None) -> DataIdentity:
         """Check and hash the files. Never downloads: absent files stand for the official ones."""
+
+    def files(self, directory: Path | None) -> tuple[Path, ...]:
+        """Those that are read, or will be once they are downloaded."""
+        return () if directory is None else (directory,)
+
+    def test_parts(
+        self, directory: Path | None, settings: SettingsT
+    ) -> Mapping[str, NDArray[np.int64]]:
+        """Parts of the view "test" that deserve a score of their own: titles, and positions."""
+        return {}
 
     def prepare(self, directory: Path | None) -> None:
         """Download and preprocess, where that is needed. Safe to call from several processes."""

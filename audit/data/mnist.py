@@ -9,7 +9,14 @@ from pydantic import PositiveInt
 
 from audit.data.digit_augmentation import Draws, Images, augment
 from audit.data.digit_files import Split
-from audit.data.digits import Digits, DigitSettings, identify_digits, load_digits
+from audit.data.digits import (
+    Digits,
+    DigitSettings,
+    digit_paths,
+    identify_digits,
+    load_digits,
+    qmnist_parts,
+)
 from audit.data.interface import DataIdentity, Dataset, Pipeline, View
 from audit.data.sampling import Indices, TrainingSet, scored_sample
 from audit.data.streams import ChunkedView, cut_batches, single_objects
@@ -28,6 +35,15 @@ class Mnist(Dataset[MnistSettings]):
 
     def identify(self, directory: Path | None) -> DataIdentity:
         return identify_digits(directory)
+
+    def files(self, directory: Path | None) -> tuple[Path, ...]:
+        return digit_paths(directory)
+
+    def test_parts(self, directory: Path | None, settings: MnistSettings) -> dict[str, Indices]:
+        everything = np.arange(self.identify(directory).test_size)
+        tested = scored_sample(everything, settings.test_examples, "test")
+        parts = qmnist_parts(directory).items()
+        return {title: np.flatnonzero(np.isin(tested, part)) for title, part in parts}
 
     def pipeline(self, directory: Path | None, settings: MnistSettings) -> Pipeline:
         return _MnistPipeline(load_digits(directory), settings)

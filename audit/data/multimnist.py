@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt
 
 from audit.data.digit_files import Split
 from audit.data.digit_pairs import Pool, ScoredPairs, draw_pairs, training_pairs
-from audit.data.digits import Digits, DigitSettings, identify_digits, load_digits
+from audit.data.digits import Digits, DigitSettings, digit_paths, identify_digits, load_digits
 from audit.data.interface import DataIdentity, Dataset, Pipeline, View
 from audit.data.sampling import Indices, scored_sample
 from audit.data.streams import ChunkedView, cut_batches
@@ -62,6 +62,9 @@ class MultiMnist(Dataset[MultiMnistSettings]):
                 "train_size_with_holdout": source.train_size_with_holdout * PAIRS_PER_DIGIT,
             }
         )
+
+    def files(self, directory: Path | None) -> tuple[Path, ...]:
+        return digit_paths(directory)
 
     def pipeline(self, directory: Path | None, settings: MultiMnistSettings) -> Pipeline:
         epoch_size = settings.epoch_size(self.identify(directory))

@@ -1,13 +1,16 @@
 """Scores one weights file on a test set."""
 
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
+from audit.data.registry import DATASETS
 from audit.probes.probe import Progress, Setup, open_probe, unreported
 from audit.probes.weights import Weights
 from audit.runner.trial.scoring import is_detailed, joined, outcome_of, score_patches
 from audit.store.probes import WeightsScore
+from audit.study.patching import data_settings
 from implementations.interface import Array
 
 
@@ -29,3 +32,21 @@ def evaluate(
             progress(done := done + len(scores), view.examples)
     outcome = reduce(joined, outcomes)
     return WeightsScore(subject=probe.subject, metric=probe.metric, outcome=outcome), kept
+
+
+class PartScore(NamedTuple):
+    title: str
+    errors: int
+    examples: int
+
+
+def part_scores(score: WeightsScore, setup: Setup) -> list[PartScore]:
+    """The errors in each part of the test set that the data set names, as QMNIST's has two."""
+    subject, wrong = score.subject, score.outcome.wrong
+    settings = data_settings(subject.data.name, subject.data_settings)
+    parts = DATASETS[subject.data.name].test_parts(setup.data_dir, settings)
+    return [
+        PartScore(title, int(np.isin(positions, wrong).sum()), len(positions))
+        for title, positions in parts.items()
+        if wrong is not None and len(positions)
+    ]

@@ -47,6 +47,26 @@ def write_idx(directory, train=60, test=30, *, seed=0, compress=False):
     return arrays
 
 
+def write_csv(directory, arrays, change=str, prefix="mnist_", encoding="utf-8"):
+    """`change` is given each file's text."""
+    directory.mkdir(exist_ok=True)
+    for split in ("train", "test"):
+        table = np.column_stack([arrays[f"y_{split}"], arrays[f"x_{split}"].reshape(-1, 784)])
+        text = "".join(",".join(map(str, row)) + "\n" for row in table.tolist())
+        (directory / f"{prefix}{split}.csv").write_bytes(change(text).encode(encoding))
+
+
+def write_qmnist(directory, arrays, splits=("train", "test")):
+    """A label is eight big-endian 32-bit numbers, of which the first is the class."""
+    for split in splits:
+        labels = np.full((len(arrays[f"y_{split}"]), 8), 2100, ">i4")
+        labels[:, 0] = arrays[f"y_{split}"]
+        content = struct.pack(">3I", 0xC02, *labels.shape) + labels.tobytes()
+        _write(directory / f"qmnist-{split}-labels-idx2-int", content, True)
+        images = idx_bytes(arrays[f"x_{split}"])
+        _write(directory / f"qmnist-{split}-images-idx3-ubyte", images, True)
+
+
 def write_smallnorb(directory, train=50, test=20, *, seed=0, compress=False):
     """Write the five smallNORB files that are read, and return their arrays.
 

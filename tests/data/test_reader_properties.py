@@ -10,11 +10,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from audit.data.digit_files import locate, read_splits
+from audit.data.digit_files import read_splits
+from audit.data.digit_folders import locate
 from audit.data.registry import DATASETS
 from audit.data.smallnorb import mat
 from audit.errors import InputError
-from tests.data.synthetic import IDX_NAMES, idx_bytes, mat_bytes, write_idx, write_smallnorb
+from tests.data.synthetic import (
+    IDX_NAMES,
+    idx_bytes,
+    mat_bytes,
+    write_csv,
+    write_idx,
+    write_smallnorb,
+)
 
 repeatable = settings(deadline=None, derandomize=True, database=None, max_examples=60)
 packings = st.sampled_from([bytes, gzip.compress])
@@ -39,6 +47,7 @@ WRITERS = {
     "idx": ("mnist", lambda directory: write_idx(directory, 2, 2)),
     "gzipped idx": ("mnist", lambda directory: write_idx(directory, 2, 2, compress=True)),
     "npz": ("mnist", write_npz),
+    "csv": ("mnist", lambda directory: write_csv(directory, write_idx(directory / "plain", 2, 2))),
     "mat": ("smallnorb", lambda directory: write_smallnorb(directory, 1, 1)),
     "gzipped mat": ("smallnorb", lambda directory: write_smallnorb(directory, 1, 1, compress=True)),
 }
@@ -61,7 +70,7 @@ def test_damage_gives_an_identity_or_one_line_that_names_the_file(kind, data):
     if isinstance(outcome, str):
         assert outcome.startswith(str(path))
         assert "\n" not in outcome
-    else:
+    elif kind != "csv":  # which does not say how many lines it has
         assert outcome.train_size == outcome.test_size == {"mnist": 2, "smallnorb": 1}[name]
 
 
@@ -73,7 +82,7 @@ def test_idx_files_come_back_as_written(data, count, pack):
     with tempfile.TemporaryDirectory() as place:
         for key, name in IDX_NAMES.items():
             Path(place, name).write_bytes(pack(idx_bytes(images if "x" in key else labels)))
-        for split in read_splits(locate(Path(place))):
+        for split in read_splits(locate(Path(place))[0]):
             assert np.array_equal(split.images, images)
             assert np.array_equal(split.labels, labels)
 

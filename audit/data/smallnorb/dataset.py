@@ -18,6 +18,9 @@ class SmallNorb(Dataset[SmallNorbSettings]):
     def identify(self, directory: Path | None) -> DataIdentity:
         return Folder(directory).identify()
 
+    def files(self, directory: Path | None) -> tuple[Path, ...]:
+        return Folder(directory).paths
+
     def prepare(self, directory: Path | None) -> None:
         source = _complete_source(directory)
         for split in (source.train, source.test):

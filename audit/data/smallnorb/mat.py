@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from audit.data import files
 from audit.data.files import BadFileError, Stream
+from audit.data.wrong_files import wrong_file
 
 MAX_EXAMPLES = 250_000
 _BYTES_MAGIC, _INTEGERS_MAGIC = 0x1E3D4C55, 0x1E3D4C54
@@ -28,7 +29,7 @@ class Matrix:
 
     def check_count(self, path: Path, labels: int) -> None:
         with files.open_content(path) as stream:
-            files.check_count(self._header(stream)[0], labels)
+            files.check_count(self._header(path, stream)[0], labels)
 
     def read(self, path: Path) -> NDArray[Any]:
         return np.concatenate(list(self.blocks(path)))
@@ -36,26 +37,28 @@ class Matrix:
     def blocks(self, path: Path) -> Iterator[NDArray[Any]]:
         """The examples, about a megabyte at a time."""
         with files.open_content(path) as stream:
-            yield from self._body(stream, self._header(stream)[0])
+            yield from self._body(stream, self._header(path, stream)[0])
 
     def sha256(self, path: Path) -> str:
         """The hash of the uncompressed file, which is checked on the way."""
         with files.open_content(path) as stream:
-            count, header = self._header(stream)
+            count, header = self._header(path, stream)
             digest = hashlib.sha256(header)
             for block in self._body(stream, count):
                 digest.update(block.data)
         return digest.hexdigest()
 
-    def _header(self, stream: Stream) -> tuple[int, bytes]:
+    def _header(self, path: Path, stream: Stream) -> tuple[int, bytes]:
         """The number of examples, and the bytes that were read."""
-        start = files.read_array(stream, "<i4", (2,))
-        magic, dimensions = start.tolist()
+        start = stream.read(8)
+        magic, dimensions = (int.from_bytes(start[n : n + 4], "little") for n in (0, 4))
         if magic != self.magic or not 1 <= dimensions <= _MOST_SIZES:
-            raise BadFileError(f"is not a smallNORB matrix of {np.dtype(self.dtype).name}")
+            raise BadFileError(
+                wrong_file(path, f"a smallNORB matrix of {np.dtype(self.dtype).name}")
+            )
         sizes = files.read_array(stream, "<i4", (max(_FEWEST_SIZES, dimensions),))
         files.check_shape(tuple(sizes[:dimensions].tolist()), self.example, MAX_EXAMPLES)
-        return int(sizes[0]), start.tobytes() + sizes.tobytes()
+        return int(sizes[0]), start + sizes.tobytes()
 
     def _body(self, stream: Stream, count: int) -> Iterator[NDArray[Any]]:
         step = files.PIECE // (math.prod(self.example) * np.dtype(self.dtype).itemsize)

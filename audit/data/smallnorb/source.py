@@ -47,13 +47,18 @@ class Folder:
     def __init__(self, directory: Path | None) -> None:
         self.path = directory or cache_directory() / "smallnorb"
         self._found = {
-            file: path
+            file: paths[0]
             for file in official.HASHES
-            if (path := files.first_file([self.path / file, self.path / f"{file}.gz"]))
+            if (paths := files.copies(self.path, [file, f"{file}.gz"]))
         }
         self.missing = [file for file in official.HASHES if file not in self._found]
         if directory and directory.exists() and not directory.is_dir():
             raise InputError(f"{directory} is not a directory")
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        """With the missing ones as a download will name them."""
+        return tuple(self._found.get(file, self.path / f"{file}.gz") for file in official.HASHES)
 
     def identify(self) -> DataIdentity:
         if not self.missing:

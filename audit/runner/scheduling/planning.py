@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from audit.data.registry import DATASETS
 from audit.errors import InputError, unknown_name
 from audit.runner.scheduling.jobs import Holding, Job, holding
 from audit.runner.trial.task import Computation
@@ -86,6 +87,7 @@ class Plan:
     """Seed by seed, so that an interrupted run leaves complete pairs."""
     holdings: dict[str, Holding]
     notes: list[str]
+    data_files: tuple[Path, ...]
 
     @property
     def pending(self) -> list[Job]:
@@ -110,7 +112,8 @@ def make_plan(options: RunOptions) -> Plan:
     manifest, jobs = _expand(study, arms, seeds, options)
     store = Store(Path(options.store))
     holdings = {job.id: holding(store, job) for job in jobs}
-    return Plan(manifest, jobs, holdings, notes + _caveats(study, arms))
+    data_files = DATASETS[study.data.name].files(options.data_path)
+    return Plan(manifest, jobs, holdings, notes + _caveats(study, arms), data_files)
 
 
 def _runnable_arms(

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+from audit.data.files import naming_lines
 from audit.data.registry import DATASETS
 from audit.errors import AuditError, InputError
 from audit.runner.scheduling.dispatcher import Dispatcher
@@ -48,6 +49,8 @@ def run(options: RunOptions, *, quiet: bool = False) -> RunSummary:
     pending = plan.pending
     positions = {job.id: plan.holdings[job.id].position for job in pending}
     progress = RunProgress(pending, positions, quiet=quiet)
+    for line in naming_lines(plan.data_files):
+        progress.say(line)
     for note in plan.notes:
         progress.say(f"note: {note}")
     stored = len(plan.jobs) - len(pending)

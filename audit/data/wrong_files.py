@@ -1,0 +1,120 @@
+"""Says what a file is, and what to do, when it is not the data or weights that were expected."""
+
+import gzip
+import re
+import zipfile
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+GZIP_MAGIC = b"\x1f\x8b"
+ZIP_MAGIC = b"PK\x03\x04"
+FETCH_AGAIN = "Download or copy it again"
+
+HEAD_BYTES = 512
+_UNPACK = "Unpack it, and use what is inside"
+_OTHER_FILE = "Check that it is the file you meant"
+_SAVE_STATE = "From PyTorch 1.6 on, `torch.save(model.state_dict(), FILE)` writes weights we read"
+
+# How a file begins, what it then is, and what to do. The first match counts.
+_BEGINNINGS = (
+    (rb"\Z", "empty", FETCH_AGAIN),
+    (rb"\0+\Z", "zeros at its start, like an unfinished download", FETCH_AGAIN),
+    (
+        rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|!--|\?xml|[a-z][a-z0-9]*[\s>])",
+        "a web page",
+        "Download it again, from the address of the raw file and not of a page about it",
+    ),
+    (rb"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull` in its repository"),
+    (rb"[./\w]*/annex/objects/", "a git-annex pointer", "Run `git annex get` in its repository"),
+    (rb"\xfd7zXZ\0", "compressed with xz", _UNPACK),
+    (rb"BZh[1-9]", "compressed with bzip2", _UNPACK),
+    (rb"\x28\xb5\x2f\xfd", "compressed with Zstandard", _UNPACK),
+    (rb"7z\xbc\xaf\x27\x1c", "a 7-Zip archive", _UNPACK),
+    (rb"Rar!\x1a\x07", "a RAR archive", _UNPACK),
+    (rb".{257}ustar", "a tar archive", _UNPACK),
+    (rb"\x89HDF\r\n", "an HDF5 file, such as Keras weights", _OTHER_FILE),
+    (rb"\x93NUMPY", "a single NumPy array (.npy)", _OTHER_FILE),
+    (rb"\x80\x02\x8a\x0al\xfc\x9c", "a PyTorch file in the old format", _SAVE_STATE),
+    (rb"\x80[\x02-\x05]", "a Python pickle, which could run code", "Save it in another format"),
+    (rb'.{4}\0{4}\{"', "a safetensors file", _OTHER_FILE),
+    (rb"\0\0[\x08-\x0e][\x01-\x04]", "an IDX file", _OTHER_FILE),
+    (rb"[\x51-\x56]\x4c\x3d\x1e", "a smallNORB matrix", _OTHER_FILE),
+    (rb"MATLAB \d", "a MATLAB file", _OTHER_FILE),
+    (rb"\x89PNG|\xff\xd8\xff", "a picture", _OTHER_FILE),
+)
+# A member that gives a zip archive away.
+_MEMBERS = (
+    (r"[^/]+/constants\.pkl", "a TorchScript program", _SAVE_STATE),
+    (r"[^/]+/data\.pkl", "a PyTorch file", _OTHER_FILE),
+    (
+        r"model\.weights\.h5",
+        "a whole Keras model (.keras)",
+        "Its weights alone are the `model.weights.h5` that unzipping it gives",
+    ),
+    (r"[^/]+\.npy", "an archive of NumPy arrays (.npz)", _OTHER_FILE),
+    (r".*\.xml\.rels", "an Office document", "Save a table as CSV"),
+)
+
+
+def wrong_file(path: Path, expected: str) -> str:
+    """The message for a file that is not `expected`, to follow its name."""
+    what, advice = _recognise(path) or (f"of no kind that we know ({_opening(path)})", _OTHER_FILE)
+    return f"not {expected}: it is {what}. {advice}"
+
+
+def is_recognised(head: bytes) -> bool:
+    """Whether content that begins so is of a kind named here, and so no table of numbers."""
+    return head.startswith((GZIP_MAGIC, ZIP_MAGIC)) or _recognise_head(head) is not None
+
+
+def _recognise(path: Path) -> tuple[str, str] | None:
+    """What the file is and what to do, from its first bytes and any list of members."""
+    head = _head(path)
+    if head.startswith(ZIP_MAGIC):
+        return _recognise_zip(path)
+    if not head.startswith(GZIP_MAGIC):
+        return _recognise_head(head)
+    try:
+        with gzip.open(path) as unzipped:
+            head = unzipped.read(HEAD_BYTES)
+    except (OSError, EOFError, zlib.error):
+        return "gzipped, and cut short or damaged", FETCH_AGAIN
+    if head.startswith(GZIP_MAGIC):
+        return "gzipped twice", "Unzip it once with gunzip"
+    if inside := _recognise_head(head):
+        return f"gzipped, and inside it is {inside[0]}", (
+            _UNPACK if inside[0].startswith("an HDF5") else inside[1]
+        )
+    return "gzipped", _UNPACK
+
+
+def zip_members(path: Path) -> list[str] | None:
+    """None unless it is a zip archive whose list of members, at its very end, is intact."""
+    with (
+        suppress(OSError, zipfile.BadZipFile, ValueError, RuntimeError),
+        zipfile.ZipFile(path) as archive,
+    ):
+        return archive.namelist()
+    return None
+
+
+def _recognise_head(head: bytes) -> tuple[str, str] | None:
+    matches = (row[1:] for row in _BEGINNINGS if re.match(row[0], head, re.DOTALL))
+    return next(matches, None)
+
+
+def _recognise_zip(path: Path) -> tuple[str, str]:
+    if (members := zip_members(path)) is None:
+        return "a zip archive (as .npz, .pt and .keras are), cut short or damaged", FETCH_AGAIN
+    matches = (row[1:] for row in _MEMBERS if any(re.fullmatch(row[0], m) for m in members))
+    return next(matches, ("a zip archive", _UNPACK))
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(HEAD_BYTES)
+
+
+def _opening(path: Path) -> str:
+    return f"it begins with {_head(path)[:24]!r}"
