@@ -45,6 +45,8 @@ def load_results(stores: Stores = None) -> "pd.DataFrame":
     table = trials_table(evidence)
     for problem in sorted(evidence.damaged):
         warnings.warn(f"left out: {problem}", stacklevel=2)
+    for conflict in evidence.conflicts():
+        warnings.warn(f"conflict: {conflict}", stacklevel=2)
     return table
 
 

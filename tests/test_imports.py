@@ -18,6 +18,7 @@ LAYERS = [
     {"store"},
     {"study"},
     {"data"},
+    {"atomic"},
     {"errors", "schema", "version", "durations", "__init__"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}

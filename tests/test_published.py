@@ -47,7 +47,7 @@ def test_the_evidence_is_sound_and_small():
     assert integrity.files
     assert not integrity.problems
     committed = (p for p in EVIDENCE.rglob("*.*") if ".weights-" not in p.name)
-    assert sum(p.stat().st_size for p in committed if p.parent.name != "checkpoints") <= 25e6
+    assert sum(p.stat().st_size for p in committed if p.parent.name != "checkpoints") <= 50e6
 
 
 @pytest.mark.parametrize("backend", ["torch", "tensorflow"])

@@ -95,11 +95,11 @@ def _disk_bytes(job: Job, plan: Plan) -> int:
     sizes = trial.data_settings.view_sizes(plan.manifest.study.data)
     scored = len(trial.evaluation_steps) * (sizes["test"] + sizes.get("validation", 0))
     size = _RECORD_BYTES + scored * _BYTES_PER_SCORED_EXAMPLE
-    if "scores" in job.keep:
+    if job.keep.scores or job.keep.models:
         checkpoints = 1 if "validation" in sizes else most_selected(trial)
         views = len(sizes.keys() - {"validation"})
         size += checkpoints * views * sizes["test"] * trial.model.classes * _BYTES_PER_SCORE
-    if "weights" in job.keep:
+    if job.keep.weights:
         weights = sum(p.size for p in trial.model.parameters())
         size += most_selected(trial) * weights * _BYTES_PER_WEIGHT
     return round(size)

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from audit.atomic import write_atomically
 from audit.cli.probing import print_result, probe_options, read_request, shown_progress
 from audit.errors import InputError
 
@@ -28,7 +29,7 @@ def command(store: Path, as_json: bool, scores: Path | None, **request: Any) -> 
 
     from audit.probes.evaluation import evaluate, part_scores
     from audit.store.probes import WEIGHTS_SCORE
-    from audit.store.store import Store, write_atomically
+    from audit.store.store import Store
 
     weights, setup = read_request(**request)
     if scores and scores.exists() and scores.samefile(request["weights"]):

@@ -17,7 +17,7 @@ stores = click.option(
     "stores",
     type=EXISTING_FOLDER,
     multiple=True,
-    help="A store to read; repeat it to merge several. [default: runs and reports/evidence]",
+    help="A store to read; repeat it to merge several. [default: reports/evidence and runs]",
 )
 backend = click.option(
     "--backend",

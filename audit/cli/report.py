@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from audit.cli import options
+from audit.cli.unlisted import unlisted_line
 from audit.store.locations import default_stores
 
 
@@ -19,6 +20,10 @@ def command(out: Path, stores: tuple[Path, ...]) -> None:
     written = write_report(stores or default_stores(), out)
     for message in written.damaged:
         click.echo(f"warning: not used: {message}", err=True)
-    if not written.trials:
+    for conflict in written.conflicts:
+        click.echo(f"warning: conflict: {conflict}", err=True)
+    if written.unlisted:
+        click.echo(f"warning: {unlisted_line(written.unlisted)}", err=True)
+    elif not written.trials:
         click.echo("note: no finished trial is stored; `audit run` trains some", err=True)
     click.echo(written.page)

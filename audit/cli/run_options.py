@@ -48,6 +48,9 @@ _OPTIONS: tuple[Callable[[Command], Command], ...] = (
     options.data_dir,
     click.option("--save-weights", is_flag=True, help="Keep every trial's weights."),
     click.option(
+        "--repair", is_flag=True, help="Train stored trials again if they lack a side file."
+    ),
+    click.option(
         "--time-limit",
         metavar="DURATION",
         callback=_duration,

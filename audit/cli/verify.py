@@ -5,11 +5,13 @@ from pathlib import Path
 import click
 
 from audit.cli import options
+from audit.cli.unlisted import unlisted_line
 from audit.errors import InputError
 from audit.runner.scheduling.executors import LocalExecutor
 from audit.runner.workers.hardware import default_jobs
 from audit.store.evidence import Evidence
 from audit.store.locations import default_stores
+from audit.verify.comparison import same_environment
 from audit.verify.integrity import check_integrity
 from audit.verify.replay import DEFAULT_MAX_STEPS, DEFAULT_SAMPLE, Replay, Replayer
 from implementations.interface import Device
@@ -49,17 +51,31 @@ def command(
     integrity = check_integrity(evidence.stores)
     if not integrity.files:
         raise InputError("there is nothing stored to verify; name a store with --store")
+    conflicts, unlisted = evidence.conflicts(), evidence.unlisted()
+    # Elsewhere, rounding explains a difference. In one environment, one of the two is wrong.
+    impossible = [c for c in conflicts if same_environment(c.stands.value, c.other.value)]
     if not as_json:
         for problem in integrity.problems:
             click.echo(f"FAILED {problem}")
         click.echo(f"{integrity.files:,} files checked, {len(integrity.problems):,} unsound")
+        for conflict in conflicts:
+            if conflict in impossible:
+                click.echo(f"FAILED conflict: {conflict}; both claim the same environment")
+            else:
+                click.echo(f"conflict: {conflict}; their environments differ, and so does rounding")
+        if unlisted:
+            click.echo(unlisted_line(unlisted))
 
     replayer = Replayer(evidence, LocalExecutor(default_jobs(device), device), data_dir)
     records, obstacles = replayer.sample(sample, trials) if sample or trials else ([], {})
     replays = replayer.replay(records, max_steps)
-    passed = not integrity.problems and not any(replay.problem for replay in replays)
+    passed = not (integrity.problems or impossible or any(replay.problem for replay in replays))
     if as_json:
-        result = {"replays": list(map(asdict, replays)), "not_replayable": obstacles}
+        result: dict[str, object] = {
+            "replays": list(map(asdict, replays)),
+            "not_replayable": obstacles,
+        }
+        result |= {"conflicts": list(map(str, conflicts)), "unlisted": unlisted}
         click.echo(json.dumps({"passed": passed, **asdict(integrity), **result}, indent=2))
     else:
         for replay in replays:

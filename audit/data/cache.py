@@ -4,9 +4,8 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
-from uuid import uuid4
 
+from audit.atomic import replacing
 from audit.data.files import PIECE, file_stamp
 from audit.errors import AuditError
 from audit.schema import content_hash
@@ -36,21 +35,6 @@ def cache_lock(name: str) -> Iterator[None]:
             f"cannot write to the cache in {cache_directory()}: {error.strerror or error}; "
             f"set {_CACHE_VARIABLE} to a writable folder with free space"
         ) from error
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write a file that appears whole or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{path.name}.{uuid4().hex}.part")
-    try:
-        with draft.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def remembered_hash(path: Path, compute: Callable[[Path], str]) -> str:

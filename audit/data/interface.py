@@ -56,6 +56,10 @@ class DataSettings(Frozen):
     def _unlimited_epoch_size(self, data: DataIdentity) -> int:
         return data.train_size_with_holdout if self.holdout else data.train_size
 
+    def training_view_size(self, data: DataIdentity) -> int:
+        """Examples in `Pipeline.training_view`."""
+        return self.epoch_size(data)
+
     def held_out(self, data: DataIdentity) -> int:
         """Examples that a holdout sets aside."""
         return data.train_size - data.train_size_with_holdout
@@ -116,6 +120,9 @@ class Pipeline(Protocol):
 
         Any other view is scored only at the checkpoints that a selection rule picks.
         """
+
+    def training_view(self) -> View:
+        """The examples that are trained on, prepared as test examples are: unaugmented."""
 
     def batches(self, seed: int, epoch: int, batch_size: int, first: int = 0) -> Iterator[Batch]:
         """An epoch's float32 batches from number `first` on, the last one short if need be.

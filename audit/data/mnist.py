@@ -60,6 +60,9 @@ class _MnistPipeline:
             held = scored_sample(digits.held_out, settings.validation_examples, "validation")
             self.views["validation"] = self._view(digits.train, held)
 
+    def training_view(self) -> View:
+        return self._view(self._train, self._training_set.examples)
+
     def batches(self, seed: int, epoch: int, batch_size: int, first: int = 0) -> Iterator[Batch]:
         variant = self._settings.augmentation
         draws = Draws.for_epoch(seed, epoch, len(self._train.labels))

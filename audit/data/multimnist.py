@@ -31,6 +31,9 @@ class MultiMnistSettings(DigitSettings):
     def held_out(self, data: DataIdentity) -> int:
         return super().held_out(data) // PAIRS_PER_DIGIT
 
+    def training_view_size(self, data: DataIdentity) -> int:
+        return min(self.epoch_size(data), self._unlimited_epoch_size(data) // PAIRS_PER_DIGIT)
+
     def whole_test(self, data: DataIdentity) -> bool:
         return super().whole_test(data) and self.partners >= PAPER_PARTNERS
 
@@ -79,8 +82,14 @@ class _MultiMnistPipeline:
         if settings.holdout:
             members = np.delete(members, digits.held_out)
             self.views["validation"] = _validation_view(digits, settings)
-        self._pool = Pool(digits.train.labels, members)
+        self._members, self._pool = members, Pool(digits.train.labels, members)
         self._pool.require_partners(1, "training")
+
+    def training_view(self) -> View:
+        """Training pairs are drawn anew each epoch, so this is one fixed pair for each digit."""
+        digits = scored_sample(self._members, self._epoch_size, "training")
+        pairs = ScoredPairs(self._pool, digits, 1, "training")
+        return _view(self._train, pairs, self._settings.shift)
 
     def batches(self, seed: int, epoch: int, batch_size: int, first: int = 0) -> Iterator[Batch]:
         distinct_classes = self._settings.pairs == "different-classes"

@@ -32,6 +32,10 @@ class TrainingSet:
         ranked = self._shuffled(fixed_stream("train"))
         self._used[ranked[settings.epoch_size(data) :]] = False
 
+    @property
+    def examples(self) -> Indices:
+        return np.flatnonzero(self._used)
+
     def order(self, seed: int, epoch: int) -> Indices:
         return self._shuffled(random_stream(seed, "order", epoch))
 

@@ -1,8 +1,8 @@
-"""Opens a weights file of either kind, told apart by content."""
+"""Opens a Keras file, saved weights or a checkpoint, told apart by content."""
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from pathlib import Path
 
@@ -11,10 +11,13 @@ import numpy as np
 from audit.data.registry import DATASETS
 from audit.errors import InputError, unknown_name
 from audit.probes import keras_file
-from audit.store.archives import unpack
+from audit.runner.trial.loop import checkpoint_weights
+from audit.store.archives import Arrays, kind_name, unpack
+from audit.store.checkpoint import CHECKPOINT, checkpoint_paths, furthest_checkpoint
 from audit.store.documents import DamagedError
 from audit.store.probes import WeightsFile
-from audit.store.side_files import WEIGHTS
+from audit.store.side_files import WEIGHTS, SavedWeights, decoder_tensors
+from audit.store.store import Store
 from audit.study.patching import resolve_settings
 from audit.study.settings import Settings
 from implementations.interface import Array
@@ -47,6 +50,7 @@ def load_weights(path: Path, dataset: str | None = None, note: str = "") -> Weig
     """A Keras file needs `dataset`. Saved weights know theirs, and it is only checked."""
     if dataset is not None and (dataset := dataset.lower()) not in DATASETS:
         raise InputError(f"--dataset: {unknown_name('data set', dataset, DATASETS)}")
+    path = _current_checkpoint(path)
     content = _read(path)
     file = WeightsFile(
         name=_printable(path.name),
@@ -90,19 +94,40 @@ def _keras(path: Path, content: bytes, file: WeightsFile, dataset: str | None) -
 
 def _saved(path: Path, content: bytes, file: WeightsFile, dataset: str | None) -> Weights:
     try:
-        saved, arrays = unpack(WEIGHTS, content, path)
+        saved, arrays = _unpacked(path, content)
     except DamagedError as error:
         raise InputError(str(error)) from None
     trial = saved.trial
     if dataset not in (None, trial.dataset):
         raise InputError(f"{path}: trained on {trial.dataset}, but --dataset says {dataset}")
     authors = resolve_settings(trial.dataset, [], trial.dataset)
+    has_decoder = decoder_tensors(trial.model) & arrays.keys()
+    model = trial.model if has_decoder else replace(trial.model, decoder="none")
     return Weights(
         file.model_copy(update={"format": "saved", "trial": trial, "step": saved.step}),
         trial.dataset,
-        authors.model_copy(update={"model": trial.model, "data": trial.data}),
+        authors.model_copy(update={"model": model, "data": trial.data}),
         arrays,
     )
+
+
+def _unpacked(path: Path, content: bytes) -> tuple[SavedWeights, Arrays]:
+    if kind_name(content, path) != CHECKPOINT.name:
+        return unpack(WEIGHTS, content, path)
+    checkpoint, arrays = unpack(CHECKPOINT, content, path)
+    step, weights = checkpoint_weights(checkpoint, arrays)
+    return SavedWeights(trial=checkpoint.record.trial, step=step), weights
+
+
+def _current_checkpoint(path: Path) -> Path:
+    """A running trial's checkpoints come and go. A name that is gone stands for its furthest."""
+    trial_id = path.name.partition(".")[0]
+    if path.parent.name != CHECKPOINT.folder or not trial_id.isalnum() or path.exists():
+        return path
+    paths = checkpoint_paths(Store(path.parent.parent), trial_id)
+    same_trial = [other for other in paths if other.name.partition(".")[0] == trial_id]
+    furthest = furthest_checkpoint(same_trial, lambda *_: None)
+    return furthest.path if furthest else path
 
 
 def _first_unusable(weights: Weights) -> str | None:

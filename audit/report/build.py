@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from audit.analysis.findings import Findings, analyse
+from audit.atomic import write_atomically
 from audit.errors import InputError
 from audit.report.capsules import render_capsule_page
 from audit.report.document import Document, Link, Text
@@ -23,7 +24,6 @@ from audit.report.sections import (
 )
 from audit.report.sections import provenance as provenance_section
 from audit.store.evidence import Evidence
-from audit.store.store import write_atomically
 
 PAGE, MARKDOWN, RESULTS, TRIALS = "index.html", "README.md", "results.json", "trials.csv"
 CAPSULE_PAGE = "capsules.html"
@@ -38,6 +38,8 @@ class WrittenReport:
     trials: int
     damaged: list[str]
     """A message for each stored file that could not be used, beginning with its path."""
+    conflicts: list[str]
+    unlisted: list[str]
 
 
 def write_report(stores: Sequence[Path], out: Path) -> WrittenReport:
@@ -60,7 +62,8 @@ def write_report(stores: Sequence[Path], out: Path) -> WrittenReport:
         write_atomically(out / name, content.encode(errors="backslashreplace"))
     for name in stale:
         (out / name).unlink(missing_ok=True)
-    return WrittenReport(out / PAGE, provenance.trials, sorted(evidence.damaged))
+    damaged, conflicts = sorted(evidence.damaged), list(map(str, evidence.conflicts()))
+    return WrittenReport(out / PAGE, provenance.trials, damaged, conflicts, evidence.unlisted())
 
 
 def compose(findings: Findings, provenance: Provenance, capsule_page: str | None) -> Document:

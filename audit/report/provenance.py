@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from audit.analysis.findings import Findings
 from audit.data.interface import DataIdentity
 from audit.schema import content_hash
-from audit.store.evidence import Evidence
+from audit.store.evidence import Conflict, Evidence
 from audit.store.probes import INSPECTION
 from audit.store.record import FAILURE, RECORD, Record
 
@@ -47,6 +47,8 @@ class Provenance:
     unlisted: int
     """Records that no manifest names."""
     damaged: list[str]
+    conflicts: list[Mishap]
+    """Trials that have another record, with other results, than the one that was used."""
 
 
 def without_paths(message: str) -> str:
@@ -88,6 +90,7 @@ def gather_provenance(findings: Findings, evidence: Evidence) -> Provenance:
         not_begun=len(places.keys() - done.keys() - begun.keys() - failures.keys() - stored),
         unlisted=len(stored - places.keys()),
         damaged=_damaged(evidence),
+        conflicts=mishaps({c.stands.key: _conflict(c) for c in evidence.conflicts()}),
     )
 
 
@@ -95,6 +98,11 @@ def _other_results(findings: Findings, evidence: Evidence) -> list[str]:
     values = (*findings.scores, *findings.equivariance, *findings.crosschecks)
     inspections = [found.document.sha256 for found in evidence.all(INSPECTION)]
     return sorted([content_hash(value.model_dump(mode="json")) for value in values] + inspections)
+
+
+def _conflict(conflict: Conflict) -> str:
+    differing = ", ".join(conflict.stands.value.differences(conflict.other.value))
+    return f"the first store's record is used; a later store's has other {differing}"
 
 
 def _progress(record: Record) -> str:

@@ -1,6 +1,7 @@
 """Named arrays as `.npz` bytes, optionally with a sealed document among them. Never pickles."""
 
 import io
+import json
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -53,8 +54,19 @@ def unpack_arrays(
         raise DamagedError(f"{label}: cut short or damaged ({error})") from None
 
 
-def pack(kind: Kind[T], value: T, arrays: Arrays) -> bytes:
-    return pack_arrays({_DOCUMENT: np.frombuffer(seal(kind, value), np.uint8), **arrays})
+def pack(kind: Kind[T], value: T, arrays: Arrays, *, compress: bool = False) -> bytes:
+    document = np.frombuffer(seal(kind, value), np.uint8)
+    return pack_arrays({_DOCUMENT: document, **arrays}, compress=compress)
+
+
+def kind_name(content: bytes, label: object) -> str | None:
+    """What a packed file says that it holds. `unpack` checks it."""
+    try:
+        return str(
+            json.loads(unpack_arrays(content, label, _DOCUMENT)[_DOCUMENT].tobytes())["kind"]
+        )
+    except (DamagedError, ValueError, KeyError, TypeError, RecursionError):
+        return None
 
 
 def unpack(

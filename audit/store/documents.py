@@ -13,6 +13,7 @@ from audit.schema import Frozen, content_hash
 T = TypeVar("T", bound=Frozen)
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
+_UPGRADE = "upgrade capsnet-audit"
 _UNKNOWN_HERE = {
     "extra_forbidden",
     "unexpected_keyword_argument",
@@ -29,6 +30,11 @@ class NewerFormatError(InputError):
     """A later release wrote the file. It is sound, so it must not be set aside."""
 
 
+def fault(message: str) -> str:
+    """What to call a file, given the message of either of those errors."""
+    return "too new" if message.endswith(_UPGRADE) else "damaged"
+
+
 @dataclass(frozen=True)
 class Kind(Generic[T]):
     """A kind of stored value. To change its format, append a migration from the one before."""
@@ -36,6 +42,8 @@ class Kind(Generic[T]):
     name: str
     model: type[T]
     migrations: tuple[Migration, ...] = ()
+    misfit: Callable[[T, str], str | None] | None = None
+    """Why a value does not belong under a key, though its checksum fits."""
 
     @property
     def version(self) -> int:
@@ -75,7 +83,7 @@ def unseal(kind: Kind[T], content: bytes, label: object) -> Document[T]:
         if version > kind.version:
             raise NewerFormatError(
                 f"{label}: {kind.name} format {version} is newer than this release reads "
-                f"({kind.version}); upgrade capsnet-audit"
+                f"({kind.version}); {_UPGRADE}"
             )
         if content_hash(body) != checksum:
             raise DamagedError(
@@ -91,7 +99,7 @@ def unseal(kind: Kind[T], content: bytes, label: object) -> Document[T]:
         # The checksum fits, so whoever wrote a key or a value that is unknown here meant it.
         if first["type"] in _UNKNOWN_HERE:
             raise NewerFormatError(
-                f"{label}: {place} is not known to this release; upgrade capsnet-audit"
+                f"{label}: {place} is not known to this release; {_UPGRADE}"
             ) from None
         raise DamagedError(f"{label}: not a valid {kind.name}: {place}: {first['msg']}") from None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):

@@ -1,16 +1,23 @@
 """Reads several stores as one. Where they hold the same thing, the first one named wins."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic
 
-from audit.store.archives import Arrays, unpack
-from audit.store.checkpoint import CHECKPOINT, checkpoint_path
-from audit.store.documents import DamagedError, Document, Kind, T
+from audit.store.activity import HEARTBEAT, Heartbeat, is_running
+from audit.store.archives import Arrays
+from audit.store.checkpoint import FoundCheckpoint, checkpoint_paths, furthest_checkpoint
+from audit.store.documents import DamagedError, Document, Kind, NewerFormatError, T
 from audit.store.manifest import MANIFEST, Manifest, merge_manifests
 from audit.store.record import RECORD, Record
 from audit.store.store import Store
+
+UNLISTED_REMEDY = (
+    "Copy manifests/ from the store that they came from, or repeat the run that made "
+    "them, which trains nothing that is stored"
+)
 
 
 @dataclass(frozen=True)
@@ -25,59 +32,58 @@ class Found(Generic[T]):
         return self.document.value
 
 
-def read_record(store: Store, trial_id: str) -> Document[Record] | None:
-    """As `Store.read`, and the record must be of the trial whose name it bears."""
-    document = store.read(RECORD, trial_id)
-    if document and document.value.trial.id != trial_id:
-        path = store.path(RECORD, trial_id)
-        raise DamagedError(f"{path}: holds another trial than its name says")
-    return document
+@dataclass(frozen=True)
+class Conflict:
+    """Two sound records of one trial, with different results."""
+
+    stands: Found[Record]
+    other: Found[Record]
+
+    def __str__(self) -> str:
+        stands, other = (found.store.path(RECORD, found.key) for found in (self.stands, self.other))
+        differing = ", ".join(self.stands.value.differences(self.other.value))
+        return f"{other} has other {differing} than {stands}, which stands"
 
 
 class Evidence:
-    """Never writes, and holds no records in memory. Damaged files are passed over and noted."""
+    """Never writes, and holds no records in memory. Unreadable files are passed over and noted."""
 
     def __init__(self, roots: Sequence[Path]) -> None:
         self.stores = [Store(root) for root in roots]
         self.damaged: set[str] = set()
-        """A message for each damaged file met so far. It begins with the file's path."""
+        """A message for each file met so far that is damaged, or from a newer release. It begins
+        with the file's path."""
 
     def manifests(self) -> list[Manifest]:
         """One for each study."""
         return merge_manifests(found.value for found in self.all(MANIFEST))
 
     def record(self, trial_id: str) -> Found[Record] | None:
-        for store in self.stores:
-            try:
-                if document := read_record(store, trial_id):
-                    return Found(store, RECORD, trial_id, document)
-            except DamagedError as error:
-                self.damaged.add(str(error))
-        return None
+        return next(self._copies(RECORD, trial_id), None)
+
+    def checkpoint(self, trial_id: str) -> FoundCheckpoint | None:
+        """The furthest in any store."""
+        paths = [path for store in self.stores for path in checkpoint_paths(store, trial_id)]
+        return furthest_checkpoint(paths, lambda _, error: self.damaged.add(str(error)))
 
     def unfinished(self, trial_id: str) -> Record | None:
         """The record so far of a trial that has a checkpoint."""
-        for store in self.stores:
-            path = checkpoint_path(store, trial_id)
-            try:
-                return unpack(CHECKPOINT, path, path, with_arrays=False)[0].record
-            except FileNotFoundError:
-                continue
-            except DamagedError as error:
-                self.damaged.add(str(error))
-        return None
+        found = self.checkpoint(trial_id)
+        return found.checkpoint.record if found else None
+
+    def heartbeat(self, trial_id: str) -> Heartbeat | None:
+        """None unless a run has the trial now."""
+        copies = self._copies(HEARTBEAT, trial_id)
+        return next((found.value for found in copies if is_running(found.store, trial_id)), None)
 
     def all(self, kind: Kind[T]) -> Iterator[Found[T]]:
         """Store by store, and in each by key."""
         seen = set()
         for store in self.stores:
             for key in store.keys(kind):
-                try:
-                    if key not in seen and (document := store.read(kind, key)):
-                        seen.add(key)
-                        yield Found(store, kind, key, document)
-                except DamagedError as error:
-                    self.damaged.add(str(error))
+                if key not in seen and (found := self._read(store, kind, key)):
+                    seen.add(key)
+                    yield found
 
     def attachment(self, found: Found[T], name: str) -> Arrays | None:
         if (sha256 := found.document.attachments.get(name)) is None:
@@ -87,3 +93,28 @@ class Evidence:
         except DamagedError as error:
             self.damaged.add(str(error))
             return None
+
+    def conflicts(self) -> list[Conflict]:
+        copies = Counter(key for store in self.stores for key in store.keys(RECORD))
+        conflicts = []
+        for key in sorted(key for key, count in copies.items() if count > 1):
+            sound = list(self._copies(RECORD, key))
+            differing = (other for other in sound[1:] if sound[0].value.differences(other.value))
+            conflicts += [Conflict(sound[0], other) for other in differing]
+        return conflicts
+
+    def unlisted(self) -> list[str]:
+        """The trials that have a record, and are in no readable manifest."""
+        listed = {trial for found in self.all(MANIFEST) for trial in found.value.trial_ids}
+        return sorted({key for store in self.stores for key in store.keys(RECORD)} - listed)
+
+    def _copies(self, kind: Kind[T], key: str) -> Iterator[Found[T]]:
+        return (found for store in self.stores if (found := self._read(store, kind, key)))
+
+    def _read(self, store: Store, kind: Kind[T], key: str) -> Found[T] | None:
+        try:
+            document = store.read(kind, key)
+        except (DamagedError, NewerFormatError) as error:
+            self.damaged.add(str(error))
+            return None
+        return Found(store, kind, key, document) if document else None

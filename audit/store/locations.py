@@ -3,9 +3,10 @@
 from pathlib import Path
 
 DEFAULT_STORE = Path("runs")
+CAMPAIGN_STORE = Path("campaign")
 PUBLISHED_STORE = Path("reports/evidence")
 
 
 def default_stores() -> list[Path]:
-    """The user's own results, then the published ones, as far as they exist."""
-    return [root for root in (DEFAULT_STORE, PUBLISHED_STORE) if root.is_dir()]
+    """As far as they exist. The published one is first, so that its record of a trial stands."""
+    return [root for root in (PUBLISHED_STORE, DEFAULT_STORE) if root.is_dir()]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from audit.schema import Frozen
+from audit.schema import Frozen, content_hash
 from audit.store.documents import Kind
 from audit.study.study import Study
 
@@ -12,8 +12,26 @@ class Manifest(Frozen):
     trials: dict[str, dict[int, str]]
     """Arm, then seed, to trial identity. Arms that the run left out are absent."""
 
+    @property
+    def key(self) -> str:
+        """From its content, so that runs which share a store cannot collide."""
+        return f"{self.study.id}-{content_hash(self.trials)[:8]}"
 
-MANIFEST = Kind("manifest", Manifest)
+    @property
+    def trial_ids(self) -> set[str]:
+        return {trial for seeds in self.trials.values() for trial in seeds.values()}
+
+    def misfit(self, key: str) -> str | None:
+        arms = self.study.arms
+        fits = key.startswith(self.study.id) and all(
+            name in arms and arms[name].trial.with_seed(seed).id == trial
+            for name, trials in self.trials.items()
+            for seed, trial in trials.items()
+        )
+        return None if fits else "its study or trials were changed"
+
+
+MANIFEST = Kind("manifest", Manifest, misfit=Manifest.misfit)
 
 
 def merge_manifests(manifests: Iterable[Manifest]) -> list[Manifest]:

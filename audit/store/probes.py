@@ -96,6 +96,8 @@ class Subject(Frozen):
         """The network's and the data's settings that are not those of the authors' code."""
         authors = NETWORKS["capsnet" if self.model.kind == "capsnet" else self.data.name]
         model = {k: v for k, v in vars(self.model).items() if v != getattr(authors, k)}
+        if self.weights.trial and self.weights.trial.model.decoder == authors.decoder:
+            model.pop("decoder", None)  # It was trained, and only left out of the file.
         trained = self.weights.trial.data if self.weights.trial else {}
         kept = {name: trained[name] for name in ("holdout", "train_examples") if name in trained}
         data = data_settings(self.data.name, self.data_settings | kept)

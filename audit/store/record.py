@@ -1,13 +1,17 @@
 """What a trial leaves behind."""
 
-from typing import Literal, Self
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
-from pydantic import NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from audit.schema import Frozen
 from audit.store.documents import Kind
 from audit.study.settings import Metric
 from audit.study.trial import Trial
+
+# Records that name no kernels were made before there was a choice.
+STOCK_KERNELS = "stock"
 
 
 class Outcome(Frozen):
@@ -37,6 +41,10 @@ class Outcome(Frozen):
         """In examples. Per object, one wrong digit of two is half an error."""
         return self.missed / self.objects if metric == "per-object" else self.failed
 
+    @property
+    def error_percent(self) -> float:
+        return 100 * self.errors() / self.examples
+
 
 class Evaluation(Frozen):
     step: PositiveInt
@@ -54,6 +62,12 @@ class Provenance(Frozen):
     written: str = ""
     """ISO 8601, UTC."""
 
+    def changes(self, key: str) -> list[str]:
+        """The values that a fact of the environment took, in order, if it took several."""
+        default = STOCK_KERNELS if key == "kernels" else "unknown"
+        values = list(dict.fromkeys(each.get(key, default) for each in self.environments))
+        return values if len(values) > 1 else []
+
 
 class Record(Frozen):
     trial: Trial
@@ -67,6 +81,10 @@ class Record(Frozen):
     """The mean total loss over each `loss_window` steps; the last window may be shorter."""
     evaluations: tuple[Evaluation, ...]
     provenance: Provenance
+    epoch_losses: tuple[float, ...] = ()
+    """The mean total loss of each whole epoch. Empty if the first release began the trial."""
+    training_errors: dict[int, Outcome] = Field(default_factory=dict)
+    """On the unaugmented training set, by step: where a full-length trial keeps its model."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -76,6 +94,28 @@ class Record(Frozen):
         if any("test" not in evaluation.views for evaluation in self.evaluations):
             raise ValueError("an evaluation lacks the test view")
         return self
+
+    def misfit(self, key: str) -> str | None:
+        return None if self.trial.id == key else "holds another trial than its name says"
+
+    def differences(self, other: "Record") -> list[str]:
+        """The results in which two records of a trial disagree. What only one kept is left out."""
+        names = ["status", "steps_done", "losses", "mean_train_loss"]
+        names += ["epoch_losses"] if self.epoch_losses and other.epoch_losses else []
+        differing = [name for name in names if getattr(self, name) != getattr(other, name)]
+        ours, theirs = self.evaluations, other.evaluations
+        if len(ours) != len(theirs) or any(
+            a.step != b.step or _disagree(a.views, b.views)
+            for a, b in zip(ours, theirs, strict=True)
+        ):
+            differing.append("evaluations")
+        if _disagree(self.training_errors, other.training_errors):
+            differing.append("training_errors")
+        return differing
+
+
+def _disagree(ours: Mapping[Any, Outcome], theirs: Mapping[Any, Outcome]) -> bool:
+    return any(ours[key] != theirs[key] for key in ours.keys() & theirs.keys())
 
 
 class Failure(Frozen):
@@ -87,5 +127,5 @@ class Failure(Frozen):
     written: str
 
 
-RECORD = Kind("record", Record)
+RECORD = Kind("record", Record, misfit=Record.misfit)
 FAILURE = Kind("failure", Failure)

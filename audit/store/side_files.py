@@ -1,6 +1,7 @@
-"""A record's side files: class scores for ensembles, and weights at the selected checkpoints."""
+"""A record's side files: class scores, and weights at the selected checkpoints."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,11 @@ from numpy.typing import NDArray
 
 from audit.schema import Frozen
 from audit.store.archives import Arrays, pack_arrays
-from audit.store.documents import Kind
+from audit.store.documents import DamagedError, Document, Kind, T
+from audit.store.store import Store
 from audit.study.trial import Trial
 from implementations.interface import Array, Labels
+from implementations.models import Description
 
 SCORES = "scores"
 
@@ -36,7 +39,7 @@ def read_scores(arrays: Arrays, view: str, step: int) -> tuple[Array, Labels] | 
 
 
 class SavedWeights(Frozen):
-    """Packed with the canonical arrays, so that the file stands alone."""
+    """Packed with the canonical arrays, so that the file stands alone. It may lack the decoder."""
 
     trial: Trial
     step: int
@@ -45,10 +48,35 @@ class SavedWeights(Frozen):
 WEIGHTS = Kind("weights", SavedWeights)
 
 
+def decoder_tensors(model: Description) -> set[str]:
+    classifier = replace(model, decoder="none")
+    return {p.name for p in model.parameters()} - {p.name for p in classifier.parameters()}
+
+
 def weights_name(step: int) -> str:
     return f"weights-{step}"
 
 
+def model_name(step: int) -> str:
+    """The weights that a full-length trial publishes."""
+    return f"model-{step}"
+
+
 def is_dispensable(name: str) -> bool:
-    """Weights are large and no report reads them, so deleting them damages nothing."""
+    """All other weights are large and stay unpublished, so deleting them damages nothing."""
     return name.startswith("weights-")
+
+
+def check_side_files(
+    store: Store, kind: Kind[T], key: str, document: Document[T]
+) -> dict[str, str | None]:
+    """By name, what is wrong with each, if anything. Absent dispensable ones are left out."""
+    problems: dict[str, str | None] = {}
+    for name, sha256 in document.attachments.items():
+        try:
+            if not is_dispensable(name) or store.attachment_path(kind, key, name).exists():
+                store.attachment_bytes(kind, key, name, sha256)
+                problems[name] = None
+        except DamagedError as error:
+            problems[name] = str(error)
+    return problems

@@ -1,40 +1,19 @@
 """A folder of stored values. Every write is whole or absent."""
 
 import hashlib
-import os
 import re
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from audit.atomic import DRAFT_SUFFIX, WriteError, write_atomically
 from audit.errors import AuditError
 from audit.store.archives import Arrays, unpack_arrays
 from audit.store.documents import DamagedError, Document, Kind, T, seal, unseal
 
 _ATTACHMENT_NAME = re.compile(r"[a-z0-9-]+")
-_TEMPORARY_SUFFIX = ".partial"
 _ABANDONED_AFTER_SECONDS = 3600
-
-
-class WriteError(AuditError):
-    """The disk is full, or the folder cannot be written."""
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{_TEMPORARY_SUFFIX}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with temporary.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(path)
-        finally:
-            temporary.unlink(missing_ok=True)
-    except OSError as error:
-        raise WriteError(f"cannot write {path}: {error.strerror}") from None
 
 
 class Store:
@@ -55,20 +34,41 @@ class Store:
         return sorted(path.stem for path in (self.root / kind.folder).glob("[!.]*.json"))
 
     def write(
-        self, kind: Kind[T], key: str, value: T, attachments: Mapping[str, bytes] | None = None
+        self,
+        kind: Kind[T],
+        key: str,
+        value: T,
+        attachments: Mapping[str, bytes] | None = None,
+        optional: Collection[str] = (),
     ) -> None:
-        # Side files go first: the document is what makes them count.
-        hashes = {}
-        for name, content in (attachments or {}).items():
-            write_atomically(self.attachment_path(kind, key, name), content)
-            hashes[name] = hashlib.sha256(content).hexdigest()
+        """The document follows the side files that it needs, and precedes the `optional` ones."""
+        attachments = attachments or {}
+        hashes = {
+            name: hashlib.sha256(content).hexdigest() for name, content in attachments.items()
+        }
+        for name in attachments.keys() - optional:
+            write_atomically(self.attachment_path(kind, key, name), attachments[name])
         write_atomically(self.path(kind, key), seal(kind, value, hashes))
+        for name in optional:
+            write_atomically(self.attachment_path(kind, key, name), attachments[name])
+
+    def copy_to(self, other: "Store", path: Path) -> Path:
+        """One of this store's files, to the same place in another."""
+        target = other.root / path.relative_to(self.root)
+        if (content := _read_if_present(path)) is None:
+            raise DamagedError(f"{path}: missing")
+        write_atomically(target, content)
+        return target
 
     def read(self, kind: Kind[T], key: str) -> Document[T] | None:
         """Raises `DamagedError` for a file that is there and unsound."""
         path = self.path(kind, key)
-        content = _read_if_present(path)
-        return None if content is None else unseal(kind, content, path)
+        if (content := _read_if_present(path)) is None:
+            return None
+        document = unseal(kind, content, path)
+        if kind.misfit and (problem := kind.misfit(document.value, key)):
+            raise DamagedError(f"{path}: {problem}")
+        return document
 
     def attachment_bytes(self, kind: Kind[T], key: str, name: str, sha256: str) -> bytes:
         path = self.attachment_path(kind, key, name)
@@ -93,7 +93,7 @@ class Store:
 
     def remove_abandoned_writes(self) -> None:
         """Delete the temporary files of writers that were killed."""
-        for path in self.root.glob(f"*/.*{_TEMPORARY_SUFFIX}"):
+        for path in self.root.glob(f"*/.*{DRAFT_SUFFIX}"):
             try:
                 if time.time() - path.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
                     path.unlink()

@@ -33,8 +33,7 @@ def same_environment(stored: Record, replay: Record) -> bool:
 def exact_difference(stored: Record, replay: Record) -> str | None:
     """The first thing that is not the same, bit for bit."""
     if replay.trial == stored.trial:
-        fields = ("status", "steps_done", "losses", "mean_train_loss", "evaluations")
-        differing = [name for name in fields if getattr(stored, name) != getattr(replay, name)]
+        differing = stored.differences(replay)
         return f"the replay has other {', '.join(differing)}" if differing else None
     steps = replay.trial.steps
     if not math.isclose(_loss(stored, steps), _loss(replay, steps), rel_tol=_CURVE_PRECISION):

@@ -4,15 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from audit.store.archives import unpack
-from audit.store.checkpoint import CHECKPOINT
+from audit.store.checkpoint import checkpoint_paths, read_checkpoint
 from audit.store.crosscheck import CROSSCHECK
-from audit.store.documents import DamagedError, Document, Kind
-from audit.store.evidence import read_record
-from audit.store.manifest import MANIFEST, Manifest
+from audit.store.documents import DamagedError, Kind, NewerFormatError
+from audit.store.manifest import MANIFEST
 from audit.store.probes import EQUIVARIANCE, INSPECTION, WEIGHTS_SCORE
 from audit.store.record import FAILURE, RECORD
-from audit.store.side_files import is_dispensable
+from audit.store.side_files import check_side_files
 from audit.store.store import Store
 
 _KINDS: tuple[Kind[Any], ...] = (
@@ -48,47 +46,16 @@ def _check_files(store: Store) -> Iterator[str | None]:
     for kind in _KINDS:
         for key in store.keys(kind):
             try:
-                document = read_record(store, key) if kind is RECORD else store.read(kind, key)
-            except DamagedError as error:
+                document = store.read(kind, key)
+            except (DamagedError, NewerFormatError) as error:
                 yield str(error)
                 continue
             if document:
-                yield from _check_document(store, kind, key, document)
-    for path in sorted((store.root / CHECKPOINT.folder).glob("[!.]*.npz")):
+                yield None
+                yield from check_side_files(store, kind, key, document).values()
+    for path in checkpoint_paths(store):
         try:
-            unpack(CHECKPOINT, path, path)
-        except FileNotFoundError:
-            continue  # A run has just finished that trial.
-        except DamagedError as error:
+            if read_checkpoint(path, whole=True):
+                yield None
+        except (DamagedError, NewerFormatError) as error:
             yield str(error)
-        else:
-            yield None
-
-
-def _check_document(
-    store: Store, kind: Kind[Any], key: str, document: Document[Any]
-) -> Iterator[str | None]:
-    misplaced = kind is MANIFEST and not _names_its_own_trials(document.value, key)
-    yield f"{store.path(kind, key)}: its study or trials were changed" if misplaced else None
-    for name, sha256 in document.attachments.items():
-        if (
-            kind is RECORD
-            and is_dispensable(name)
-            and not store.attachment_path(kind, key, name).exists()
-        ):
-            continue
-        try:
-            store.attachment_bytes(kind, key, name, sha256)
-        except DamagedError as error:
-            yield str(error)
-        else:
-            yield None
-
-
-def _names_its_own_trials(manifest: Manifest, key: str) -> bool:
-    arms = manifest.study.arms
-    return key.startswith(manifest.study.id) and all(
-        name in arms and arms[name].trial.with_seed(seed).id == trial
-        for name, trials in manifest.trials.items()
-        for seed, trial in trials.items()
-    )

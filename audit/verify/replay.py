@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from audit.analysis.selection import RULES, select
 from audit.data.interface import DataIdentity
 from audit.data.registry import DATASETS
 from audit.errors import InputError
 from audit.runner.scheduling.executors import Executor
 from audit.runner.scheduling.jobs import Job
 from audit.runner.scheduling.run import train_aside
+from audit.runner.trial.keeping import Keeping
 from audit.runner.trial.kernels import STOCK, kernels_of
 from audit.runner.trial.task import Computation
 from audit.store.archives import Arrays
@@ -71,7 +73,7 @@ class Replayer:
         able: list[str] = []
         obstacles: dict[str, int] = {}
         for found in self._evidence.all(RECORD):
-            if (chosen and found.key not in chosen) or found.key != found.value.trial.id:
+            if chosen and found.key not in chosen:
                 continue
             if obstacle := self.obstacle(found.value.trial):
                 obstacles[obstacle] = obstacles.get(obstacle, 0) + 1
@@ -85,8 +87,12 @@ class Replayer:
         return [kept.value for key in keys if (kept := self._evidence.record(key))], obstacles
 
     def replay(self, records: Sequence[Record], max_steps: int) -> list[Replay]:
+        trials = [_beginning(record, max_steps) for record in records]
         again = self._train(
-            [(_beginning(record, max_steps), _computation(record)) for record in records]
+            [
+                (trial, _computation(record), _keeping(record, trial))
+                for record, trial in zip(records, trials, strict=True)
+            ]
         )
         return [self._compare(old, *new) for old, new in zip(records, again, strict=True)]
 
@@ -107,19 +113,20 @@ class Replayer:
         records = [found.value for found in stored.values() if found]
         absent = (replayed.with_seed(seed) for seed, found in stored.items() if not found)
         wanted = max(0, _LEAST_OTHER_SEEDS - len(records))
-        trained = self._train([(seed, Computation()) for seed in itertools.islice(absent, wanted)])
+        missing = itertools.islice(absent, wanted)
+        trained = self._train([(seed, Computation(), Keeping()) for seed in missing])
         return records + [new for new, _ in trained]
 
     def _train(
-        self, trials: Sequence[tuple[Trial, Computation]]
+        self, trials: Sequence[tuple[Trial, Computation, Keeping]]
     ) -> list[tuple[Record, Arrays | None]]:
         jobs = [
             replace(
                 Job.of(f"replay on {trial.dataset}, seed {trial.seed}", trial, data),
-                keep=frozenset({"scores"}),
+                keep=keep,
                 computation=computation,
             )
-            for trial, computation in trials
+            for trial, computation, keep in trials
             if (data := self._identity(trial.dataset))
         ]
         return train_aside(jobs, self._executor, self._data_dir)
@@ -142,6 +149,13 @@ def _computation(record: Record) -> Computation:
         kernels="stock" if kernels_of(began) == STOCK else "auto",
         threads=min(max(1, int(threads)), limits.THREADS) if threads.isdecimal() else 1,
     )
+
+
+def _keeping(record: Record, replayed: Trial) -> Keeping:
+    """A whole replay scores the training set where the record did."""
+    steps = record.training_errors if replayed == record.trial else {}
+    rules = (r for r in RULES if (found := select(record.evaluations, r)) and found.step in steps)
+    return Keeping(scores=True, models=frozenset(rules))
 
 
 def _beginning(record: Record, max_steps: int) -> Trial:

@@ -6,7 +6,8 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from audit.data.cache import remembered_hash, replacing
+from audit.atomic import replacing
+from audit.data.cache import remembered_hash
 from audit.data.registry import DATASETS
 from audit.data.smallnorb import mat, resized
 from audit.errors import AuditError, InputError
@@ -110,9 +111,9 @@ def test_a_damaged_copy_is_rebuilt(suffix, damage, folder, cache):
     assert len(paths) == 2
     for path in paths:
         path.write_bytes(damage(path.read_bytes()))
-        path.with_suffix(".left-by-a-crash.part").touch()
+        path.with_name(f".{path.name}.left-by-a-crash.partial").touch()
     assert np.array_equal(scored(pipeline("smallnorb", folder).views["test"])[0], expected)
-    assert not list(cache.rglob("*.part"))
+    assert not list(cache.rglob("*.partial"))
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

@@ -136,4 +136,8 @@ def test_damaged_files_are_refused(tmp_path, keras):
 
 def test_saved_weights_must_fit_their_own_trial(tmp_path):
     path = write_saved(tmp_path / "s.npz", SMALL_MNIST, arrays=random_weights(BARE))
+    assert load_weights(path).settings.model.decoder == "none"
+    arrays = random_weights(SMALL_MNIST)
+    del arrays["decoder.layer1.kernel"]
+    path = write_saved(tmp_path / "s.npz", SMALL_MNIST, arrays=arrays)
     assert_refused(path, "needs decoder.layer1.kernel, which the weights lack")

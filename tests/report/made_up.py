@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 
 from audit.analysis.selection import ensemble_steps, selected_steps
+from audit.atomic import write_atomically
 from audit.data.interface import DataIdentity
 from audit.store.archives import pack
 from audit.store.checkpoint import CHECKPOINT, Checkpoint, checkpoint_path
@@ -14,7 +15,7 @@ from audit.store.manifest import MANIFEST, Manifest
 from audit.store.probes import Equivariance, Subject, VarianceShares, WeightsFile
 from audit.store.record import RECORD, Evaluation, Outcome, Provenance, Record
 from audit.store.side_files import SCORES, pack_scores
-from audit.store.store import Store, write_atomically
+from audit.store.store import Store
 from audit.study.loading import load_protocol
 from audit.study.resolution import Stop, resolve_study
 

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from tests.runner.harness import Workspace
@@ -15,3 +17,9 @@ def undisturbed(tmp_path_factory):
     workspace.run()
     assert len(workspace.results()) == 4
     return workspace
+
+
+@pytest.fixture
+def stored(work, undisturbed):
+    shutil.copytree(undisturbed.folder / "runs", work.folder / "runs")
+    return work

@@ -11,8 +11,8 @@ import numpy as np
 
 from implementations.interface import State
 
-NAN, RAISES, DIES, NAN_SCORES = 1, 2, 3, 4
-FAULT_STEP = 5
+NAN, RAISES, DIES, NAN_SCORES, LATE_NAN = 1, 2, 3, 4, 5
+FAULT_STEP, LATE_FAULT_STEP = 5, 25
 
 
 class FakeNetwork:
@@ -38,7 +38,10 @@ class FakeNetwork:
         self.momentum = 0.5 * self.momentum + pixels.T @ gap / np.square(pixels).sum()
         self.kernel = self.kernel - 400 * learning_rate * self.momentum
         self.step += 1
-        return float("nan") if fault == NAN else float(np.square(gap).mean())
+        late = self.description.reconstruction_weight == LATE_NAN and self.step > LATE_FAULT_STEP
+        if late:
+            self.kernel = self.kernel * np.nan
+        return float("nan") if fault == NAN or late else float(np.square(gap).mean())
 
     def predict(self, images):
         time.sleep(self.pause)
@@ -61,7 +64,8 @@ class FakeBackend:
         return FakeNetwork(description, weights)
 
     def environment(self):
-        return {"fake": os.environ.get("FAKE_VERSION", "1"), "device": "cpu", "threads": "1"}
+        version, device = os.environ.get("FAKE_VERSION", "1"), os.environ.get("FAKE_DEVICE", "cpu")
+        return {"fake": version, "device": device, "threads": "1"}
 
 
 def open_backend(device, threads):

@@ -38,6 +38,25 @@ holdout_points = 4
 data = { train_examples = 200, test_examples = 1500, validation_examples = 100 }
 """
 
+# Four epochs of ten steps, which is a whole schedule.
+FULL_LENGTH = (
+    TINY.partition("[arms.code]")[0]
+    + """
+[settings.training]
+epochs = 4
+
+[arms.code]
+
+[arms.holdout]
+levels.holdout = "on"
+
+[budgets.paper]
+trials = 2
+evaluate = "every-epoch"
+data = { train_examples = 160, test_examples = 300, validation_examples = 100 }
+"""
+)
+
 
 class Workspace:
     def __init__(self, folder):

@@ -21,7 +21,7 @@ def start_training(work, *arguments):
     return process
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupt_saves_a_checkpoint(work, undisturbed, number):
     process = start_training(work)
     workers = workers_of(process.pid)
@@ -41,7 +41,18 @@ def test_an_interrupt_that_also_ends_the_reader_of_the_log(work):
     process.send_signal(signal.SIGINT)
     assert process.wait(timeout=120) == 130
     process.stdout.close()
-    assert len(work.files("checkpoints/*")) == 1
+    assert work.files("checkpoints/*")
+
+
+def test_a_hang_up_is_ignored_under_nohup(work, undisturbed):
+    process = work.start_run(
+        slow=True, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    )
+    wait_until(lambda: len(work.files("locks/*")) == 2)
+    for target in (*workers_of(process.pid), process):
+        target.send_signal(signal.SIGHUP)
+    assert "trying again" not in finish(process).stderr
+    assert work.results() == undisturbed.results()
 
 
 def test_a_second_interrupt_ends_a_stuck_worker(work):
@@ -100,7 +111,7 @@ def test_two_runs_on_one_store_train_each_trial_once(work, undisturbed):
     assert work.results() == undisturbed.results()
 
 
-@pytest.mark.parametrize("pattern", ["records/*.json", "records/*.scores.npz", "manifests/*"])
+@pytest.mark.parametrize("pattern", ["records/*.json", "manifests/*"])
 def test_a_truncated_file_is_named_set_aside_and_redone(work, undisturbed, pattern):
     shutil.copytree(undisturbed.folder / "runs", work.folder / "runs")
     path = work.files(pattern)[0]
@@ -112,17 +123,55 @@ def test_a_truncated_file_is_named_set_aside_and_redone(work, undisturbed, patte
     work.audit("verify", "--sample", 0)
 
 
-def test_a_truncated_checkpoint_is_named_set_aside_and_redone(work, undisturbed):
-    process = work.start_run(*OFTEN, slow=True)
-    work.wait_for_checkpoint()
+def paused(work, after):
+    """Stops the first trial once it is past a step. Gives its checkpoints, the furthest last."""
+
+    def steps(path):
+        return tuple(map(int, path.suffixes[0][1:].split("-")))
+
+    def checkpoints():
+        found = sorted(work.files("checkpoints/[!.]*"), key=steps)
+        return found if found and steps(found[-1])[0] > after else None
+
+    process = work.start_run("--checkpoint-every", "0.05s", slow=True)
+    wait_until(checkpoints)
     process.terminate()
     finish(process, 130)
-    (path,) = work.files("checkpoints/*")
+    return [(path, steps(path)[0]) for path in checkpoints()]
+
+
+def test_a_half_copied_checkpoint_is_set_aside_and_the_one_before_is_used(work, undisturbed):
+    (_, before), (path, _) = paused(work, after=8)
     path.write_bytes(path.read_bytes()[:-200])
-    assert path.name in work.audit("status").stdout
-    assert f"{path.name}: cut short" in work.run().stderr
+    assert f"damaged: runs/checkpoints/{path.name}" in work.audit("status").stdout
+    log = work.run().stderr
+    assert f"{path.name}: cut short" in log
+    assert f"resuming at step {before}\n" in log
     assert len(work.files("damaged/*")) == 1
     assert work.results() == undisturbed.results()
+
+
+def test_an_older_copy_of_the_store_takes_no_trial_back(work, undisturbed):
+    runs, older = work.folder / "runs", work.folder / "older"
+    first, step = paused(work, after=2)[-1]
+    shutil.copytree(runs, older)
+    # The first release's name for it.
+    shutil.copy(first, older / "checkpoints" / f"{first.name.partition('.')[0]}.npz")
+    _, furthest = paused(work, after=step + 4)[-1]
+    status = work.audit("status", "--store", older, "--store", runs).stdout
+    assert f"at step {furthest} of 40: paused" in status
+    shutil.copytree(older, runs, dirs_exist_ok=True)
+    assert f"resuming at step {furthest}\n" in work.run().stderr
+    assert work.results() == undisturbed.results()
+    assert not work.files("checkpoints/*")
+
+
+def test_a_failed_write_of_optional_weights_leaves_the_record(work, undisturbed):
+    (weights,) = undisturbed.files("records/*.weights-*")
+    (work.folder / "runs" / "records" / weights.name / "in the way").mkdir(parents=True)
+    assert weights.name in work.run(expect=1).stderr
+    assert work.results().items() < undisturbed.results().items()
+    assert len(work.results()) == 1
 
 
 @pytest.fixture

@@ -60,6 +60,7 @@ def test_side_files_hold_the_ensembles_checkpoint_and_agree_with_the_record(undi
 def test_asking_for_weights_later_retrains_only_trials_without_them(work, undisturbed):
     shutil.copytree(undisturbed.folder / "runs", work.folder / "runs")
     assert "3 finished, 1 already stored" in work.run("--save-weights").stdout
+    assert len(work.files("replaced/*/records/*.json")) == 3
     for key, (record, files) in work.results().items():
         assert record == undisturbed.results()[key][0]
         assert {SCORES, "weights-40"} <= set(files)

@@ -13,12 +13,6 @@ from audit.verify.comparison import score_difference
 ELSEWHERE = {"FAKE_VERSION": "2"}
 
 
-@pytest.fixture
-def stored(work, undisturbed):
-    shutil.copytree(undisturbed.folder / "runs", work.folder / "runs")
-    return work
-
-
 def forge(work, change):
     """Rewrite a record with a checksum that fits, as a careful forger would."""
     record = next(record for record in work.records() if not record.trial.data["holdout"])

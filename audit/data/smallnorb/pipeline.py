@@ -71,6 +71,9 @@ class SmallNorbPipeline:
             held = scored_sample(source.held_out, settings.validation_examples, "validation")
             self.views["validation"] = self._train.view(held)
 
+    def training_view(self) -> View:
+        return self._train.view(self._training_set.examples)
+
     def batches(self, seed: int, epoch: int, batch_size: int, first: int = 0) -> Iterator[Batch]:
         size = len(self._train.labels)
         corners = random_stream(seed, "crop", epoch).integers(_CORNERS, size=(size, 1, 2))

@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
-from audit.data.cache import cache_directory, cache_lock, remembered_hash, replacing
+from audit.atomic import DRAFT_SUFFIX, replacing
+from audit.data.cache import cache_directory, cache_lock, remembered_hash
 from audit.data.smallnorb import mat
 from audit.data.smallnorb.source import SplitFiles
 from audit.errors import InputError
@@ -73,7 +74,7 @@ def _sha256(path: Path) -> str:
 
 
 def _build(images: Path, path: Path) -> Summary:
-    for abandoned in path.parent.glob(f"{path.stem}.*.part"):
+    for abandoned in path.parent.glob(f".{path.stem}.*{DRAFT_SUFFIX}"):
         abandoned.unlink()
     histograms = np.zeros((CAMERAS, 256), np.int64)
     with replacing(path) as file:

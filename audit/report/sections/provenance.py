@@ -24,6 +24,8 @@ from audit.report.document import (
     joined,
 )
 from audit.report.provenance import Provenance
+from audit.store.documents import fault
+from audit.store.evidence import UNLISTED_REMEDY
 from audit.store.probes import Inspection, Subject
 
 
@@ -86,6 +88,7 @@ def _environments(provenance: Provenance) -> list[Block]:
 def _mishaps(provenance: Provenance) -> list[Block]:
     kinds = {
         "failed; running again retries it": provenance.failed,
+        "two different records": provenance.conflicts,
         "unfinished; running again resumes it": provenance.unfinished,
         "diverged; scored as chance": provenance.diverged,
     }
@@ -100,12 +103,14 @@ def _mishaps(provenance: Provenance) -> list[Block]:
         for what, mishaps in kinds.items()
         for m in mishaps
     ]
-    notes: list[Text] = [[Strong("Damaged, and not used:"), f" {m}"] for m in provenance.damaged]
+    notes: list[Text] = [
+        [Strong(f"{fault(m).capitalize()}, and not used:"), f" {m}"] for m in provenance.damaged
+    ]
     if provenance.not_begun:
         notes.append(f"Asked for and not begun: {wording.count(provenance.not_begun, 'trial')}.")
     if provenance.unlisted:
         records = wording.count(provenance.unlisted, "record")
-        notes.append(f"In no readable manifest, and so not shown: {records}.")
+        notes.append(f"In no readable manifest, and so not shown: {records}. {UNLISTED_REMEDY}.")
     blocks: list[Block] = [Bullets(notes)] if notes else []
     if rows:
         blocks.append(Table(("Trial", "State", "Detail"), rows, wordy=True))

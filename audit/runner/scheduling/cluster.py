@@ -12,7 +12,7 @@ import distributed
 
 from audit.errors import AuditError, InputError
 from audit.runner.scheduling.executors import LocalSlot, OnProgress, Slot
-from audit.runner.trial.task import Advance, Position, Task
+from audit.runner.trial.task import Advance, Reading, Task
 from audit.runner.workers.process import WorkerLostError
 from audit.runner.workers.wire import Message
 from implementations.interface import Device
@@ -32,7 +32,7 @@ def advance_on_node(task: str, checkpoint: bytes | None, device: Device, stop: s
     stop_event = distributed.Event(stop)
     asked, stopped = time.monotonic(), False
 
-    def watch_for_stop(_: Position) -> None:
+    def watch_for_stop(_: Reading) -> None:
         nonlocal asked, stopped
         if time.monotonic() - asked >= _POLL_SECONDS:
             asked = time.monotonic()

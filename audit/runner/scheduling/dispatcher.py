@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from audit.runner.scheduling.executors import Executor, Slot
 from audit.runner.scheduling.job_runner import JobRunner, Result
 from audit.runner.scheduling.jobs import Job
+from audit.runner.workers.signals import ending_signals
 
 _TICK_SECONDS = 0.05
 _LOCK_RETRY_SECONDS = 0.5
@@ -48,8 +49,10 @@ class Dispatcher:
         if self._error:
             raise self._error
 
-    def _on_signal(self) -> None:
-        self.signals += 1
+    def _on_signal(self, number: int) -> None:
+        # Only Ctrl-C can insist: a closing terminal, or `make`, sends the others twice.
+        if number == signal.SIGINT or not self.signals:
+            self.signals += 1
 
     def _supervise(self, deadline: float | None) -> None:
         stop, say = self._runner.stop, self._runner.progress.say
@@ -104,10 +107,10 @@ class Dispatcher:
 
 
 @contextlib.contextmanager
-def _handling_interrupts(handler: Callable[[], None]) -> Iterator[None]:
+def _handling_interrupts(handler: Callable[[int], None]) -> Iterator[None]:
     in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
-    previous = {number: signal.signal(number, lambda *_: handler()) for number in numbers}
+    numbers = (signal.SIGINT, *ending_signals()) if in_main_thread else ()
+    previous = {number: signal.signal(number, lambda n, _: handler(n)) for number in numbers}
     try:
         yield
     finally:

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from audit.runner.trial.task import Advance, Position, Task
+from audit.runner.trial.task import Advance, Reading, Task
 from audit.runner.workers.hardware import visible_gpus
 from audit.runner.workers.process import WorkerLostError, WorkerProcess
 from implementations.interface import Device
 
-OnProgress = Callable[[Position], None]
+OnProgress = Callable[[Reading], None]
 
 
 class Slot(Protocol):
@@ -50,7 +50,7 @@ class LocalSlot:
             self._worker = WorkerProcess(backend, self.device, self.gpu, threads)
         arguments = {"task": task.model_dump(mode="json"), "checkpoint": checkpoint}
         try:
-            reply = self._worker.call("advance", arguments, lambda at: on_progress(Position(*at)))
+            reply = self._worker.call("advance", arguments, lambda at: on_progress(Reading(*at)))
         except WorkerLostError:
             self._worker = None
             raise

@@ -5,22 +5,29 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
+from audit.atomic import WriteError
 from audit.runner.scheduling.executors import Slot
-from audit.runner.scheduling.jobs import START, Job, holding
+from audit.runner.scheduling.heartbeats import Heartbeats
+from audit.runner.scheduling.jobs import Holding, Job, holding
 from audit.runner.scheduling.progress import RunProgress
 from audit.runner.trial.provenance import timestamp
-from audit.runner.trial.task import Advance, Task
+from audit.runner.trial.task import Advance, Reading, Task
 from audit.runner.workers.process import WorkerError, WorkerLostError
-from audit.store.checkpoint import checkpoint_path
-from audit.store.record import FAILURE, RECORD, Failure, Record
-from audit.store.store import Store, WriteError, write_atomically
+from audit.store.activity import trial_lock
+from audit.store.checkpoint import checkpoint_paths, write_checkpoint
+from audit.store.record import FAILURE, Failure, Record
+from audit.store.saving import save_record
+from audit.store.side_files import SCORES, is_dispensable
+from audit.store.store import Store
 
 Result = Literal["finished", "diverged", "failed", "stored", "paused", "locked"]
 
 # A worker may die this often without getting a trial any further before the trial counts as failed.
 _ATTEMPTS = 3
+# `audit status` holds a lock for a moment, to see whether it is free.
+_LOCK_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -33,9 +40,9 @@ class JobRunner:
 
     def attempt(self, job: Job, slot: Slot) -> Result:
         """ "locked" means that another run has the trial, and "stored" that one finished it."""
-        lock = FileLock(self.store.root / "locks" / f"{job.id}.lock")
+        lock = trial_lock(self.store, job.id)
         try:
-            lock.acquire(blocking=False)
+            lock.acquire(timeout=_LOCK_SECONDS)
         except Timeout:
             return "locked"
         except OSError as error:
@@ -51,37 +58,44 @@ class JobRunner:
             self.progress.ended(job, "stored by another run")
             return "stored"
         for path, problem in found.damaged.items():
-            moved = f"moved to {self.store.set_aside(path)}; " if path.exists() else ""
-            self.progress.say(f"{problem}; {moved}redoing {job.label}")
-        if not found.damaged and self.store.path(RECORD, job.id).exists():
-            lacking = " and ".join(sorted(job.needs - found.kept))
-            self.progress.say(f"{job.label}: stored without its {lacking}; training it again")
+            self.progress.say(f"{job.label}: {problem}; moved to {self.store.set_aside(path)}")
+        keep = job.keep
+        if found.record:
+            self.progress.say(f"{job.label}: training it again, as asked, for its side files")
+            had = found.record.attachments
+            weights = keep.weights or any(map(is_dispensable, had))
+            keep = keep.model_copy(
+                update={"scores": keep.scores or SCORES in had, "weights": weights}
+            )
         task = Task(
             trial=job.trial,
-            keep=tuple(sorted(job.keep | found.kept)),
+            keep=keep,
             data_dir=str(self.data_dir) if self.data_dir else None,
             seconds=self.checkpoint_seconds,
             computation=job.computation,
         )
-        checkpoint = None
-        if found.position != START:
-            checkpoint = checkpoint_path(self.store, job.id).read_bytes()
+        if found.checkpoint:
             self.progress.say(f"{job.label}: resuming at step {found.position.steps:,}")
         try:
-            advance = self._advance_to_end(job, slot, task, checkpoint)
+            with Heartbeats(self.store, job, found.position) as heartbeats:
+                advance = self._advance_to_end(job, slot, task, found.checkpoint, heartbeats)
         except WorkerError as error:
             return self._fail(job, error)
         except NotImplementedError as error:
             return self._fail(job, WorkerError(f"{job.trial.backend} cannot build it: {error}"))
-        return "paused" if advance is None else self._finish(job, advance)
+        return "paused" if advance is None else self._finish(job, advance, found)
 
     def _advance_to_end(
-        self, job: Job, slot: Slot, task: Task, checkpoint: bytes | None
+        self, job: Job, slot: Slot, task: Task, saved: Path | None, heartbeats: Heartbeats
     ) -> Advance | None:
-        deaths = 0
+        def moved(reading: Reading) -> None:
+            self.progress.moved(job, reading.position)
+            heartbeats.moved(reading)
+
+        checkpoint, deaths = saved.read_bytes() if saved else None, 0
         while not self.stop.is_set():
             try:
-                advance = slot.advance(task, checkpoint, lambda at: self.progress.moved(job, at))
+                advance = slot.advance(task, checkpoint, moved)
             except WorkerLostError as error:
                 if self.stop.is_set():
                     break
@@ -89,20 +103,23 @@ class JobRunner:
                     raise
                 self.progress.say(f"{job.label}: {error.message}; trying again")
                 continue
-            self.progress.moved(job, advance.position)
+            if checkpoint := advance.checkpoint:
+                position = advance.reading.position
+                saved, deaths = write_checkpoint(self.store, job.id, position, checkpoint, saved), 0
+            moved(advance.reading)
             if advance.notice:
                 self.progress.say_once(f"note: {advance.notice}")
-            if advance.checkpoint is None:
+            if checkpoint is None:
                 return advance
-            checkpoint, deaths = advance.checkpoint, 0
-            write_atomically(checkpoint_path(self.store, job.id), checkpoint)
         return None
 
-    def _finish(self, job: Job, advance: Advance) -> Result:
+    def _finish(self, job: Job, advance: Advance, before: Holding) -> Result:
         record = advance.record
-        self.store.write(RECORD, job.id, record, advance.side_files)
-        checkpoint_path(self.store, job.id).unlink(missing_ok=True)
-        self.store.path(FAILURE, job.id).unlink(missing_ok=True)
+        if kept := save_record(self.store, record, advance.side_files, replace=bool(before.record)):
+            which = "the earlier record" if before.record else "one arrived meanwhile; this record"
+            self.progress.say(f"{job.label}: {which} is kept in {kept}")
+        for path in (*checkpoint_paths(self.store, job.id), self.store.path(FAILURE, job.id)):
+            path.unlink(missing_ok=True)
         self.progress.ended(job, _summary(record))
         return "diverged" if record.status == "diverged" else "finished"
 
@@ -118,5 +135,4 @@ class JobRunner:
 def _summary(record: Record) -> str:
     if record.status == "diverged":
         return f"diverged after {record.steps_done:,} steps"
-    test = record.evaluations[-1].views["test"]
-    return f"{100 * test.errors() / test.examples:.2f} % test error"
+    return f"{record.evaluations[-1].views['test'].error_percent:.2f} % test error"

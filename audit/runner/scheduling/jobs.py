@@ -5,16 +5,14 @@ from pathlib import Path
 from typing import Self
 
 from audit.data.interface import DataIdentity
-from audit.runner.trial.task import Computation, Position
+from audit.runner.trial.keeping import Keeping
+from audit.runner.trial.task import Computation
 from audit.runner.trial.workload import Workload
-from audit.store.archives import unpack
-from audit.store.checkpoint import CHECKPOINT, checkpoint_path
-from audit.store.documents import DamagedError
-from audit.store.evidence import read_record
-from audit.store.record import RECORD
-from audit.store.side_files import SCORES, is_dispensable
+from audit.store.checkpoint import Position, checkpoint_paths, furthest_checkpoint
+from audit.store.documents import DamagedError, Document, NewerFormatError
+from audit.store.record import RECORD, Record
+from audit.store.side_files import SCORES, check_side_files, is_dispensable
 from audit.store.store import Store
-from audit.study.protocol import Keep
 from audit.study.trial import Trial
 
 START = Position(0, 0)
@@ -26,11 +24,12 @@ class Job:
     label: str
     trial: Trial
     workload: Workload
-    keep: frozenset[Keep] = frozenset()
+    keep: Keeping = field(default_factory=Keeping)
     """The side files to write if it is trained."""
-    needs: frozenset[Keep] = frozenset()
-    """Those without which a stored record is trained again."""
     computation: Computation = field(default_factory=Computation)
+    retrain_for_weights: bool = False
+    retrain_for_side_files: bool = False
+    """Only these two, which the user must ask for, have a sound record trained again."""
 
     @classmethod
     def of(cls, label: str, trial: Trial, data: DataIdentity) -> Self:
@@ -42,11 +41,14 @@ class Holding:
     """What a store has of one job."""
 
     complete: bool = False
+    record: Document[Record] | None = None
+    lacking: list[str] = field(default_factory=list)
+    """A message for each side file that the sound record should have and has not."""
+    checkpoint: Path | None = None
     position: Position = START
-    """Of its checkpoint."""
-    kept: set[Keep] = field(default_factory=set)
-    """Side files that its record has, and so must have again if it is retrained for more."""
+    """Of that checkpoint, which is the furthest sound one."""
     damaged: dict[Path, str] = field(default_factory=dict)
+    """Records and checkpoints."""
 
 
 def holding(store: Store, job: Job) -> Holding:
@@ -54,41 +56,37 @@ def holding(store: Store, job: Job) -> Holding:
     found = Holding()
     _check_record(store, job, found)
     if not found.complete:
-        _check_checkpoint(store, job, found)
+        _check_checkpoints(store, job, found)
     return found
 
 
 def _check_record(store: Store, job: Job, found: Holding) -> None:
     try:
-        document = read_record(store, job.id)
+        found.record = store.read(RECORD, job.id)
     except DamagedError as error:
         found.damaged[store.path(RECORD, job.id)] = str(error)
+    if found.record is None:
         return
-    if document is None:
-        return
-    for name, sha256 in document.attachments.items():
-        path = store.attachment_path(RECORD, job.id, name)
-        if is_dispensable(name) and not path.exists():
-            continue
-        found.kept.add("scores" if name == SCORES else "weights")
-        try:
-            store.attachment_bytes(RECORD, job.id, name, sha256)
-        except DamagedError as error:
-            found.damaged[path] = str(error)
-    has_all = job.needs <= found.kept or document.value.status == "diverged"
-    found.complete = has_all and not found.damaged
+    problems = check_side_files(store, RECORD, job.id, found.record)
+    found.lacking = [problem for problem in problems.values() if problem]
+    weightless = False
+    # A trial that diverged before its first evaluation has nothing to keep.
+    if found.record.value.evaluations:
+        if (job.keep.scores or job.keep.models) and SCORES not in problems:
+            found.lacking.append("it was stored without its class scores")
+        if job.keep.models and not found.record.value.training_errors:
+            found.lacking.append("it was stored without its model")
+        weightless = not any(is_dispensable(n) and not problem for n, problem in problems.items())
+    found.complete = not (
+        (job.retrain_for_side_files and found.lacking) or (job.retrain_for_weights and weightless)
+    )
 
 
-def _check_checkpoint(store: Store, job: Job, found: Holding) -> None:
-    path = checkpoint_path(store, job.id)
-    try:
-        checkpoint, _ = unpack(CHECKPOINT, path, path)
-    except FileNotFoundError:
-        return
-    except DamagedError as error:
+def _check_checkpoints(store: Store, job: Job, found: Holding) -> None:
+    def note(path: Path, error: DamagedError | NewerFormatError) -> None:
+        if isinstance(error, NewerFormatError):
+            raise error
         found.damaged[path] = str(error)
-        return
-    if checkpoint.record.trial.id == job.id:
-        found.position = Position(checkpoint.record.steps_done, checkpoint.scored_images)
-    else:
-        found.damaged[path] = f"{path}: holds another trial than its name says"
+
+    if furthest := furthest_checkpoint(checkpoint_paths(store, job.id), note, whole=True):
+        found.checkpoint, found.position = furthest.path, furthest.checkpoint.position

@@ -8,6 +8,7 @@ from pathlib import Path
 from audit.data.registry import DATASETS
 from audit.errors import InputError, unknown_name
 from audit.runner.scheduling.jobs import Holding, Job, holding
+from audit.runner.trial.keeping import Keeping, model_rule
 from audit.runner.trial.task import Computation
 from audit.runner.trial.workload import Workload
 from audit.runner.workers.hardware import default_jobs, usable_cores
@@ -20,6 +21,7 @@ from audit.study.arms import expand_arms
 from audit.study.loading import folded_name, load_protocol
 from audit.study.protocol import Keep
 from audit.study.resolution import Stop, resolve_study
+from audit.study.settings import Rule
 from audit.study.study import Study
 from implementations.interface import Device, Kernels
 from implementations.registry import is_installed
@@ -49,6 +51,7 @@ class RunOptions:
     checkpoint_every: float = DEFAULT_CHECKPOINT_SECONDS
     kernels: Kernels = "auto"
     threads: int = 1
+    repair: bool = False
 
     def __post_init__(self) -> None:
         ranges = {
@@ -112,6 +115,12 @@ def make_plan(options: RunOptions) -> Plan:
     manifest, jobs = _expand(study, arms, seeds, options)
     store = Store(Path(options.store))
     holdings = {job.id: holding(store, job) for job in jobs}
+    notes += [
+        f"{job.label}: {problem}. Its record stands; --repair trains it again"
+        for job in jobs
+        if holdings[job.id].complete
+        for problem in holdings[job.id].lacking
+    ]
     data_files = DATASETS[study.data.name].files(options.data_path)
     return Plan(manifest, jobs, holdings, notes + _caveats(study, arms), data_files)
 
@@ -144,22 +153,35 @@ def _expand(
 ) -> tuple[Manifest, list[Job]]:
     # Arms left out count too: otherwise running them later would mean training again.
     keep: dict[str, set[Keep]] = defaultdict(set)
+    models: dict[str, set[Rule]] = defaultdict(set)
     for name, arm in study.arms.items():
         keep[arm.same_trials_as or name].update(arm.keep)
-    asked_for: set[Keep] = {"weights"} if options.save_weights else set()
+        if rule := model_rule(study, arm):
+            models[arm.same_trials_as or name].add(rule)
     leaders = {name: study.arms[name].same_trials_as or name for name in arms}
-    workloads = {name: Workload.of(study.arms[name].trial, study.data) for name in leaders.values()}
+    workloads = {
+        name: Workload.of(study.arms[name].trial, study.data, len(models[name]))
+        for name in leaders.values()
+    }
 
     jobs: dict[tuple[str, int], Job] = {}
     for seed in seeds:
         for name, leader in leaders.items():
             if (leader, seed) not in jobs:
                 trial = study.arms[leader].trial.with_seed(seed)
-                needs = frozenset(keep[leader] - {"weights"} | asked_for)
-                kept = needs | keep[leader] if seed == 0 else needs
-                label = f"{name} seed {seed}"
                 jobs[leader, seed] = Job(
-                    trial.id, label, trial, workloads[leader], kept, needs, options.computation
+                    id=trial.id,
+                    label=f"{name} seed {seed}",
+                    trial=trial,
+                    workload=workloads[leader],
+                    keep=Keeping(
+                        scores="scores" in keep[leader],
+                        weights=options.save_weights or (seed == 0 and "weights" in keep[leader]),
+                        models=frozenset(models[leader]),
+                    ),
+                    computation=options.computation,
+                    retrain_for_weights=options.save_weights,
+                    retrain_for_side_files=options.repair,
                 )
     trials = {name: {seed: jobs[leaders[name], seed].id for seed in seeds} for name in arms}
     return Manifest(study=study, trials=trials), list(jobs.values())

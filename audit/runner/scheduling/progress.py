@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from audit.durations import format_duration
 from audit.runner.scheduling.jobs import Job
-from audit.runner.trial.task import Position
+from audit.store.checkpoint import Position
 
 _QUIET_SECONDS = 60
 
@@ -62,7 +62,9 @@ class RunProgress:
 
     def __exit__(self, *_: object) -> None:
         if not self._bars.disable:
-            self._bars.stop()
+            # The terminal is gone after a hang-up.
+            with contextlib.suppress(OSError):
+                self._bars.stop()
 
     def say(self, text: str) -> None:
         # A full disk under the log is no reason to lose a trial.

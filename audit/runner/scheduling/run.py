@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+from audit.atomic import WriteError
 from audit.data.files import naming_lines
 from audit.data.registry import DATASETS
 from audit.errors import AuditError, InputError
@@ -19,14 +20,13 @@ from audit.runner.scheduling.job_runner import JobRunner, Result
 from audit.runner.scheduling.jobs import START, Job
 from audit.runner.scheduling.planning import DEFAULT_CHECKPOINT_SECONDS, Plan, RunOptions, make_plan
 from audit.runner.scheduling.progress import RunProgress
-from audit.schema import content_hash
 from audit.store.archives import Arrays
 from audit.store.documents import DamagedError
 from audit.store.evidence import Evidence
 from audit.store.manifest import MANIFEST, Manifest
 from audit.store.record import Record
 from audit.store.side_files import SCORES
-from audit.store.store import Store, WriteError
+from audit.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class RunSummary:
 
 
 def run(options: RunOptions, *, quiet: bool = False) -> RunSummary:
-    """On Ctrl-C or SIGTERM, saves checkpoints and then raises `KeyboardInterrupt`."""
+    """On Ctrl-C, SIGTERM or SIGHUP, saves checkpoints and then raises `KeyboardInterrupt`."""
     started = time.monotonic()
     plan = _plan_with_data(options)
     pending = plan.pending
@@ -131,8 +131,7 @@ def _open_executor(options: RunOptions, progress: RunProgress) -> Executor:
 
 
 def _write_manifest(store: Store, manifest: Manifest, progress: RunProgress) -> None:
-    # Named by its content and never changed, so runs that share a store cannot collide.
-    key = f"{manifest.study.id}-{content_hash(manifest.trials)[:8]}"
+    key = manifest.key
     try:
         if store.read(MANIFEST, key):
             return

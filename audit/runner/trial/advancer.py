@@ -11,7 +11,7 @@ from audit.data.registry import DATASETS
 from audit.errors import InputError
 from audit.runner.trial.kernels import Built, build_network
 from audit.runner.trial.loop import TrialLoop
-from audit.runner.trial.task import Advance, Position, Task
+from audit.runner.trial.task import Advance, Reading, Task
 from audit.study.trial import Trial
 from audit.version import NUMERICS_VERSION
 from implementations.interface import Backend, Kernels
@@ -29,7 +29,7 @@ class Advancer:
         backend: Backend,
         environment: dict[str, str],
         stop: threading.Event,
-        report: Callable[[Position], None],
+        report: Callable[[Reading], None],
     ) -> None:
         self._backend = backend
         self._environment = environment
@@ -42,22 +42,21 @@ class Advancer:
         trial = task.trial
         pipeline = _open_pipeline(trial, Path(task.data_dir) if task.data_dir else None)
         network, kernels, notice = self._network(trial, pipeline, task.computation.kernels)
-        loop = TrialLoop(trial, network, pipeline, checkpoint)
+        loop = TrialLoop(trial, task.keep, network, pipeline, checkpoint)
         reported = 0.0
         for _ in loop.work():
             now = time.perf_counter()
             if self._stop.is_set() or now - started >= task.seconds:
                 break
             if now - reported >= _REPORT_SECONDS:
-                self._report(_position(loop))
+                self._report(loop.reading())
                 reported = now
         environment = self._environment | {"kernels": kernels}
         record = loop.record(environment, time.perf_counter() - started)
         if record.status == "unfinished":
-            return Advance(record, _position(loop), loop.checkpoint(record), notice=notice)
-        keep = task.keep if record.status == "finished" else ()
-        side_files = loop.snapshots.side_files(record, keep)
-        return Advance(record, _position(loop), side_files=side_files, notice=notice)
+            return Advance(record, loop.reading(), loop.checkpoint(record), notice=notice)
+        side_files = loop.snapshots.side_files(record, task.keep)
+        return Advance(record, loop.reading(), side_files=side_files, notice=notice)
 
     def _network(self, trial: Trial, pipeline: Pipeline, kernels: Kernels) -> Built:
         """In whatever state the last trial left it."""
@@ -79,10 +78,6 @@ class Advancer:
             if size <= _CACHED_PARAMETERS and len(self._networks) < _CACHED_NETWORKS:
                 return
             del self._networks[next(iter(self._networks))]
-
-
-def _position(loop: TrialLoop) -> Position:
-    return Position(loop.curve.steps, loop.scored_images)
 
 
 @cache

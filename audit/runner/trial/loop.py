@@ -9,11 +9,13 @@ from typing import Literal
 import numpy as np
 
 from audit.analysis.selection import selected_steps
-from audit.data.interface import Pipeline
+from audit.data.interface import Pipeline, View
+from audit.runner.trial.keeping import Keeping
 from audit.runner.trial.loss_curve import LossCurve
 from audit.runner.trial.provenance import timestamp
 from audit.runner.trial.scoring import is_detailed, joined, outcome_of, score_patches
 from audit.runner.trial.snapshots import Snapshots
+from audit.runner.trial.task import Reading
 from audit.store.archives import Arrays, pack, unpack
 from audit.store.checkpoint import CHECKPOINT, Checkpoint, Scoring
 from audit.store.record import Evaluation, Outcome, Provenance, Record
@@ -29,20 +31,41 @@ class _DivergedError(Exception):
     pass
 
 
+def checkpoint_weights(checkpoint: Checkpoint, arrays: Arrays) -> tuple[int, Arrays]:
+    """Its latest sound weights, and their step."""
+    step, selected = checkpoint.record.steps_done, Snapshots.from_arrays(arrays).weights
+    # Once training is over, the network holds whichever checkpoint is being scored.
+    if selected and (checkpoint.diverged or step in selected):
+        return max(selected), selected[max(selected)]
+    return step, _state_part(arrays, "weights")
+
+
+def _state_part(arrays: Arrays, part: str) -> Arrays:
+    return {key.split("/")[1]: array for key, array in arrays.items() if key.startswith(f"{part}/")}
+
+
 class TrialLoop:
     """One trial on one network, from its beginning or from a checkpoint."""
 
     def __init__(
-        self, trial: Trial, network: Network, pipeline: Pipeline, checkpoint: bytes | None = None
+        self,
+        trial: Trial,
+        keep: Keeping,
+        network: Network,
+        pipeline: Pipeline,
+        checkpoint: bytes | None = None,
     ) -> None:
         self.trial = trial
         self.status: Literal["finished", "diverged", "unfinished"] = "unfinished"
-        self.curve = LossCurve.for_steps(trial.steps)
+        self.curve = LossCurve.of(trial)
         self.snapshots = Snapshots()
         self.scored_images = 0
+        self._keep = keep
         self._network = network
         self._pipeline = pipeline
         self._evaluations: list[Evaluation] = []
+        self._training_errors: dict[int, Outcome] = {}
+        self._diverged = False
         self._partial_views: dict[str, Outcome] = {}
         self._scoring: Scoring | None = None
         self._earlier = Provenance()
@@ -55,14 +78,25 @@ class TrialLoop:
     def work(self) -> Iterator[None]:
         """Yields wherever a checkpoint may be taken."""
         try:
-            for step in self.trial.evaluation_steps[len(self._evaluations) :]:
-                yield from self._train_until(step)
-                yield from self._evaluate(step)
-            yield from self._score_selected_checkpoints()
+            if not self._diverged:
+                for step in self.trial.evaluation_steps[len(self._evaluations) :]:
+                    yield from self._train_until(step)
+                    yield from self._evaluate(step)
         except _DivergedError:
-            self.status = "diverged"
-        else:
-            self.status = "finished"
+            # The checkpoints from before are kept as a finished trial's are.
+            self._diverged, self._partial_views, self._scoring = True, {}, None
+            self.snapshots.keep_only(selected_steps(self._evaluations))
+        try:
+            yield from self._score_selected_checkpoints()
+            yield from self._score_training_set()
+        except _DivergedError:
+            self._diverged = True
+        self.status = "diverged" if self._diverged else "finished"
+
+    def reading(self) -> Reading:
+        return Reading.of(
+            self.curve.steps, self.scored_images, self.curve.points, self._evaluations
+        )
 
     def record(self, environment: dict[str, str], wall_seconds: float) -> Record:
         """The arguments describe the time since this object was made."""
@@ -76,6 +110,8 @@ class TrialLoop:
             loss_window=self.curve.window,
             losses=self.curve.points,
             evaluations=tuple(self._evaluations),
+            epoch_losses=tuple(self.curve.epoch_means),
+            training_errors=self._training_errors,
             provenance=Provenance(
                 environments=(*earlier.environments, *moved),
                 training_seconds=round(earlier.training_seconds + self._training_seconds, 3),
@@ -99,6 +135,8 @@ class TrialLoop:
             partial_views=self._partial_views,
             scoring=self._scoring,
             scored_images=self.scored_images,
+            epoch_total=self.curve.epoch_total,
+            diverged=self._diverged,
         )
         adam_step = {"adam_step": np.array(state.step)}
         return pack(CHECKPOINT, checkpoint, {**arrays, **adam_step, **self.snapshots.to_arrays()})
@@ -108,17 +146,12 @@ class TrialLoop:
         self.snapshots = Snapshots.from_arrays(arrays)
         self._evaluations = list(checkpoint.record.evaluations)
         self._partial_views = dict(checkpoint.partial_views)
+        self._training_errors = dict(checkpoint.record.training_errors)
+        self._diverged = checkpoint.diverged
         self._scoring = checkpoint.scoring
         self.scored_images = checkpoint.scored_images
         self._earlier = checkpoint.record.provenance
-        weights, first, second = (
-            {
-                key.split("/")[1]: array
-                for key, array in arrays.items()
-                if key.startswith(f"{part}/")
-            }
-            for part in _STATE_PARTS
-        )
+        weights, first, second = (_state_part(arrays, part) for part in _STATE_PARTS)
         self._network.restore(State(weights, int(arrays["adam_step"]), first, second))
 
     def _train_until(self, stop: int) -> Iterator[None]:
@@ -148,7 +181,8 @@ class TrialLoop:
     def _evaluate(self, step: int) -> Iterator[None]:
         for name in _EVERY_POINT:
             if name in self._pipeline.views and name not in self._partial_views:
-                self._partial_views[name] = yield from self._score(name, step)
+                view = self._pipeline.views[name]
+                self._partial_views[name] = yield from self._score(view, (name, step))
         self._evaluations.append(Evaluation(step=step, views=self._partial_views))
         self._partial_views = {}
         self.snapshots.weights[step] = dict(self._network.state().weights)
@@ -164,12 +198,19 @@ class TrialLoop:
                     self.snapshots.scored[name, step] = self.snapshots.scored["test", step]
                 else:
                     self._network.restore(State(self.snapshots.weights[step]))
-                    outcome = yield from self._score(name, step)
+                    outcome = yield from self._score(views[name], (name, step))
                 outcomes = {**self._evaluations[index].views, name: outcome}
                 self._evaluations[index] = Evaluation(step=step, views=outcomes)
 
-    def _score(self, name: str, step: int) -> Generator[None, None, Outcome]:
-        view = self._pipeline.views[name]
+    def _score_training_set(self) -> Iterator[None]:
+        for step in self._keep.model_steps(self._evaluations):
+            if step not in self._training_errors:
+                self._network.restore(State(self.snapshots.weights[step]))
+                self._training_errors[step] = yield from self._score(self._pipeline.training_view())
+
+    def _score(
+        self, view: View, kept_as: tuple[str, int] | None = None
+    ) -> Generator[None, None, Outcome]:
         while self._scoring is None or self._scoring.chunks_done < view.chunks:
             started = time.perf_counter()
             done = self._scoring.chunks_done if self._scoring else 0
@@ -181,8 +222,8 @@ class TrialLoop:
             outcome = outcome_of(scores, labels, detailed=is_detailed(view))
             so_far = joined(self._scoring.so_far if self._scoring else None, outcome)
             self._scoring = Scoring(chunks_done=done + 1, so_far=so_far)
-            if is_detailed(view) and name != "validation":
-                self.snapshots.scored.setdefault((name, step), []).append((scores, labels))
+            if kept_as and is_detailed(view):
+                self.snapshots.scored.setdefault(kept_as, []).append((scores, labels))
             self._evaluation_seconds += time.perf_counter() - started
             yield
         outcome, self._scoring = self._scoring.so_far, None

@@ -8,10 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from audit.analysis.selection import ensemble_steps
+from audit.runner.trial.keeping import Keeping
 from audit.store.archives import Arrays, pack
 from audit.store.record import Record
-from audit.store.side_files import SCORES, WEIGHTS, SavedWeights, pack_scores, weights_name
-from audit.study.protocol import Keep
+from audit.store.side_files import (
+    SCORES,
+    WEIGHTS,
+    SavedWeights,
+    decoder_tensors,
+    model_name,
+    pack_scores,
+    weights_name,
+)
+from audit.study.trial import Trial
 from implementations.interface import Array, Labels
 
 
@@ -26,21 +35,40 @@ class Snapshots:
         self.weights = {step: kept for step, kept in self.weights.items() if step in steps}
         self.scored = {key: chunks for key, chunks in self.scored.items() if key[1] in steps}
 
-    def side_files(self, record: Record, keep: Collection[Keep]) -> dict[str, bytes]:
+    def side_files(self, record: Record, keep: Keeping) -> dict[str, bytes]:
         files, trial = {}, record.trial
-        if "scores" in keep:
-            steps = ensemble_steps(record.evaluations)
-            whole = {key: _whole(chunks) for key, chunks in self.scored.items() if key[1] in steps}
+        if scored := self._kept_scores(record, keep):
             files[SCORES] = pack_scores(
-                {key: scores for key, (scores, _) in whole.items()},
-                {view: labels for (view, _), (_, labels) in whole.items()},
+                {key: scores for key, (scores, _) in scored.items()},
+                {view: labels for (view, _), (_, labels) in scored.items()},
             )
-        if "weights" in keep:
-            for step, weights in self.weights.items():
-                files[weights_name(step)] = pack(
-                    WEIGHTS, SavedWeights(trial=trial, step=step), dict(sorted(weights.items()))
-                )
+        for step in keep.model_steps(record.evaluations):
+            left_out = decoder_tensors(trial.model) if trial.seed else set()
+            files[model_name(step)] = self._pack(trial, step, left_out, compress=True)
+        if keep.weights:
+            files |= {weights_name(step): self._pack(trial, step) for step in self.weights}
         return files
+
+    def _kept_scores(
+        self, record: Record, keep: Keeping
+    ) -> dict[tuple[str, int], tuple[Array, Labels]]:
+        ensemble = ensemble_steps(record.evaluations) if keep.scores else []
+        kept = {}
+        for evaluation in record.evaluations:
+            for view, outcome in evaluation.views.items():
+                wanted = keep.models or (evaluation.step in ensemble and view != "validation")
+                chunks = self.scored.get((view, evaluation.step), [])
+                # The first release's checkpoints lack all or the first of the validation scores.
+                if wanted and sum(len(labels) for _, labels in chunks) == outcome.examples:
+                    kept[view, evaluation.step] = _whole(chunks)
+        return kept
+
+    def _pack(
+        self, trial: Trial, step: int, left_out: Collection[str] = (), *, compress: bool = False
+    ) -> bytes:
+        weights = self.weights[step]
+        arrays = {name: weights[name] for name in sorted(weights) if name not in left_out}
+        return pack(WEIGHTS, SavedWeights(trial=trial, step=step), arrays, compress=compress)
 
     def to_arrays(self) -> Arrays:
         arrays: dict[str, NDArray[Any]] = {}

@@ -1,11 +1,13 @@
 """What a driver asks of a worker, and what it gets back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
+from audit.runner.trial.keeping import Keeping
 from audit.schema import Frozen
-from audit.store.record import Record
-from audit.study.protocol import Keep
+from audit.store.checkpoint import Position
+from audit.store.record import Evaluation, Record
 from audit.study.trial import Trial
 from implementations.interface import Kernels
 
@@ -21,17 +23,30 @@ class Task(Frozen):
     """Advance a trial for about `seconds`."""
 
     trial: Trial
-    keep: tuple[Keep, ...]
+    keep: Keeping
     data_dir: str | None
     seconds: float
     computation: Computation = Computation()
 
 
-class Position(NamedTuple):
-    """How far a trial has come."""
+class Reading(NamedTuple):
+    """A running trial's position, and its latest loss and test error, if it has any yet."""
 
     steps: int
     scored_images: int
+    loss: float | None
+    error_percent: float | None
+
+    @classmethod
+    def of(
+        cls, steps: int, images: int, losses: Sequence[float], evaluations: Sequence[Evaluation]
+    ) -> Self:
+        error = evaluations[-1].views["test"].error_percent if evaluations else None
+        return cls(steps, images, losses[-1] if losses else None, error)
+
+    @property
+    def position(self) -> Position:
+        return Position(self.steps, self.scored_images)
 
 
 @dataclass(frozen=True)
@@ -39,7 +54,7 @@ class Advance:
     """An unfinished record comes with a checkpoint, and a finished one with its side files."""
 
     record: Record
-    position: Position
+    reading: Reading
     checkpoint: bytes | None = None
     side_files: dict[str, bytes] = field(default_factory=dict)
     notice: str | None = None
@@ -50,7 +65,5 @@ class Advance:
 
     @classmethod
     def from_message(cls, message: dict[str, Any]) -> Self:
-        record, position = Record.model_validate(message["record"]), Position(*message["position"])
-        return cls(
-            record, position, message["checkpoint"], message["side_files"], message["notice"]
-        )
+        record, reading = Record.model_validate(message["record"]), Reading(*message["reading"])
+        return cls(record, reading, message["checkpoint"], message["side_files"], message["notice"])

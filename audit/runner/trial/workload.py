@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from audit.data.interface import DataIdentity
-from audit.runner.trial.task import Position
+from audit.store.checkpoint import Position
 from audit.study.trial import Trial
 from implementations.models import Description
 from implementations.parameters import operation_count
@@ -33,11 +33,13 @@ class Workload:
     work_per_image: int
 
     @classmethod
-    def of(cls, trial: Trial, data: DataIdentity) -> Self:
+    def of(cls, trial: Trial, data: DataIdentity, models: int = 0) -> Self:
+        """`models` is at how many checkpoints the training set is scored."""
         sizes = trial.data_settings.view_sizes(data)
         each_point = sizes.pop("test") + sizes.pop("validation", 0)
         points = len(trial.evaluation_steps)
         scored = points * each_point + most_selected(trial) * sum(sizes.values())
+        scored += models * trial.data_settings.training_view_size(data)
         model = trial.model
         return cls(trial.steps, scored, step_work(model, trial.batch_size), inference_work(model))
 

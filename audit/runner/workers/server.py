@@ -16,6 +16,7 @@ from audit.runner.trial.advancer import Advancer
 from audit.runner.trial.kernels import build_network
 from audit.runner.trial.provenance import machine_environment
 from audit.runner.trial.task import Task
+from audit.runner.workers.signals import ending_signals
 from audit.runner.workers.wire import Message, receive, send
 from audit.study.settings import Model
 from implementations.interface import Backend, Batch, DeviceError, Network, Precision, State
@@ -104,7 +105,8 @@ def main(backend_name: str, device: Any, threads: str) -> None:
         requests.put({})
 
     # From the driver, or from a batch scheduler, which signals every process of a job.
-    signal.signal(signal.SIGTERM, finish)
+    for number in ending_signals():
+        signal.signal(number, finish)
     listener = (os.fdopen(os.dup(0), "rb"), requests)
     threading.Thread(target=_listen, args=listener, daemon=True).start()
 

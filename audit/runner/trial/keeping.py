@@ -1,0 +1,30 @@
+"""What a trial keeps beside its record."""
+
+from collections.abc import Sequence
+
+from audit.analysis.selection import select
+from audit.schema import Frozen
+from audit.store.record import Evaluation
+from audit.study.settings import Rule
+from audit.study.study import Arm, Study
+
+
+class Keeping(Frozen):
+    scores: bool = False
+    """Class scores at the checkpoints that an ensemble can take."""
+    weights: bool = False
+    """All weights, at every selected checkpoint."""
+    models: frozenset[Rule] = frozenset()
+    """For a full-length trial: the rules at whose checkpoints it keeps its model, and scores its
+    training set. Such a trial also keeps all class scores at every selected checkpoint."""
+
+    def model_steps(self, evaluations: Sequence[Evaluation]) -> list[int]:
+        return sorted({found.step for rule in self.models if (found := select(evaluations, rule))})
+
+
+def model_rule(study: Study, arm: Arm) -> Rule | None:
+    """None unless the arm runs to its schedule's end, scored every epoch. A holdout chooses."""
+    schedule = arm.settings.training.epochs * arm.trial.steps_per_epoch
+    if study.budget.evaluate != "every-epoch" or arm.trial.steps < schedule:
+        return None
+    return "best-validation" if arm.trial.data_settings.holdout else arm.settings.analysis.selection
