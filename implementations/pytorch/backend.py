@@ -7,7 +7,15 @@ from pathlib import Path
 
 import torch
 
-from implementations.interface import Array, Backend, CompiledNetwork, Device, DeviceError, Network, Precision
+from implementations.interface import (
+    Array,
+    Backend,
+    CompiledNetwork,
+    Device,
+    DeviceError,
+    Network,
+    Precision,
+)
 from implementations.models import CapsNetDescription, Description, EfficientCapsNetDescription
 from implementations.pytorch.base import CapsuleModel
 from implementations.pytorch.capsnet import CapsNet
@@ -44,7 +52,11 @@ class TorchBackend:
     def build_compiled(
         self, description: Description, weights: Mapping[str, Array], cache: Path
     ) -> CompiledNetwork | None:
-        return choice.on_compiled_kernels(description, weights, cache) if self.device.type == "cpu" else None
+        return (
+            choice.on_compiled_kernels(description, weights, cache)
+            if self.device.type == "cpu"
+            else None
+        )
 
     def environment(self) -> dict[str, str]:
         environment = {

@@ -1,6 +1,6 @@
 """What the capsule networks share: the decoder, the loss, and the exchange of weights."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -33,13 +33,13 @@ class CapsuleModel(nn.Module):
                 layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
         self.load_weights(self.description.initial_weights(seed) if weights is None else weights)
 
-    def check_size(self, images: Tensor) -> None:
+    def check_size(self, shape: Sequence[int]) -> None:
         """Larger images would otherwise be cropped in silence."""
         side, channels = self.description.image_side, self.description.image_channels
-        if images.ndim != 4 or images.shape[1:] != (channels, side, side):
+        if tuple(shape[1:]) != (channels, side, side):
             raise ValueError(
                 f"this network takes {side}×{side} images, as (batch, {channels}, {side}, {side}), "
-                f"not {tuple(images.shape)}"
+                f"not {tuple(shape)}"
             )
 
     def stages(self, images: Tensor) -> Stages:
@@ -71,7 +71,8 @@ class CapsuleModel(nn.Module):
         margin = margin_loss(scores, labels)
         if self.decoder is None:
             return {"lengths": scores, "margin_loss": margin, "loss": margin}
-        drawn = torch.unflatten(self.decode(self.masked(capsules, scores, labels)), 0, labels.shape)
+        masked = self._mask(scores, labels)[..., None] * capsules[:, None]
+        drawn = torch.unflatten(self.decode(masked.flatten(0, 1)), 0, labels.shape)
         error = functional.mse_loss(drawn, targets.reshape_as(drawn))
         return {
             "lengths": scores,
@@ -80,10 +81,6 @@ class CapsuleModel(nn.Module):
             "reconstruction_mse": error,
             "loss": margin + self.description.reconstruction_weight * error,
         }
-
-    def masked(self, capsules: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
-        """What the decoder sees in training: (batch × objects, classes, dimension)."""
-        return (self._mask(scores, labels)[..., None] * capsules[:, None]).flatten(0, 1)
 
     def _mask(self, scores: Tensor, labels: Tensor) -> Tensor:
         """(batch, objects, classes): 1 for each capsule from which an object is decoded."""

@@ -83,7 +83,7 @@ class CapsNet(CapsuleModel):
         self._complete(seed, weights)
 
     def forward(self, images: Tensor) -> Tensor:
-        self.check_size(images)
+        self.check_size(images.shape)
         maps = self.stem["conv1"](images).relu_()  # (B, 1, 28, 28) → (B, 256, 20, 20)
         u = self.primary(maps)  # → (B, 1152, 8)
         v: Tensor = self.routing(u)  # → (B, 10, 16)

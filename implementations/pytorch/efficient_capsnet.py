@@ -31,12 +31,18 @@ class Stem(nn.Module):
             self.add_module(f"norm{n}", norm(conv.maps))
             channels = conv.maps
         leaky = description.activation == "leaky-relu"
-        self.activation = nn.LeakyReLU(LEAKY_SLOPE, inplace=True) if leaky else nn.ReLU(inplace=True)
+        self.activation = (
+            nn.LeakyReLU(LEAKY_SLOPE, inplace=True) if leaky else nn.ReLU(inplace=True)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         for n in range(1, self.depth + 1):
             conv, norm = getattr(self, f"conv{n}"), getattr(self, f"norm{n}")
-            x = self.activation(norm(conv(x))) if self.norm_first else norm(self.activation(conv(x)))
+            x = (
+                self.activation(norm(conv(x)))
+                if self.norm_first
+                else norm(self.activation(conv(x)))
+            )
         return x
 
 
@@ -110,7 +116,7 @@ class EfficientCapsNet(CapsuleModel):
         self._complete(seed, weights)
 
     def forward(self, images: Tensor) -> Tensor:
-        self.check_size(images)
+        self.check_size(images.shape)
         maps = self.stem(images)  # (B, 1, 28, 28) → (B, 128, 9, 9)
         u = self.primary(maps)  # → (B, 16, 8)
         v: Tensor = self.routing(u)  # → (B, 10, 16)

@@ -24,7 +24,9 @@ def tapped_stages(model: nn.Module, description: CapsuleNetwork, images: Tensor)
     inner = {}
     if isinstance(description, EfficientCapsNetDescription):
         norms = [outputs[f"stem.norm{n + 1}"][0] for n in range(len(description.stem))]
-        blocks = norms if description.norm_order == "after-activation" else outputs["stem.activation"]
+        blocks = (
+            norms if description.norm_order == "after-activation" else outputs["stem.activation"]
+        )
         if description.coupling == "attention":
             inner["routing.agreement"] = routing.agreement(u_hat)
         inner["routing.coupling"] = routing.coupling(u_hat)

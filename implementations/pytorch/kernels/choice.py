@@ -38,9 +38,9 @@ def on_compiled_kernels(
 
 
 def _is_served(description: EfficientCapsNetDescription) -> bool:
-    widths = [conv.maps for conv in description.stem]
+    widths = [description.class_dimension, *(conv.maps for conv in description.stem)]
     if description.decoder == "dense":
-        widths += [description.classes * description.class_dimension, *description.decoder_widths]
+        widths += description.decoder_widths
     return (
         description.normalisation == "batch"
         and description.decoder in ("dense", "none")

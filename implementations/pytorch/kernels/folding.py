@@ -16,25 +16,28 @@ if TYPE_CHECKING:
 def predictor(model: "CapsuleModel") -> Callable[[Tensor], Tensor]:
     """The model's `forward` in evaluation mode, with the shortcuts if it has such a stem."""
     description = model.description
-    if not isinstance(description, EfficientCapsNetDescription) or description.normalisation != "batch":
+    if (
+        not isinstance(description, EfficientCapsNetDescription)
+        or description.normalisation != "batch"
+    ):
         return model
     stem, *rest = map(model.get_submodule, ("stem", "primary", "routing"))
-    layers, side = nn.Sequential(_folded(stem, description), *rest), visible_sides(description)[0]
+    layers, side = nn.Sequential(_folded(stem, description), *rest), _visible_side(description)
 
     def predict(images: Tensor) -> Tensor:
-        model.check_size(images)
+        model.check_size(images.shape)
         capsules: Tensor = layers(images[:, :, :side, :side])
         return capsules
 
     return predict
 
 
-def visible_sides(description: EfficientCapsNetDescription) -> list[int]:
-    """Of the image and of each map: the top-left square outside which nothing reaches a capsule."""
-    sides = [description.primary_side]
+def _visible_side(description: EfficientCapsNetDescription) -> int:
+    """The side of the image's top-left square, outside which no pixel reaches the capsules."""
+    side = description.primary_side
     for conv in reversed(description.stem):
-        sides.insert(0, (sides[0] - 1) * conv.stride + conv.kernel)
-    return sides
+        side = (side - 1) * conv.stride + conv.kernel
+    return side
 
 
 def _folded(stem: nn.Module, description: EfficientCapsNetDescription) -> nn.Module:

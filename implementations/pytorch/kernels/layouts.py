@@ -1,29 +1,43 @@
-"""The structures that the C kernels take, field for field as `c/` declares them."""
+"""A model as the C kernels see it: structures of pointers, field for field as `c/` has them."""
 
-from ctypes import Structure, c_float, c_int, c_size_t, c_void_p
+from ctypes import POINTER, Structure, c_float, c_int, c_size_t, c_void_p
+from typing import Self
 
 import torch
 from torch import Tensor
 
+from implementations.pytorch.efficient_capsnet import LEAKY_SLOPE, EfficientCapsNet
+from implementations.pytorch.optimiser import KerasAdam
 
-def address(tensor: Tensor) -> c_void_p:
-    """The caller keeps the tensor alive. Convolution kernels are channels-last."""
-    dense = tensor.is_contiguous() or tensor.is_contiguous(memory_format=torch.channels_last)
-    assert dense and tensor.is_cpu and tensor.dtype == torch.float32  # noqa: PT018
-    return c_void_p(tensor.data_ptr())
+_DECODER_MASKS = ("true", "predicted", "none")
+
+
+def _address(tensor: Tensor) -> int:
+    assert tensor.is_contiguous() or tensor.is_contiguous(memory_format=torch.channels_last)
+    assert (tensor.device.type, tensor.dtype) == ("cpu", torch.float32)
+    return tensor.data_ptr()
 
 
 def _fields(kind: type, names: str) -> list[tuple[str, type]]:
     return [(name, kind) for name in names.split()]
 
 
+class AdamStep(Structure):
+    _fields_ = _fields(c_float, "rate first_share second_share epsilon")
+
+
 class Parameter(Structure):
     _fields_ = _fields(c_void_p, "values gradient")
 
     @classmethod
-    def of(cls, parameter: Tensor) -> "Parameter":
-        assert parameter.grad is not None
-        return cls(address(parameter), address(parameter.grad))
+    def of(cls, parameter: Tensor | None) -> Self:
+        return cls() if parameter is None else cls(_address(parameter), _gradient(parameter))
+
+
+def _gradient(parameter: Tensor) -> int:
+    if parameter.grad is None:
+        parameter.grad = torch.zeros_like(parameter)
+    return _address(parameter.grad)
 
 
 class Block(Structure):
@@ -34,6 +48,18 @@ class Block(Structure):
         *_fields(c_void_p, "moving_mean moving_variance mean inverse_deviation kept"),
     )
 
+    @classmethod
+    def of(cls, model: EfficientCapsNet, n: int) -> Self:
+        conv, norm = getattr(model.stem, f"conv{n}"), getattr(model.stem, f"norm{n}")
+        return cls(
+            *(conv.in_channels, conv.out_channels, conv.kernel_size[0], conv.stride[0]),
+            *(model.description.map_sides[n - 1], model.stem.norm_first),
+            LEAKY_SLOPE if model.description.activation == "leaky-relu" else 0,
+            *(norm.eps, norm.momentum),
+            *map(Parameter.of, (conv.weight, conv.bias, norm.weight, norm.bias)),
+            *map(_address, (norm.running_mean, norm.running_var)),
+        )
+
 
 class Stem(Structure):
     _fields_ = (
@@ -42,9 +68,34 @@ class Stem(Structure):
         *_fields(Parameter, "primary_kernel primary_bias"),
     )
 
+    @classmethod
+    def of(cls, model: EfficientCapsNet) -> Self:
+        return cls(
+            *(model.description.image_side, model.description.primary_side),
+            tuple(Block.of(model, n) for n in (1, 2, 3, 4)),
+            *map(Parameter.of, (model.primary.kernel, model.primary.bias)),
+        )
 
-class AdamStep(Structure):
-    _fields_ = _fields(c_float, "rate first_share second_share epsilon")
+
+class Routing(Structure):
+    _fields_ = (
+        *_fields(c_int, "classes lower lower_dimension dimension"),
+        *_fields(c_int, "attention stop_gradient sabour_squash"),
+        ("agreement_divisor", c_float),
+        *_fields(Parameter, "weights log_priors"),
+    )
+
+    @classmethod
+    def of(cls, model: EfficientCapsNet) -> Self:
+        description = model.description
+        return cls(
+            *model.routing.weights.shape,
+            description.coupling == "attention",
+            description.stop_gradient,
+            description.squash == "sabour",
+            description.agreement_divisor,
+            *map(Parameter.of, (model.routing.weights, model.routing.log_priors)),
+        )
 
 
 class Trained(Structure):
@@ -57,3 +108,39 @@ class Update(Structure):
 
 class Dense(Structure):
     _fields_ = (*_fields(c_int, "inputs outputs"), *_fields(Trained, "weights bias"))
+
+
+class Network(Structure):
+    _fields_ = (
+        ("stem", Stem),
+        ("routing", Routing),
+        *_fields(c_int, "objects decoder_mask decoder_depth update_count"),
+        ("reconstruction_weight", c_float),
+        ("decoder", POINTER(Dense)),
+        ("updates", POINTER(Update)),
+    )
+
+    @classmethod
+    def of(cls, model: EfficientCapsNet, optimiser: KerasAdam) -> Self:
+        """Valid while both live, and their tensors and gradients are changed only in place."""
+
+        def trained(name: str) -> Trained:
+            return Trained(*map(_address, optimiser.tensors(name)))
+
+        description = model.description
+        decoder = [
+            Dense(*layer.parameters[0].shape, *(trained(p.name) for p in layer.parameters))
+            for layer in description.decoder_layers()
+        ]
+        updates = [
+            Update(trained(p.name), _gradient(optimiser.tensors(p.name)[0]), p.size)
+            for layer in description.classifier_layers()
+            for p in layer.parameters
+            if p.trainable
+        ]
+        return cls(
+            *(Stem.of(model), Routing.of(model), description.objects),
+            *(_DECODER_MASKS.index(description.decoder_mask), len(decoder), len(updates)),
+            description.reconstruction_weight,
+            *((Dense * len(decoder))(*decoder), (Update * len(updates))(*updates)),
+        )

@@ -46,7 +46,9 @@ def load_library(cache: Path) -> Library:
 
 
 def _load(cache: Path, compiler: list[str]) -> Library:
-    source = _digest(*_FLAGS[:-1], *(path.read_text("utf-8") for path in sorted(SOURCES.glob("*.[ch]"))))
+    source = _digest(
+        *_FLAGS[:-1], *(path.read_text("utf-8") for path in sorted(SOURCES.glob("*.[ch]")))
+    )
     # The compiler's own macros list its version, and every instruction set that it would use here.
     macros = _run(compiler, *_FLAGS, "-dM", "-E", "-x", "c", os.devnull).splitlines()
     key = _digest(source, *compiler, *sorted(macros), *platform.libc_ver())

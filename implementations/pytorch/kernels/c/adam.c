@@ -12,17 +12,11 @@ void adam_update(AdamStep step, Trained tensor, size_t start, size_t count, cons
     }
 }
 
-typedef struct {
-    Trained tensor;
-    const float *gradient;
-    size_t size;
-} Update;
-
-EXPORTED void adam_update_all(const AdamStep *step, const Update *updates, int count, int shares) {
+void adam_update_all(AdamStep step, const Update *updates, int count, int shares) {
     FOR_EACH_SHARE(share, shares)
         for (const Update *update = updates; update < updates + count; update++) {
             int start = share_start(update->size, share, shares);
             int stop = share_start(update->size, share + 1, shares);
-            adam_update(*step, update->tensor, start, stop - start, update->gradient + start);
+            adam_update(step, update->tensor, start, stop - start, update->gradient + start);
         }
 }

@@ -7,10 +7,6 @@
 
 #include "vector.h"
 
-typedef struct {
-    float *values, *gradient;
-} Parameter;
-
 /* `layouts.py` declares the same layout. */
 typedef struct {
     int inputs, maps, kernel, stride, side;
@@ -18,8 +14,9 @@ typedef struct {
     float slope, epsilon, momentum;
     Parameter weights, bias, gamma, beta;
     float *moving_mean, *moving_variance;
-    float *mean, *inverse_deviation; /* that the norm uses now */
-    float *kept;                     /* (images, side, side, maps) */
+    /* The rest is null but during a pass. */
+    float *mean, *inverse_deviation;
+    float *kept; /* (images, side, side, maps) */
 } Block;
 
 /* One image's maps, on a square that may be larger or smaller than the block's. */

@@ -1,22 +1,15 @@
-/* One training step of the dense decoder.
- *
- * Its weights are most of the network's, and moving them is the cost. So a few rows at a time pass
+/* Its weights are most of the network's, and moving them is the cost. So a few rows at a time pass
  * the gradient down, get their own, and take their Adam step, all while they are in the cache.
  */
+#include "decoder.h"
+
 #include <math.h>
 
-#include "adam.h"
 #include "product.h"
 
 #ifndef ROWS_AT_ONCE
 #define ROWS_AT_ONCE 12
 #endif
-
-/* `layouts.py` declares the same layout. Weights are (outputs, inputs), as in PyTorch. */
-typedef struct {
-    int inputs, outputs;
-    Trained weights, bias;
-} Dense;
 
 /* y (rows, outputs), before the activation. The rows lie across the vectors' lanes. */
 static float *forward(const Dense *layer, const float *x, int rows, int shares) {
@@ -76,12 +69,10 @@ static double squared_error(float *logits, const float *targets, size_t count, f
     return sum / count;
 }
 
-/* Returns the mean squared error. `d_capsules` gets the gradient of `weight` times it. */
-EXPORTED double decoder_step(const Dense *layers, int depth, const AdamStep *step,
-                             const float *capsules, const float *targets, int rows, float weight,
-                             int shares, float *d_capsules) {
+double decoder_step(const Dense *layers, int depth, AdamStep step, float *capsules,
+                    const float *targets, int rows, float weight, int shares) {
     float *x[depth + 1];
-    x[0] = (float *)capsules;
+    x[0] = capsules;
     for (int n = 0; n < depth; n++) {
         float *y = x[n + 1] = forward(layers + n, x[n], rows, shares);
         for (size_t i = 0; n + 1 < depth && i < (size_t)rows * layers[n].outputs; i += LANES)
@@ -90,7 +81,7 @@ EXPORTED double decoder_step(const Dense *layers, int depth, const AdamStep *ste
     float *dy = x[depth];
     double error = squared_error(dy, targets, (size_t)rows * layers[depth - 1].outputs, weight);
     for (int n = depth - 1; n >= 0; n--) {
-        float *dx = backward(layers + n, *step, x[n], dy, rows, shares);
+        float *dx = backward(layers + n, step, x[n], dy, rows, shares);
         free(dy);
         dy = dx;
         if (n == 0) break;
@@ -98,7 +89,7 @@ EXPORTED double decoder_step(const Dense *layers, int depth, const AdamStep *ste
             VEC(dx + i) = gated(VEC(x[n] + i), VEC(dx + i), 0);
         free(x[n]);
     }
-    memcpy(d_capsules, dy, sizeof(float) * rows * layers[0].inputs);
+    memcpy(capsules, dy, sizeof(float) * rows * layers[0].inputs);
     free(dy);
     return error;
 }

@@ -1,20 +1,12 @@
-/* From images to the primary capsules before their squash, and back. */
-#include "block.h"
+#include "stem.h"
+
 #include "product.h"
 #include "winograd.h"
 
-#define BLOCKS 4
-
-/* `layouts.py` declares the same layout. */
-typedef struct {
-    int image_side, primary_side;
-    Block blocks[BLOCKS];
-    Parameter primary_kernel, primary_bias;
-} Stem;
-
-typedef struct {
-    int first, stop;
-} Range;
+/* Images that pass through all the blocks together at inference, with their maps in the cache. */
+#ifndef INFERENCE_CHUNK
+#define INFERENCE_CHUNK 8
+#endif
 
 static Range share_of(int images, int share, int shares) {
     return (Range){share_start(images, share, shares), share_start(images, share + 1, shares)};
@@ -213,42 +205,62 @@ static void run_block(const Stem *stem, int n, const float *filters, const float
         first_block(stem, filters, pixels, range, sums);
 }
 
-/* With the batch's statistics. Each block keeps `images` maps for `stem_backward`. */
-EXPORTED void stem_forward(const Stem *stem, const float *pixels, int images, int shares,
-                           float *capsules) {
+static Stem with_room(const Stem *stem, int images) {
+    Stem copy = *stem;
+    for (Block *block = copy.blocks; block < copy.blocks + BLOCKS; block++) {
+        block->mean = floats(block->maps), block->inverse_deviation = floats(block->maps);
+        block->kept = floats((size_t)images * block->side * block->side * block->maps);
+    }
+    return copy;
+}
+
+static void free_room(const Stem *stem) {
+    for (const Block *block = stem->blocks; block < stem->blocks + BLOCKS; block++)
+        free(block->mean), free(block->inverse_deviation), free(block->kept);
+}
+
+Stem stem_forward(const Stem *model, const float *pixels, int images, int shares, float *capsules) {
+    Stem stem = with_room(model, images);
     for (int n = 0; n < BLOCKS; n++) {
-        const Block *block = stem->blocks + n;
-        float *filters = forward_filters(stem, n, shares);
+        const Block *block = stem.blocks + n;
+        float *filters = forward_filters(&stem, n, shares);
         double *sums = new_sums(block, shares);
         FOR_EACH_SHARE(share, shares)
-            run_block(stem, n, filters, pixels, share_of(images, share, shares),
+            run_block(&stem, n, filters, pixels, share_of(images, share, shares),
                       sums_of(block, sums, share));
         block_use_batch_statistics(block, images, sums, shares);
         free(filters);
     }
-    FOR_EACH_SHARE(share, shares) primary(stem, share_of(images, share, shares), capsules);
+    FOR_EACH_SHARE(share, shares) primary(&stem, share_of(images, share, shares), capsules);
+    return stem;
 }
 
-/* With the moving statistics. Each block has room for `room` maps for each share. */
-EXPORTED void stem_predict(const Stem *stem, const float *pixels, int images, int room, int shares,
-                           float *capsules) {
-    float *filters[BLOCKS];
-    for (int n = 0; n < BLOCKS; n++) {
-        filters[n] = forward_filters(stem, n, shares);
-        block_use_moving_statistics(stem->blocks + n);
+/* Without batch statistics, only the top-left squares that reach a capsule are needed. */
+static Stem visible_part(const Stem *stem) {
+    Stem copy = *stem;
+    for (int n = BLOCKS - 1, side = stem->primary_side; n >= 0; n--) {
+        copy.blocks[n].side = side;
+        side = (side - 1) * copy.blocks[n].stride + copy.blocks[n].kernel;
     }
-    size_t image_size = (size_t)stem->image_side * stem->image_side * stem->blocks[0].inputs;
+    return copy;
+}
+
+void stem_predict(const Stem *model, const float *pixels, int images, int shares, float *capsules) {
+    Stem visible = visible_part(model);
+    size_t image_size = (size_t)model->image_side * model->image_side * model->blocks[0].inputs;
+    float *filters[BLOCKS];
+    for (int n = 0; n < BLOCKS; n++) filters[n] = forward_filters(&visible, n, shares);
     FOR_EACH_SHARE(share, shares) {
-        Stem own = *stem;
-        for (Block *block = own.blocks; block < own.blocks + BLOCKS; block++)
-            block->kept += (size_t)share * room * block->side * block->side * block->maps;
+        Stem stem = with_room(&visible, INFERENCE_CHUNK);
+        for (int n = 0; n < BLOCKS; n++) block_use_moving_statistics(stem.blocks + n);
         Range range = share_of(images, share, shares);
-        for (size_t first = range.first; first < (size_t)range.stop; first += room) {
-            Range chunk = {0, min(room, range.stop - first)};
+        for (int first = range.first; first < range.stop; first += INFERENCE_CHUNK) {
+            Range chunk = {0, min(INFERENCE_CHUNK, range.stop - first)};
             for (int n = 0; n < BLOCKS; n++)
-                run_block(&own, n, filters[n], pixels + first * image_size, chunk, NULL);
-            primary(&own, chunk, capsules + first * own.blocks[BLOCKS - 1].maps);
+                run_block(&stem, n, filters[n], pixels + first * image_size, chunk, NULL);
+            primary(&stem, chunk, capsules + (size_t)first * stem.blocks[BLOCKS - 1].maps);
         }
+        free_room(&stem);
     }
     for (int n = 0; n < BLOCKS; n++) free(filters[n]);
 }
@@ -311,9 +323,8 @@ static void first_backward(const Stem *stem, const float *pixels, int images, in
     free(d_filters), free(sum);
 }
 
-/* After `stem_forward` on the same images: replaces every parameter's gradient. */
-EXPORTED void stem_backward(const Stem *stem, const float *pixels, int images, int shares,
-                            const float *d_capsules) {
+void stem_backward(const Stem *stem, const float *pixels, int images, int shares,
+                   const float *d_capsules) {
     Flow flow = primary_backward(stem, images, shares, d_capsules);
     for (int n = BLOCKS - 1; n > 0; n--) {
         block_finish_norm_gradients(stem->blocks + n, flow.sums, shares);
@@ -323,5 +334,5 @@ EXPORTED void stem_backward(const Stem *stem, const float *pixels, int images, i
     }
     block_finish_norm_gradients(stem->blocks, flow.sums, shares);
     first_backward(stem, pixels, images, shares, flow.at);
-    free(flow.at);
+    free(flow.at), free_room(stem);
 }

@@ -22,6 +22,14 @@ typedef int mask __attribute__((vector_size(4 * LANES)));
 #define WIDE(address) (*(wide *)(address))
 #define WIDENED(value) __builtin_convertvector(value, wide)
 
+typedef struct {
+    float *values, *gradient;
+} Parameter;
+
+typedef struct {
+    int first, stop;
+} Range;
+
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 8")
 #define EXPORTED __attribute__((visibility("default")))
