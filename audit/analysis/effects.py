@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from audit.analysis import looks
 from audit.analysis.estimators import (
-    ALPHA,
     Estimate,
     Size,
     differences,
@@ -14,10 +14,10 @@ from audit.analysis.estimators import (
     size_against,
     smallest_detectable,
 )
+from audit.analysis.looks import Examination
 from audit.analysis.results import ArmResults, StudyResults
+from audit.study.protocol import Budget
 from audit.study.settings import Rule
-
-LEAST_PAIRS = 10
 
 State = Literal["tested", "few-pairs", "too-short", "not-yet-acting", "same-trials", "not-run"]
 Direction = Literal["raises", "lowers", "not shown"]
@@ -30,16 +30,29 @@ class Effect:
     state: State
     """Only a tested effect has an outcome. All others enter Holm's adjustment as p = 1."""
     difference: Estimate | None = None
-    """The arm's error minus the baseline's."""
+    """The arm's error minus the baseline's, over every pair that counts."""
     without_diverged: Estimate | None = None
     diverged_pairs: int = 0
     other_rules: Mapping[Rule, Estimate] | None = None
     p_value: float | None = None
     adjusted_p_value: float | None = None
+    """Both at the look that showed the direction, or else at the latest."""
     direction: Direction | None = None
     size: Size | None = None
     """None also where the budget fixes no margin."""
     smallest_detectable: float | None = None
+    at_looks: tuple[Estimate, ...] = ()
+    """The difference at each look reached. Outcomes rest on these alone."""
+    next_look: int | None = None
+    direction_look: int | None = None
+    """The pairs at the look that showed the direction."""
+    sizes: Examination | None = None
+    later_looks_differ: bool = False
+    """Whether a later look would not have given the direction or the size that stands."""
+
+    @property
+    def decided(self) -> bool:
+        return self.direction in ("raises", "lowers") or self.size in ("within", "beyond")
 
 
 @dataclass(frozen=True)
@@ -52,38 +65,53 @@ class Additivity:
     summed: Estimate
     remainder: Estimate
     adds_up: Literal["yes", "no", "undetermined"] | None
-    """None under `LEAST_PAIRS` seeds."""
+    """None until the last look, its only one."""
 
 
 def paired_effects(results: StudyResults) -> dict[str, Effect]:
     """One for each contrast on the protocol's list."""
+    budget = results.study.budget
     effects = {
-        name: _measured(arm, results.arms[arm.arm.baseline])
+        name: _measured(results.counted(name), results.counted(arm.arm.baseline), budget)
         for name, arm in results.arms.items()
         if arm.arm.contrast and arm.arm.baseline
     }
-    return with_outcomes(effects, results.study.budget.margin)
+    return with_outcomes(effects, budget)
 
 
-def with_outcomes(effects: Mapping[str, Effect], margin: float | None) -> dict[str, Effect]:
-    tested = {
-        name: effect.difference
-        for name, effect in effects.items()
-        if effect.state == "tested" and effect.difference
-    }
-    raw = {name: p for name, found in tested.items() if (p := found.p_value()) is not None}
-    adjusted = holm(dict.fromkeys(effects, 1.0) | raw)
+def with_outcomes(effects: Mapping[str, Effect], budget: Budget) -> dict[str, Effect]:
+    """Holm's adjustment runs at each look, where a contrast that has not reached it has p = 1."""
+    tested = {name: effect for name, effect in effects.items() if effect.state == "tested"}
+    adjusted: dict[str, list[float]] = {name: [] for name in tested}
+    for index in range(len(looks.planned_looks(budget))):
+        reached = {name: e.at_looks[index] for name, e in tested.items() if e.at_looks[index:]}
+        raw = {name: p for name, found in reached.items() if (p := found.p_value()) is not None}
+        at_look = holm(dict.fromkeys(effects, 1.0) | raw)
+        for name in reached:
+            adjusted[name].append(at_look[name])
     return dict(effects) | {
-        name: replace(
-            effects[name],
-            p_value=raw[name],
-            adjusted_p_value=adjusted[name],
-            direction=_direction(found, adjusted[name]),
-            size=None if margin is None else size_against(found, 0, margin),
-            smallest_detectable=smallest_detectable(found, ALPHA / len(effects)),
-        )
-        for name, found in tested.items()
+        name: _with_outcome(effect, adjusted[name], budget, len(effects))
+        for name, effect in tested.items()
     }
+
+
+def _with_outcome(effect: Effect, adjusted: list[float], budget: Budget, contrasts: int) -> Effect:
+    alpha, at_looks = looks.levels(budget).alpha, effect.at_looks
+    directions = [_direction(found, p, alpha) for found, p in zip(at_looks, adjusted, strict=True)]
+    shown = [index for index, direction in enumerate(directions) if direction != "not shown"]
+    stands = shown[0] if shown else -1
+    sizes = None if budget.margin is None else looks.examine(budget, at_looks, 0, budget.margin)
+    return replace(
+        effect,
+        p_value=at_looks[stands].p_value(),
+        adjusted_p_value=adjusted[stands],
+        direction=directions[stands],
+        direction_look=at_looks[stands].n if shown else None,
+        size=sizes.size if sizes else None,
+        sizes=sizes,
+        later_looks_differ=len(set(directions[stands:])) > 1 or bool(sizes and sizes.dissent),
+        smallest_detectable=smallest_detectable(at_looks[-1], alpha / contrasts),
+    )
 
 
 def choice_effect(arm: ArmResults, baseline: ArmResults) -> Estimate | None:
@@ -128,7 +156,7 @@ def _additivity(
     results: StudyResults, effects: Mapping[str, Effect], name: str, parts: list[str]
 ) -> Additivity | None:
     whole, *each = (
-        _paired(results.arms[arm], results.arms[effects[arm].baseline]) for arm in (name, *parts)
+        _paired(results.counted(arm), results.arms[effects[arm].baseline]) for arm in (name, *parts)
     )
     seeds = [seed for seed in whole if all(seed in part for part in each)]
     sums = {seed: sum(part[seed] for part in each) for seed in seeds}
@@ -137,9 +165,10 @@ def _additivity(
     if not (combined and summed and remainder):
         return None
     found = Additivity(name, tuple(parts), combined, summed, remainder, None)
-    if len(seeds) < LEAST_PAIRS:
+    budget = results.study.budget
+    if not looks.effect_looks(budget, seeds) or (budget.looks and len(seeds) < budget.trials):
         return found
-    margin, interval = results.study.budget.margin, remainder.interval()
+    margin, interval = budget.margin, remainder.interval()
     if margin and size_against(remainder, 0, margin) == "within":
         return replace(found, adds_up="yes")
     excludes_zero = interval and (interval.low > 0 or interval.high < 0)
@@ -150,14 +179,15 @@ def _paired(arm: ArmResults, baseline: ArmResults, rule: Rule = "last") -> dict[
     return differences(arm.errors(rule), baseline.errors(rule))
 
 
-def _measured(arm: ArmResults, baseline: ArmResults) -> Effect:
+def _measured(arm: ArmResults, baseline: ArmResults, budget: Budget) -> Effect:
     if arm.reading == baseline.reading:
         waits = arm.arm.first_acts_at_epoch
         return Effect(arm.name, baseline.name, "not-yet-acting" if waits else "same-trials")
     pairs = _paired(arm, baseline)
     if not pairs:
-        return Effect(arm.name, baseline.name, "not-run")
-    state: State = "tested" if len(pairs) >= LEAST_PAIRS else "few-pairs"
+        return Effect(arm.name, baseline.name, "not-run", next_look=looks.next_look(budget, 0))
+    at_looks = looks.estimates(pairs, looks.effect_looks(budget, pairs))
+    state: State = "tested" if at_looks else "few-pairs"
     diverged = pairs.keys() & (arm.diverged | baseline.diverged)
     sound = [difference for seed, difference in pairs.items() if seed not in diverged]
     # With unequal numbers of candidates, a rule's effect would mix in the effect of choosing.
@@ -174,10 +204,12 @@ def _measured(arm: ArmResults, baseline: ArmResults) -> Effect:
             for rule in rules
             if rule != "last" and (found := estimate(_paired(arm, baseline, rule).values()))
         },
+        at_looks=tuple(at_looks),
+        next_look=looks.next_look(budget, len(at_looks)),
     )
 
 
-def _direction(found: Estimate, adjusted_p_value: float) -> Direction:
-    if adjusted_p_value > ALPHA:
+def _direction(found: Estimate, adjusted_p_value: float, alpha: float) -> Direction:
+    if adjusted_p_value > alpha:
         return "not shown"
     return "raises" if found.mean > 0 else "lowers"

@@ -31,6 +31,8 @@ class Ensemble:
 
 @dataclass(frozen=True)
 class EqualSize:
+    """Ways of choosing members, compared at a size that the test set may have set."""
+
     members: int
     by_test: float
     by_test_split_half: float
@@ -51,6 +53,8 @@ class Ensembles:
     everyone: Ensemble
     equal_size: EqualSize | None
     """None with two trials, which leave nothing to choose."""
+    without_test: Ensemble | None
+    """The best third on validation, and at least two. None without a holdout."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ def study_ensembles(results: StudyResults, evidence: Evidence) -> dict[str, Ense
     """By arm. Arms with a holdout take their checkpoints from it, and leave the test set out."""
     known: dict[object, Ensembles | None] = {}
     by_arm = {}
-    for arm in results.with_trials:
+    for arm in (results.counted(arm.name) for arm in results.with_trials):
         if "scores" in arm.arm.keep and not arm.too_short:
             analysis = arm.arm.settings.analysis
             rule = "best-validation" if "best-validation" in arm.rules else analysis.selection
@@ -105,17 +109,24 @@ def _compare(candidates: list[_Candidate], rule: Rule, view: str, analysis: Anal
     everyone = chosen_ensemble(pool, lambda offered: offered)
     assert everyone is not None
     passing = paper_rule.members if paper_rule else 0
-    size = passing if 1 < passing < pool.size else max(2, pool.size // 3)
+    third = max(2, pool.size // 3)
+    size = passing if 1 < passing < pool.size else third
+    by_validation = {
+        count: chosen_ensemble(pool, best_of(validation, count)) if validation else None
+        for count in {third, size}
+    }
     equal_size = None
     if size < pool.size:
         equal_size = EqualSize(
             members=size,
             by_test=pool.error(best_of(test, size)(np.arange(pool.size))),
             by_test_split_half=pool.split_half_error(size),
-            by_validation=chosen_ensemble(pool, best_of(validation, size)) if validation else None,
+            by_validation=by_validation[size],
             at_random=fmean(map(pool.error, subsets(pool.size, size))),
         )
-    return Ensembles(rule, view, pool.size, fmean(test), paper_rule, everyone, equal_size)
+    return Ensembles(
+        rule, view, pool.size, fmean(test), paper_rule, everyone, equal_size, by_validation[third]
+    )
 
 
 def _paper_rule(errors: list[float], analysis: Analysis) -> Choose:

@@ -25,6 +25,23 @@ class Interval:
 
 
 @dataclass(frozen=True)
+class Levels:
+    """Of the interval that must lie inside a margin, and of the one that must lie outside it."""
+
+    within: float
+    beyond: float
+
+    @property
+    def alpha(self) -> float:
+        """Of a two-sided test."""
+        return round(1 - self.beyond, 12)
+
+
+# The first is two one-sided tests at ALPHA.
+ONE_LOOK = Levels(1 - 2 * ALPHA, 1 - ALPHA)
+
+
+@dataclass(frozen=True)
 class Estimate:
     n: int
     mean: float
@@ -37,6 +54,12 @@ class Estimate:
             return None
         reach = _t_quantile(self.n - 1, (1 + level) / 2) * self.standard_error
         return Interval(self.mean - reach, self.mean + reach)
+
+    def prediction_interval(self) -> Interval | None:
+        """For one more estimate made in the same way, which errs as much as this one."""
+        if self.standard_error is None:
+            return None
+        return Estimate(self.n, self.mean, math.sqrt(2) * self.standard_error).interval()
 
     def p_value(self) -> float | None:
         """Two-sided, against a mean of zero."""
@@ -64,12 +87,9 @@ def differences(values: Mapping[int, float], baseline: Mapping[int, float]) -> d
     return {seed: value - baseline[seed] for seed, value in values.items() if seed in baseline}
 
 
-def size_against(found: Estimate, centre: float, margin: float) -> Size:
-    """Within: the 90 % interval is inside the margin, which is two one-sided tests at 5 %.
-
-    Beyond: the 95 % interval is wholly outside it.
-    """
-    narrow, wide = found.interval(1 - 2 * ALPHA), found.interval()
+def size_against(found: Estimate, centre: float, margin: float, levels: Levels = ONE_LOOK) -> Size:
+    """Whether the narrower interval is inside the margin, or the wider one wholly outside it."""
+    narrow, wide = found.interval(levels.within), found.interval(levels.beyond)
     if narrow is None or wide is None:
         return "undetermined"
     low, high = centre - margin - _ROUNDING, centre + margin + _ROUNDING

@@ -1,13 +1,14 @@
 """What a verdict on a claim holds, and the rule that gives it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from audit.analysis.estimators import Estimate, Size, size_against
+from audit.analysis.estimators import Estimate, Interval, Size, size_against
+from audit.analysis.looks import Examination
 from audit.study.claims import Claim
 from audit.study.settings import Rule
 
-Verdict = Literal["reproduced", "not reproduced", "inconclusive", "not tested"]
+Verdict = Literal["reproduced", "not reproduced", "inconclusive", "undecided so far", "not tested"]
 Obstacle = Literal[
     "undecidable",
     "not-run",
@@ -29,12 +30,20 @@ _VERDICTS: dict[Size, Verdict] = {
 
 
 @dataclass(frozen=True)
+class Prediction:
+    """Where one rerun of an ensemble's whole procedure would fall, 95 times in 100."""
+
+    interval: Interval
+    holds_published: bool
+
+
+@dataclass(frozen=True)
 class Judgement:
     verdict: Verdict
     obstacles: tuple[Obstacle, ...] = ()
     """Why it is not tested."""
     measured: Estimate | None = None
-    """With obstacles, what there is so far."""
+    """From every trial that counts, also between looks. With obstacles, what there is so far."""
     resamples: Literal["seeds", "images", "draws"] = "seeds"
     study: str | None = None
     arm: str | None = None
@@ -46,6 +55,14 @@ class Judgement:
     """Where the weights behind a Table 5 figure come from."""
     stand_in: str | None = None
     """A related arm that trained for longer than `arm`, and so gives the figure so far."""
+    examination: Examination | None = None
+    """The looks that the verdict on a single model's error rests on."""
+    decided_at: int | None = None
+    """The trials at the look that decided."""
+    later_verdict: Verdict | None = None
+    """What a later look would have given, where that is not the verdict that stands."""
+    diverged: int = 0
+    prediction: Prediction | None = None
 
     @property
     def measured_arm(self) -> str | None:
@@ -72,3 +89,16 @@ class ClaimResult:
 
 def verdict(found: Estimate, value: float, margin: float) -> Verdict:
     return _VERDICTS[size_against(found, value, margin)]
+
+
+def examined(judgement: Judgement, examination: Examination) -> Judgement:
+    """With the verdict of those looks."""
+    deciding, dissent = examination.deciding, examination.dissent
+    still_open = deciding is None and examination.next_look is not None
+    return replace(
+        judgement,
+        verdict="undecided so far" if still_open else _VERDICTS[examination.size],
+        examination=examination,
+        decided_at=deciding.estimate.n if deciding else None,
+        later_verdict=_VERDICTS[dissent.size] if dissent else None,
+    )

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from audit.analysis.effects import LEAST_PAIRS
 from audit.analysis.estimators import Estimate, differences, estimate
+from audit.analysis.looks import LEAST_PAIRS
 from audit.analysis.results import ArmResults, StudyResults
 
 

@@ -1,11 +1,12 @@
 """A study's records, arm by arm and seed by seed. Errors are percentages throughout."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
+from audit.analysis import looks
 from audit.analysis.resampling import split_half_errors
 from audit.analysis.selection import RULES, select
 from audit.store.evidence import Evidence, Found
@@ -45,7 +46,8 @@ class TrialResult:
         return "+".join(sorted({each["device"] for each in environments if "device" in each}))
 
     def chosen(self, rule: Rule) -> Evaluation | None:
-        return None if self.diverged else select(self.record.evaluations, rule)
+        """A diverged trial keeps its best checkpoint from before, and has no last one."""
+        return None if self.diverged and rule == "last" else select(self.record.evaluations, rule)
 
 
 @dataclass(frozen=True)
@@ -105,22 +107,24 @@ class ArmResults:
     def errors(
         self, rule: Rule, view: str | None = None, metric: Metric | None = None
     ) -> dict[int, float]:
-        """By seed; on the arm's own view and metric by default. Diverged trials score as chance."""
+        """By seed; on the arm's own view and metric by default.
+
+        A diverged trial scores as chance where the rule leaves it no checkpoint.
+        """
         if rule not in self.rules:
             return {}
         analysis = self.arm.settings.analysis
         view, metric = view or analysis.view, metric or analysis.metric
         errors = {}
         for seed, trial in self.trials.items():
-            if trial.diverged:
-                errors[seed] = self.chance(metric)
-            elif (chosen := trial.chosen(rule)) and view in chosen.views:
+            if (chosen := trial.chosen(rule)) and view in chosen.views:
                 errors[seed] = percent(chosen.views[view], metric)
+            elif trial.diverged:
+                errors[seed] = self.chance(metric)
         return errors
 
-    def first(self, count: int) -> "ArmResults":
-        """With the trials of the lowest seeds only."""
-        return replace(self, trials=dict(sorted(self.trials.items())[:count]))
+    def only(self, seeds: Iterable[int]) -> "ArmResults":
+        return replace(self, trials=looks.only(self.trials, seeds))
 
 
 @dataclass(frozen=True)
@@ -146,10 +150,17 @@ class StudyResults:
     @property
     def exploratory(self) -> bool:
         """Whether the stop or the number of trials is other than the protocol fixed."""
-        planned = self.study.budget.trials
-        return self.study.stop_overridden or any(
-            len(arm.trials) != planned for arm in self.with_trials
+        return self.study.stop_overridden or not all(
+            looks.as_planned(self.study.budget, arm.trials) for arm in self.with_trials
         )
+
+    def planned(self, arm: str) -> ArmResults:
+        """With only the trials that count towards a claim."""
+        return self.arms[arm].only(looks.planned_seeds(self.study.budget, self.arms[arm].trials))
+
+    def counted(self, arm: str) -> ArmResults:
+        """With only the trials that count towards an effect or an ensemble."""
+        return self.arms[arm].only(looks.counted_seeds(self.study.budget, self.arms[arm].trials))
 
     def alike_arms(self) -> list[list[ArmResults]]:
         """The arms that have trials, grouped where their numbers are the same."""
@@ -161,7 +172,16 @@ class StudyResults:
 
 def load_studies(evidence: Evidence) -> list[StudyResults]:
     """Reads each record once, however many arms and studies share it."""
-    manifests = evidence.manifests()
+    return _load(evidence.manifests(), evidence)
+
+
+def results_of(study: Study, evidence: Evidence) -> StudyResults:
+    """One study's results, which are empty if no run has asked for it."""
+    asked = [manifest for manifest in evidence.manifests() if manifest.study.id == study.id]
+    return _load(asked or [Manifest(study=study, trials={})], evidence)[0]
+
+
+def _load(manifests: Sequence[Manifest], evidence: Evidence) -> list[StudyResults]:
     asked = {key for m in manifests for seeds in m.trials.values() for key in seeds.values()}
     done, begun = {}, {}
     for trial_id in sorted(asked):
@@ -192,7 +212,7 @@ def _trial_result(found: Found[Record]) -> TrialResult:
 def _split_half(record: Record) -> float | None:
     outcomes = [evaluation.views["test"] for evaluation in record.evaluations]
     wrong = [outcome.wrong for outcome in outcomes if outcome.wrong is not None]
-    if record.status != "finished" or len(wrong) < max(2, len(outcomes)):
+    if len(wrong) < max(2, len(outcomes)):
         return None
     examples, objects = outcomes[0].examples, outcomes[0].objects
     return 100 * split_half_errors(wrong, examples) / (examples * objects)

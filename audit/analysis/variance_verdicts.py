@@ -1,11 +1,13 @@
 """Verdicts on Table 5, the shares of variance in the first principal component."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from audit.analysis import looks
 from audit.analysis.estimators import Estimate, estimate
-from audit.analysis.judgement import Judgement, Obstacle, Verdict, verdict
+from audit.analysis.judgement import Judgement, Obstacle, Verdict, examined, verdict
 from audit.analysis.networks import shipped_settings
-from audit.analysis.results import StudyResults
+from audit.analysis.results import ArmResults, StudyResults
 from audit.store.probes import Equivariance, VarianceShares
 from audit.study.claims import EquivarianceClaim, RandomRowClaim
 
@@ -35,6 +37,8 @@ def judge_equivariance(
     alike = [p for p in probes if (p.subject.model, p.subject.data.name) == (model, dataset)]
     if not alike:
         return Judgement("not tested", ("not-run",), arm=claim.arm)
+    if over_seeds := _at_looks(claim, studies, alike):
+        return over_seeds
     by_seed = {
         trial.seed: probe
         for probe in alike
@@ -55,13 +59,55 @@ def judge_equivariance(
     return Judgement(outcome, reasons, found, "images", arm=claim.arm, weights=origin)
 
 
+def selected_probes(arm: ArmResults, probes: Sequence[Equivariance]) -> dict[int, Equivariance]:
+    """By seed: on the weights that the arm's rule selects, unswitched, and the whole test set."""
+    by_weights = {
+        (subject.weights.trial.id, subject.weights.step): probe
+        for probe in probes
+        if (subject := probe.subject).weights.trial
+        if subject.whole_test and subject.data.canonical and not subject.switched
+    }
+    return {
+        seed: by_weights[trial.found.key, chosen.step]
+        for seed, trial in arm.trials.items()
+        if (chosen := trial.chosen(arm.arm.settings.analysis.selection))
+        if (trial.found.key, chosen.step) in by_weights
+    }
+
+
+def _at_looks(
+    claim: EquivarianceClaim, studies: Sequence[StudyResults], probes: Sequence[Equivariance]
+) -> Judgement | None:
+    """From the full-length study with looks that has the experiment on most seeds, if any has."""
+    runs = [
+        (results.study.budget, selected_probes(results.planned(claim.arm), probes))
+        for results in studies
+        if results.study.budget.looks and _is_full_length(claim, results)
+    ]
+    if not any(by_seed for _, by_seed in runs):
+        return None
+    budget, by_seed = max(runs, key=lambda run: len(run[1]))
+    shares = {seed: 100 * p.network[claim.transformation].first for seed, p in by_seed.items()}
+    found = Judgement("not tested", measured=estimate(shares.values()), arm=claim.arm)
+    examination = looks.examine_claim(budget, shares, claim.value, claim.margin)
+    if examination.looks:
+        return examined(found, examination)
+    return replace(found, obstacles=("few-trials",))
+
+
+def _is_full_length(claim: EquivarianceClaim, results: StudyResults) -> bool:
+    study = results.study
+    return study.shipped and study.data.canonical and study.arms[claim.arm].whole_schedule
+
+
 def _probe_obstacles(
     claim: EquivarianceClaim, studies: Sequence[StudyResults], probe: Equivariance
 ) -> tuple[Obstacle, ...]:
     subject, trial = probe.subject, probe.subject.weights.trial
-    arms = [r.study.arms[claim.arm] for r in studies if r.study.shipped and r.study.data.canonical]
+    # A study with looks decides at those alone.
+    unscheduled = [r for r in studies if _is_full_length(claim, r) and not r.study.budget.looks]
     fully_trained = trial is not None and any(
-        arm.whole_schedule and arm.trial == trial.with_seed(0) for arm in arms
+        results.study.arms[claim.arm].trial == trial.with_seed(0) for results in unscheduled
     )
     sound: dict[Obstacle, bool] = {
         "other-weights": fully_trained or subject.weights.released,

@@ -3,9 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from audit.analysis import looks
 from audit.analysis.ensembles import ensembles
 from audit.analysis.estimators import estimate
-from audit.analysis.judgement import ClaimResult, Counts, Judgement, Obstacle, verdict
+from audit.analysis.judgement import (
+    ClaimResult,
+    Counts,
+    Judgement,
+    Obstacle,
+    Prediction,
+    examined,
+    verdict,
+)
 from audit.analysis.networks import arm_network, prints_as
 from audit.analysis.results import ArmResults, StudyResults
 from audit.analysis.variance_verdicts import judge_equivariance, judge_random_row
@@ -35,15 +44,16 @@ def judge(
     return ClaimResult(claim, first, second, (*repeats, *more))
 
 
-def obstacles(results: StudyResults, arm: ArmResults) -> tuple[Obstacle, ...]:
+def obstacles(claim: ErrorClaim, results: StudyResults, arm: ArmResults) -> tuple[Obstacle, ...]:
     """Why these trials can neither confirm nor refute a published error rate."""
     study = results.study
+    enough = looks.all_finished if claim.kind == "ensemble" else looks.claim_looks
     sound: dict[Obstacle, bool] = {
         "edited-protocol": study.shipped,
         "other-data": study.data.canonical,
         "short": arm.arm.whole_schedule,
         "partial-test": arm.arm.whole_test,
-        "few-trials": len(arm.trials) >= study.budget.trials,
+        "few-trials": bool(enough(study.budget, arm.trials)),
     }
     return tuple(name for name, holds in sound.items() if not holds)
 
@@ -81,12 +91,13 @@ def _judge_error(
         for results in studies
         for own in results.with_trials
         if own.name == arm or (rule is None and _stands_in(claim, results, own))
+        if results.planned(own.name).trials
     ]
     if not runs:
         reason: Obstacle = "undecidable" if claim.undecidable else "not-run"
         return [Judgement("not tested", (reason,), arm=arm, rule=rule)]
     runs.sort(key=closeness, reverse=True)
-    deciding = [(r, own) for r, own in runs if own.name == arm and not obstacles(r, own)]
+    deciding = [(r, own) for r, own in runs if own.name == arm and not obstacles(claim, r, own)]
     closest = {run[0].id: run for run in runs if closeness(run) == closeness(runs[0])}.values()
     return [_judge_arm(claim, r, own, rule, evidence, arm) for r, own in deciding or closest]
 
@@ -105,11 +116,15 @@ def _judge_arm(
     evidence: Evidence,
     wanted: str,
 ) -> Judgement:
-    # Further seeds do not count, so that nobody can add trials until a verdict changes.
-    arm = arm.first(results.study.budget.trials)
+    arm = results.planned(arm.name)
     rule = rule or arm.arm.settings.analysis.selection
     found = Judgement(
-        "not tested", obstacles(results, arm), study=results.id, arm=wanted, rule=rule
+        "not tested",
+        obstacles(claim, results, arm),
+        study=results.id,
+        arm=wanted,
+        rule=rule,
+        diverged=len(arm.diverged),
     )
     if arm.name != wanted:
         found = replace(found, obstacles=found.obstacles or ("other-arm",), stand_in=arm.name)
@@ -125,19 +140,25 @@ def _judge_arm(
         return found
     if found.measured is None:
         return replace(found, verdict="inconclusive")
+    if claim.kind == "error":
+        budget, errors = results.study.budget, arm.errors(rule)
+        return examined(found, looks.examine_claim(budget, errors, claim.value, claim.margin))
+    if reruns := found.measured.prediction_interval():
+        holds = reruns.low <= claim.value <= reruns.high
+        found = replace(found, prediction=Prediction(reruns, holds))
+    assert found.measured is not None
     return replace(found, verdict=verdict(found.measured, claim.value, claim.margin))
 
 
 def _with_ensemble(found: Judgement, arm: ArmResults, rule: Rule, evidence: Evidence) -> Judgement:
     formed = ensembles(arm, rule, evidence)
-    complete = (arm.arm.settings.analysis.view, len(arm.trials) - len(arm.diverged))
+    with_checkpoint = sum(trial.chosen(rule) is not None for trial in arm.trials.values())
+    complete = (arm.arm.settings.analysis.view, with_checkpoint)
     if len(arm.trials) > 1 and (formed is None or (formed.view, formed.trials) != complete):
         found = replace(found, obstacles=(*found.obstacles, "no-scores"))
     if formed is None:
         return found
-    chosen = formed.paper_rule
-    if rule == "best-validation":
-        chosen = formed.equal_size.by_validation if formed.equal_size else formed.everyone
+    chosen = formed.without_test if rule == "best-validation" else formed.paper_rule
     if chosen is None:
         return replace(found, members=0)
     return replace(found, measured=chosen.error, members=chosen.members)

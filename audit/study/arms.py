@@ -40,10 +40,32 @@ def expand_arms(file: ProtocolFile) -> dict[str, ExpandedArm]:
         for name in protocol.axes[axis_name].levels:
             _variant(file, arms, {axis_name: name})
     for name, arm in arms.items():
-        if (against := arm.definition.against) and against not in arms.keys() - {name}:
-            others = [other for other in arms if other != name]
-            raise file.error(("arms", name, "against"), unknown_name("arm", against, others))
+        if against := arm.definition.against:
+            _check_baseline(file, arms, name, against, ("arms", name, "against"))
+        for budget_name in arm.definition.budgets:
+            keys = ("arms", name, "budgets")
+            if name == protocol.reference:
+                raise file.error(keys, "the reference is in every budget; remove this key")
+            if budget_name not in protocol.budgets:
+                raise file.error(keys, unknown_name("budget", budget_name, protocol.budgets))
+    for budget_name, budget in protocol.budgets.items():
+        for name, against in budget.against.items():
+            if name not in arms:
+                raise file.error(
+                    ("budgets", budget_name, "against"), unknown_name("arm", name, arms)
+                )
+            _check_baseline(file, arms, name, against, ("budgets", budget_name, "against", name))
     return arms
+
+
+def _check_baseline(
+    file: ProtocolFile, arms: Mapping[str, ExpandedArm], name: str, against: str, keys: Keys
+) -> None:
+    if against not in (others := [other for other in arms if other != name]):
+        raise file.error(keys, unknown_name("arm", against, others))
+    has, needs = arms[against].definition.budgets, arms[name].definition.budgets
+    if has and not (needs and set(needs) <= set(has)):
+        raise file.error(keys, f"{against} is not in every budget that {name} is in")
 
 
 def level_patches(file: ProtocolFile, levels: Mapping[str, str]) -> list[PlacedPatch]:
@@ -122,7 +144,7 @@ def _variant(
         plain = arm.own_patches == reference.own_patches and arm.definition.backend == "same"
         # An arm with a name and purpose of its own stands in only if that is the axis's name.
         stands_in = name in (protocol.reference, *levels) or "=" in name
-        if plain and stands_in and arm.levels == wanted:
+        if plain and stands_in and arm.levels == wanted and not arm.definition.budgets:
             return name
     name = ",".join(f"{axis}={level}" for axis, level in levels.items())
     if name in arms:

@@ -8,6 +8,7 @@ TRIALS = 10_000
 """For each arm."""
 PLANNED_TRIALS = 100_000
 """Arms times trials, in one run."""
+LOOKS = 3
 SEED = 2**32 - 1
 STEPS = 10**9
 EPOCHS = 10_000

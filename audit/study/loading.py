@@ -20,6 +20,7 @@ Raw = dict[str, Any]
 
 # Every other string in a file is a name, and names ignore letter case.
 _PROSE = {"title", "description", "paper_says", "section", "where", "note"}
+_PATHS = {"protocol"}
 _MAX_DEPTH = 12
 
 
@@ -70,7 +71,7 @@ def load_protocol(source: str | Path) -> ProtocolFile:
     label = str(source)
     if label.lower() in shipped_protocols():
         label = label.lower()
-        raw = _shipped(f"{label}.toml")
+        raw = shipped_toml(f"{label}.toml")
     else:
         raw = _extended(parse(_read(Path(source)), label), label)
         raw.setdefault("name", Path(source).stem.lower())
@@ -108,6 +109,13 @@ def parse(content: bytes, label: str) -> Raw:
     return dict(_folded(raw, label, ()))
 
 
+def read_toml(path: Path) -> Raw:
+    """A user's file other than a protocol."""
+    if not path.is_file():
+        raise InputError(f"{path}: there is no such file")
+    return parse(_read(path), str(path))
+
+
 def folded_name(name: str) -> str:
     """The one spelling of a name, whatever its letter case, width or surrounding space."""
     return unicodedata.normalize("NFKC", name).strip().lower()
@@ -125,7 +133,7 @@ def _folded(value: Any, label: str, keys: tuple[str, ...]) -> Any:
     if len(keys) > _MAX_DEPTH:
         raise InputError(f"{label}: {dotted(keys)}: nested more deeply than any setting is")
     if isinstance(value, str):
-        return value if _PROSE.intersection(keys[-1:]) else folded_name(value)
+        return value if (_PROSE | _PATHS).intersection(keys[-1:]) else folded_name(value)
     if isinstance(value, list):
         # The key is repeated so that each item still knows it, and the depth still grows.
         return [_folded(item, label, (*keys, keys[-1])) for item in value]
@@ -163,7 +171,7 @@ def _extended(raw: Raw, label: str) -> Raw:
     if parent not in shipped_protocols():
         problem = unknown_name("protocol", str(parent), shipped_protocols())
         raise InputError(f"{label}: extends: {problem}")
-    inherited = _shipped(f"{parent}.toml")
+    inherited = shipped_toml(f"{parent}.toml")
     for own in ("name", "title", "description"):
         del inherited[own]
     budgets = raw.get("budgets")
@@ -171,12 +179,16 @@ def _extended(raw: Raw, label: str) -> Raw:
         # A stop in epochs replaces one in steps.
         if isinstance(budget, dict) and "epochs" in budget:
             inherited["budgets"].get(name, {}).pop("steps", None)
+        # The looks were fixed for the parent's number of trials.
+        parents = inherited["budgets"].get(name, {})
+        if isinstance(budget, dict) and budget.get("trials") not in (None, parents.get("trials")):
+            parents.pop("looks", None)
     return merged(inherited, raw)
 
 
 def _axis_file(dataset: str) -> Raw:
-    return merged(_shipped("axes/common.toml"), _shipped(f"axes/{dataset}.toml"))
+    return merged(shipped_toml("axes/common.toml"), shipped_toml(f"axes/{dataset}.toml"))
 
 
-def _shipped(name: str) -> Raw:
+def shipped_toml(name: str) -> Raw:
     return parse(files("protocols").joinpath(name).read_bytes(), name)

@@ -92,6 +92,8 @@ class ArmDefinition(Patch):
     against: Name | None = None
     """The arm that its effect is measured against; the protocol's reference if left out."""
     backend: Literal["same", "other"] = "same"
+    budgets: tuple[Name, ...] = ()
+    """If given, only these have the arm, and only at their own stop."""
     keep: tuple[Keep, ...] = ()
     """Class scores of every trial; weights of seed 0."""
 
@@ -100,6 +102,10 @@ class Budget(Frozen):
     """How many trials, and where to stop. With no stop, a trial runs its whole schedule."""
 
     trials: int = Field(ge=1, le=limits.TRIALS)
+    looks: tuple[int, ...] = Field((), max_length=limits.LOOKS)
+    """The study is examined when so many seeds, from 0, are all finished."""
+    against: dict[Name, Name] = Field(default_factory=dict)
+    """Arms that this budget compares with another arm than their own `against`."""
     steps: int | None = Field(None, ge=1, le=limits.STEPS)
     epochs: int | None = Field(None, ge=1, le=limits.EPOCHS)
     margin: float | None = Field(None, gt=0, le=100)
@@ -115,6 +121,17 @@ class Budget(Frozen):
     def _one_stop(self) -> Self:
         if self.steps and self.epochs:
             raise ValueError("give steps or epochs, not both")
+        return self
+
+    @model_validator(mode="after")
+    def _even_looks(self) -> Self:
+        count = len(self.looks)
+        even = tuple(self.trials * (index + 1) / count for index in range(count))
+        if self.looks != even or 1 in self.looks:
+            raise ValueError(
+                f"looks must be equally spaced, two or more trials apart, and end at trials "
+                f"({self.trials}), as [10, 20, 30] are for 30"
+            )
         return self
 
     @property

@@ -52,10 +52,19 @@ def resolve_study(
     budget_name = _budget_name(file, budget_name)
     planned = protocol.budgets[budget_name]
     budget = planned.model_copy(update=vars(stop)) if stop else planned
+    if overridden := budget != planned:
+        # Another stop is exploratory: what was fixed for the budget's own does not carry over.
+        budget = budget.model_copy(update={"looks": (), "against": {}})
     settings = arm_settings(file, budget_name)
     _check_unused_parts(file)
     data = DATASETS[protocol.dataset].identify(data_dir)
-    expanded = _possible_on(data, file, settings)
+    expanded = {
+        name: arm
+        for name, arm in _possible_on(data, file, settings).items()
+        if not arm.definition.budgets or (budget_name in arm.definition.budgets and not overridden)
+    }
+    against = {name: arm.definition.against for name, arm in expanded.items()}
+    against |= {name: other for name, other in budget.against.items() if other in expanded}
     other_backend = next(name for name in BUILT_IN if name != backend)
 
     trials: dict[str, Trial] = {}
@@ -69,9 +78,7 @@ def resolve_study(
     arms = {}
     for name, arm in expanded.items():
         own, trial, first = settings[name], trials[name], first_with_id[ids[name]]
-        baseline = (
-            None if name == protocol.reference else arm.definition.against or protocol.reference
-        )
+        baseline = None if name == protocol.reference else against[name] or protocol.reference
         same_trial = baseline is not None and ids[baseline] == ids[name]
         other = settings[baseline or name]
         arms[name] = Arm(
@@ -99,7 +106,7 @@ def resolve_study(
         backend=backend,
         budget_name=budget_name,
         budget=budget,
-        stop_overridden=budget != planned,
+        stop_overridden=overridden,
         reference=protocol.reference,
         axes={name: axis for name, axis in protocol.axes.items() if name in used},
         arms=arms,

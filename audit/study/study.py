@@ -59,7 +59,9 @@ class Study(Frozen):
             for name, arm in self.arms.items()
         ]
         fixed = (self.budget_name, self.budget.trials, self.budget.margin, self.stop_overridden)
-        return content_hash((self.protocol, self.shipped, fixed, arms))[:12]
+        # Left out where there are none, so that such studies keep the identity they had.
+        looks = (self.budget.looks,) if self.budget.looks else ()
+        return content_hash((self.protocol, self.shipped, fixed, arms, *looks))[:12]
 
 
 def _departures(arm: Arm, dataset: str) -> object:

@@ -9,6 +9,7 @@ import numpy as np
 from audit.analysis.selection import ensemble_steps, selected_steps
 from audit.atomic import write_atomically
 from audit.data.interface import DataIdentity
+from audit.schema import content_hash
 from audit.store.archives import pack
 from audit.store.checkpoint import CHECKPOINT, Checkpoint, checkpoint_path
 from audit.store.manifest import MANIFEST, Manifest
@@ -28,7 +29,7 @@ def study(protocol="mnist-discrepancies", budget="standard", backend="torch", **
 
 
 @cache
-def full_length(protocol="mnist-discrepancies", trials=6):
+def full_length(protocol="mnist-discrepancies", trials=6, looks=()):
     """The `paper` budget with fewer planned trials and checkpoints, to keep the stores small."""
     made = study(protocol, "paper")
 
@@ -37,7 +38,7 @@ def full_length(protocol="mnist-discrepancies", trials=6):
         return arm.model_copy(update={"trial": trial})
 
     arms = {name: thinned(arm) for name, arm in made.arms.items()}
-    budget = made.budget.model_copy(update={"trials": trials})
+    budget = made.budget.model_copy(update={"trials": trials, "looks": looks})
     return made.model_copy(update={"arms": arms, "budget": budget})
 
 
@@ -63,7 +64,9 @@ class World:
     """Shared by the arms of one seed."""
     trial_noise: float = 0.1
     diverged: tuple = ()
-    """Pairs of arm and seed, as are the next two."""
+    """Pairs of arm and seed, as are the next three."""
+    diverged_late: tuple = ()
+    """In the last step, after every checkpoint but the last."""
     unfinished: tuple = ()
     absent: tuple = ()
     scores: bool = True
@@ -83,9 +86,8 @@ def fill(root, made, seeds=None, arms=None, world=None):
             if key not in written and (name, seed) not in world.absent:
                 _write_trial(store, made, name, seed, world, arm.trial.id in scored)
             written.add(key)
-    store.write(
-        MANIFEST, f"{made.id}-{min(seeds)}-{len(trials)}", Manifest(study=made, trials=trials)
-    )
+    key = f"{made.id}-{content_hash(trials)[:8]}"
+    store.write(MANIFEST, key, Manifest(study=made, trials=trials))
     return store
 
 
@@ -101,8 +103,8 @@ def outcome(wrong, examples, objects=1):
     )
 
 
-def record(trial, evaluations, status="finished", device="cpu"):
-    done = trial.steps if status == "finished" else trial.steps // 2
+def record(trial, evaluations, status="finished", device="cpu", done=None):
+    done = done or (trial.steps if status == "finished" else trial.steps // 2)
     window = max(10, trial.steps // 100)
     steps = np.arange(window, done + 1, window)
     jitter = _stream(trial.id).normal(1, 0.05, len(steps))
@@ -125,11 +127,11 @@ def record(trial, evaluations, status="finished", device="cpu"):
     )
 
 
-def equivariance(made, arm, first, seed=0):
+def equivariance(made, arm, first, seed=0, step=None):
     """Table 5's experiment on that arm's weights, with `first` as every first share."""
     trial = made.arms[arm].trial.with_seed(seed)
     weights = WeightsFile(
-        name="weights.npz", sha256=trial.id, format="saved", trial=trial, step=trial.steps
+        name="weights.npz", sha256=trial.id, format="saved", trial=trial, step=step or trial.steps
     )
     subject = Subject(
         weights=weights,
@@ -199,6 +201,8 @@ def _write_trial(store, made, name, seed, world, with_scores):
         Evaluation(step=step, views={view: scored(view, step) for view in always})
         for step in trial.evaluation_steps
     ]
+    if late := (name, seed) in world.diverged_late:
+        evaluations.pop()
     chosen = (
         [e for e in evaluations if e.step in selected_steps(evaluations)]
         if with_scores or len(sizes) > len(always)
@@ -222,7 +226,8 @@ def _write_trial(store, made, name, seed, world, with_scores):
     else:
         members = [e for e in chosen if e.step in ensemble_steps(evaluations)]
         side_files = {SCORES: _scores(members, trial.model.classes)} if with_scores else {}
-        store.write(RECORD, key, record(trial, evaluations, device=world.device), side_files)
+        status, done = ("diverged", trial.steps - 1) if late else ("finished", None)
+        store.write(RECORD, key, record(trial, evaluations, status, world.device, done), side_files)
 
 
 def _scores(evaluations, classes):

@@ -41,6 +41,7 @@ def with_named_arms(reported, paper, others):
     return COMMON | named | others
 
 
+MNIST_REPORTED = {"training.epochs": 100, "training.lr_decay": 0.98}
 NORB_REPORTED = {"training.epochs": 200, "training.lr_decay": 0.99}
 NORB_CONFLICTS = {
     "first_conv=5x5": {"model.conv1.kernel": 5, "model.conv1.stride": 1},
@@ -51,9 +52,13 @@ NORB_CONFLICTS = {
 }
 CHANGES = {
     "mnist-discrepancies": with_named_arms(
-        {"training.epochs": 100, "training.lr_decay": 0.98},
+        MNIST_REPORTED,
         {"data.augmentation": "byerly"},
         {
+            "reported-uniform": MNIST_REPORTED | {"model.coupling": "uniform"},
+            "paper-no-holdout": MNIST_REPORTED
+            | {key: PAPER[key] for key in PAPER if key.startswith(("model", "training"))}
+            | {"data.augmentation": "byerly"},
             "epochs=100": {"training.epochs": 100},
             "lr_decay=0.98": {"training.lr_decay": 0.98},
             "selection=last": {"analysis.selection": "last"},
@@ -157,7 +162,7 @@ def test_every_discrepancy_is_varied_and_cited(dataset):
         assert all(level.description for level in axis.levels.values()), name
 
 
-@pytest.mark.parametrize(("budget", "count"), [("quick", 13), ("standard", 13), ("paper", 19)])
+@pytest.mark.parametrize(("budget", "count"), [("quick", 13), ("standard", 13), ("paper", 21)])
 def test_arms_that_train_alike_share_a_trial(budget, count):
     assert len({arm.trial.id for arm in study(budget).arms.values()}) == count
 

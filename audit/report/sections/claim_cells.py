@@ -17,6 +17,7 @@ TONES: dict[Verdict, Tone] = {
     "reproduced": "good",
     "not reproduced": "bad",
     "inconclusive": "notable",
+    "undecided so far": "neutral",
     "not tested": "neutral",
 }
 _REASONS: dict[Obstacle, str] = {
@@ -55,7 +56,7 @@ def basis(findings: Findings, judgement: Judgement) -> str:
     """What a measurement comes from."""
     if judgement.study and judgement.measured_arm:
         results = findings.results(judgement.study)
-        arm = results.arms[judgement.measured_arm].first(results.study.budget.trials)
+        arm = results.planned(judgement.measured_arm)
         parts = [wording.count(judgement.members, "member")] if judgement.members else []
         parts.append(
             f"{wording.arm_conditions(results, arm)}, {wording.backend(arm.arm.trial.backend)}"

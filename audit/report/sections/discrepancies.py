@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from audit.analysis.effects import LEAST_PAIRS, single_changes
+from audit.analysis.effects import single_changes
 from audit.analysis.findings import Findings, StudyFindings
+from audit.analysis.looks import LEAST_PAIRS
 from audit.report import commands, wording
 from audit.report.document import (
     Badge,

@@ -106,8 +106,8 @@ def _ensemble(study: StudyFindings, arm: ArmResults) -> Text:
         return [Badge("needs class scores of two trials", "neutral"), Note(Code(command))]
     chosen_on = arm.arm.settings.analysis.ensemble
     chosen = formed.paper_rule if chosen_on == "test" else formed.everyone
-    if chosen_on == "validation" and formed.equal_size:
-        chosen = formed.equal_size.by_validation
+    if chosen_on == "validation":
+        chosen = formed.without_test
     if chosen is None:
         return Badge("no trial passes the paper's threshold", "neutral")
     gain = wording.number(chosen.error.mean - formed.single, signed=True)

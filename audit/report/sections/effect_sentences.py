@@ -2,9 +2,10 @@
 
 import re
 
-from audit.analysis.effects import LEAST_PAIRS, Effect
+from audit.analysis.effects import Effect
 from audit.analysis.estimators import estimate
 from audit.analysis.findings import StudyFindings
+from audit.analysis.looks import LEAST_PAIRS
 from audit.analysis.results import ArmResults, StudyResults
 from audit.report import wording
 from audit.report.document import Number, Strong, Text, joined

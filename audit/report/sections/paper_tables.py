@@ -97,7 +97,7 @@ def _accuracies(findings: Findings) -> Table:
             cells[0] = [Strong("This audit"), Note("still near chance: too short to read")]
         elif judgement.study and judgement.measured_arm and judgement.rule and judgement.measured:
             results = findings.results(judgement.study)
-            arm = results.arms[judgement.measured_arm].first(judgement.measured.n)
+            arm = results.planned(judgement.measured_arm)
             errors = arm.errors(judgement.rule).values()
             figures = (judgement.measured.mean, max(errors), min(errors))
             cells = [

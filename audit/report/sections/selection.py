@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from audit.analysis.effects import LEAST_PAIRS
 from audit.analysis.ensembles import LEAST_TO_RESAMPLE, Ensemble, Ensembles
 from audit.analysis.estimators import Estimate
 from audit.analysis.findings import Findings, StudyFindings
+from audit.analysis.looks import LEAST_PAIRS
 from audit.analysis.results import ArmResults
 from audit.report import commands, wording
 from audit.report.document import (

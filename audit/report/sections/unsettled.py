@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from audit.analysis.effects import LEAST_PAIRS, Effect, single_changes
+from audit.analysis.effects import Effect, single_changes
 from audit.analysis.findings import Findings, StudyFindings
 from audit.analysis.judgement import ClaimResult
+from audit.analysis.looks import LEAST_PAIRS
 from audit.report import wording
 from audit.report.document import Code, Link, Strong, Text, joined
 from audit.report.provenance import Provenance

@@ -17,7 +17,7 @@ from audit.store.locations import DEFAULT_STORE
 from audit.store.manifest import Manifest
 from audit.store.store import Store
 from audit.study import limits
-from audit.study.arms import expand_arms
+from audit.study.arms import ExpandedArm, expand_arms
 from audit.study.loading import folded_name, load_protocol
 from audit.study.protocol import Keep
 from audit.study.resolution import Stop, resolve_study
@@ -105,7 +105,7 @@ def make_plan(options: RunOptions) -> Plan:
     backend = checked_backend(options.backend, local=options.scheduler is None)
     stop = Stop(options.steps, options.epochs) if options.steps or options.epochs else None
     study = resolve_study(file, options.budget, stop, backend, options.data_path)
-    arms, notes = _runnable_arms(study, list(expand_arms(file)), options)
+    arms, notes = _runnable_arms(study, expand_arms(file), options)
     seeds = range(options.first_seed, options.first_seed + (options.trials or study.budget.trials))
     if len(arms) * len(seeds) > limits.PLANNED_TRIALS:
         raise InputError(
@@ -126,7 +126,7 @@ def make_plan(options: RunOptions) -> Plan:
 
 
 def _runnable_arms(
-    study: Study, defined: list[str], options: RunOptions
+    study: Study, defined: dict[str, ExpandedArm], options: RunOptions
 ) -> tuple[list[str], list[str]]:
     """An arm that cannot run here is an error if it was asked for, and otherwise a note."""
     asked = [folded_name(name) for name in options.arms]
@@ -135,7 +135,11 @@ def _runnable_arms(
             raise InputError(f"--arm: {unknown_name('arm', name, defined)}")
     arms, notes = [], []
     for name in (name for name in defined if name in asked or not asked):
-        if name not in study.arms:
+        if name not in study.arms and (budgets := defined[name].definition.budgets):
+            if not asked:
+                continue
+            obstacle = f"it needs --budget {' or '.join(budgets)}, without --steps or --epochs"
+        elif name not in study.arms:
             obstacle = f"this copy of {study.data.name} is too small for a holdout"
         elif not (options.scheduler or is_installed(backend := study.arms[name].trial.backend)):
             obstacle = f"{backend} is not installed"

@@ -1,0 +1,76 @@
+"""What an order of work still asks for, given the evidence. Nothing here trains or writes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from audit.analysis import looks
+from audit.analysis.effects import paired_effects
+from audit.analysis.results import StudyResults, results_of
+from audit.errors import InputError, unknown_name
+from audit.store.evidence import Evidence
+from audit.study.loading import load_protocol
+from audit.study.order import Order, Step, load_order
+from audit.study.resolution import resolve_study
+
+
+@dataclass(frozen=True)
+class Stage:
+    protocol: str
+    """As `--protocol` takes it."""
+    budget: str
+    backend: str
+    arms: tuple[str, ...]
+    seeds: tuple[int, ...]
+    """Those without a finished or diverged trial, in order. There may be gaps."""
+
+
+def next_stage(
+    evidence: Evidence, order: Order | None = None, data_dir: Path | None = None
+) -> Stage | None:
+    """What is to be trained next. None when the rules ask for nothing more."""
+    return next(iter(certain_stages(evidence, order, data_dir)), None)
+
+
+def certain_stages(
+    evidence: Evidence, order: Order | None = None, data_dir: Path | None = None
+) -> list[Stage]:
+    """The next stage, then all that will be needed whatever the missing trials show.
+
+    No trial is in two of them. Ask again after each look, which can add a stage or move one up.
+    """
+    order = order or load_order()
+    studies = {
+        protocol: resolve_study(
+            load_protocol(protocol), order.budget, None, order.backend, data_dir
+        )
+        for protocol in dict.fromkeys(step.protocol for step in order.steps)
+    }
+    results = {protocol: results_of(study, evidence) for protocol, study in studies.items()}
+    listed: set[tuple[str, str, int]] = set()
+    stages = []
+    for step in order.steps:
+        own = results[step.protocol]
+        for arm, count in _needed(step, own).items():
+            missing = (seed for seed in range(count) if seed not in own.arms[arm].trials)
+            if seeds := tuple(seed for seed in missing if (own.id, arm, seed) not in listed):
+                stages.append(Stage(step.protocol, order.budget, order.backend, (arm,), seeds))
+                listed.update((own.id, arm, seed) for seed in seeds)
+    return stages
+
+
+def _needed(step: Step, results: StudyResults) -> dict[str, int]:
+    """By arm, how many seeds the step is now known to need."""
+    if step.arm not in results.arms:
+        raise InputError(f"{step.protocol}: {unknown_name('arm', step.arm, results.arms)}")
+    arm, budget = results.arms[step.arm], results.study.budget
+    if step.seeds:
+        return {step.arm: step.seeds}
+    if step.target:
+        errors = arm.errors(arm.arm.settings.analysis.selection)
+        found = looks.examine_claim(budget, errors, *step.target)
+        return {step.arm: found.next_look} if found.next_look and not found.deciding else {}
+    if (effect := paired_effects(results).get(step.arm)) is None:
+        raise InputError(f"{step.protocol}: the arm {step.arm} has no effect to wait for")
+    if effect.decided or not effect.next_look:
+        return {}
+    return dict.fromkeys((effect.baseline, step.arm), effect.next_look)

@@ -1,0 +1,70 @@
+"""An order of work: which arms are trained, one after another, and when each stops."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from audit.errors import unknown_name
+from audit.schema import Frozen
+from audit.study import limits
+from audit.study.claims import ErrorClaim, load_claims
+from audit.study.loading import read_toml, shipped_protocols, shipped_toml
+from audit.study.protocol import Name
+from audit.study.validation import dotted, validated
+
+REGISTERED = "campaign/order.toml"
+
+
+class Step(Frozen):
+    protocol: str
+    """A shipped protocol, or a file relative to the order's folder."""
+    arm: Name
+    seeds: int | None = Field(None, ge=1, le=limits.TRIALS)
+    """So many seeds, from 0 …"""
+    until_claim: Name | None = None
+    """… or look after look, until this error rate is decided …"""
+    until_effect: bool = False
+    """… or until the arm's effect has a direction or a size."""
+
+    @model_validator(mode="after")
+    def _one_stop(self) -> Self:
+        if [bool(self.seeds), bool(self.until_claim), self.until_effect].count(True) != 1:
+            raise ValueError("give one of seeds, until_claim and until_effect")
+        if self.until_claim and self.until_claim not in _decidable():
+            raise ValueError(unknown_name("claim", self.until_claim, _decidable()))
+        return self
+
+    @property
+    def target(self) -> tuple[float, float] | None:
+        """The claim's value and margin."""
+        return _decidable()[self.until_claim] if self.until_claim else None
+
+
+class Order(Frozen):
+    budget: Name = "paper"
+    backend: Name = "torch"
+    steps: tuple[Step, ...] = Field(min_length=1)
+
+
+def load_order(path: Path | None = None) -> Order:
+    """The registered order, or the one in a file."""
+    raw = shipped_toml(REGISTERED) if path is None else read_toml(path)
+    order = validated(Order, raw, lambda keys: f"{path or REGISTERED}: {dotted(keys)}")
+    if path is None:
+        return order
+    steps = tuple(
+        step
+        if step.protocol.lower() in shipped_protocols()
+        else step.model_copy(update={"protocol": str(path.parent / step.protocol)})
+        for step in order.steps
+    )
+    return order.model_copy(update={"steps": steps})
+
+
+def _decidable() -> dict[str, tuple[float, float]]:
+    return {
+        name: (claim.value, claim.margin)
+        for name, claim in load_claims().claims.items()
+        if isinstance(claim, ErrorClaim) and claim.kind == "error" and claim.margin
+    }
