@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
@@ -105,7 +106,18 @@ def _layout(header: _Line | None, first: _Line, pixels: int) -> _Layout:
             f"{len(columns):,} columns{unlabelled}; expected a label and {pixels} pixels"
         )
     label = next((n for n in columns if headings and headings[n] in _LABEL_HEADINGS), columns[0])
-    return _Layout(_separator(first), columns[-1] + 1, label, [n for n in columns if n != label])
+    in_order = _by_number([n for n in columns if n != label], headings)
+    return _Layout(_separator(first), columns[-1] + 1, label, in_order)
+
+
+def _by_number(columns: list[int], headings: list[str]) -> list[int]:
+    """Headings such as "pixel12", or "1x12" for a row and a column, say where a pixel belongs."""
+    places = {}
+    for n in columns:
+        if not (headings and (found := re.fullmatch(r"\D*(\d{1,4})(?:x(\d{1,4}))?", headings[n]))):
+            return columns
+        places[int(found[1]), int(found[2] or 0)] = n
+    return [places[place] for place in sorted(places)] if len(places) == len(columns) else columns
 
 
 def _values(lines: list[_Line], layout: _Layout, classes: int) -> NDArray[np.uint8]:
@@ -120,7 +132,7 @@ def _values(lines: list[_Line], layout: _Layout, classes: int) -> NDArray[np.uin
     for column in cells.select_dtypes(exclude="number"):
         cells[column] = pd.to_numeric(cells[column].astype(str), errors="coerce")
     values = cells.to_numpy(np.float64, copy=True)
-    values[:, : min(layout.label, layout.pixels[0])] = 0  # an index column
+    values[:, : min(layout.label, *layout.pixels)] = 0  # an index column
     most = np.full(layout.columns, _BRIGHTEST)
     most[layout.label] = classes - 1
     usable = (values >= 0) & (values <= most) & (values == values.round())

@@ -30,6 +30,9 @@ FORMS = {
     "numbered header": lambda text: ",".join(map(str, range(785))) + "\n" + text,
     "title": lambda text: f"Chiffres écrits{',' * 784}\n\nlabel,{PIXELS}\n{text}",
     "label last": lambda text: f"{PIXELS},Class\n{label_last(text)}",
+    "columns reversed": lambda text: "\n".join(
+        ",".join(line.split(",")[::-1]) for line in f"label,{PIXELS}\n{text}".splitlines()
+    ),
     "index": indexed,
     "semicolons": lambda text: "sep=;\n" + text.replace(",", ";"),
     "tabs": lambda text: text.replace(",", "\t"),
