@@ -1,5 +1,7 @@
 """The `audit` command. A verb's module is imported only when it runs, so help is instant."""
 
+import codecs
+import io
 import sys
 from importlib import import_module
 from typing import Any
@@ -40,6 +42,15 @@ class Verbs(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(VERBS.items()))
+
+    def main(self, *args: Any, **options: Any) -> Any:
+        # An ASCII locale is nearly always an unset one, so UTF-8 is written, as click does.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            is_ascii = codecs.lookup(sys.stdout.encoding).name == "ascii"
+            sys.stdout.reconfigure(
+                encoding="utf-8" if is_ascii else None, errors="backslashreplace"
+            )
+        return super().main(*args, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

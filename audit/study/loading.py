@@ -1,6 +1,6 @@
 """Reads protocol and axis files, as people and their editors save them."""
 
-import codecs
+import json
 import re
 import tomllib
 import unicodedata
@@ -22,6 +22,13 @@ Raw = dict[str, Any]
 _PROSE = {"title", "description", "paper_says", "section", "where", "note"}
 _PATHS = {"protocol"}
 _MAX_DEPTH = 12
+# TOML's four kinds of string, and its comments. An unclosed string matches too, so no text is
+# scanned twice.
+_STRING_OR_COMMENT = re.compile(
+    r'"""(?:[^"\\]|\\.|"(?!""))*+"{0,5}|"(?:[^"\\\n]|\\.)*+"?'
+    r"|'''(?:[^']|'(?!''))*+'{0,5}|'[^'\n]*'?|#[^\n]*",
+    re.DOTALL,
+)
 
 
 @dataclass(frozen=True)
@@ -74,7 +81,7 @@ def load_protocol(source: str | Path) -> ProtocolFile:
         raw = shipped_toml(f"{label}.toml")
     else:
         raw = _extended(parse(_read(Path(source)), label), label)
-        raw.setdefault("name", Path(source).stem.lower())
+        raw.setdefault("name", _as_utf8(Path(source).stem).lower())
     if type(version := raw.get("format")) is int and version > PROTOCOL_FORMAT:
         raise InputError(
             f"{label}: format {version} is newer than this release reads ({PROTOCOL_FORMAT}); "
@@ -85,7 +92,9 @@ def load_protocol(source: str | Path) -> ProtocolFile:
         raise InputError(f"{label}: dataset: {unknown_name('data set', dataset, DATASETS)}")
     if isinstance(dataset, str):
         raw = merged({"axes": _axis_file(dataset)["axes"]}, raw)
-    return ProtocolFile(validated(Protocol, raw, lambda keys: f"{label}: {dotted(keys)}"), label)
+    return ProtocolFile(
+        validated(Protocol, raw, lambda keys: f"{label}: {dotted(keys)}"), _as_utf8(label)
+    )
 
 
 @cache
@@ -95,13 +104,13 @@ def load_axes(dataset: str) -> AxisFile:
 
 def parse(content: bytes, label: str) -> Raw:
     """TOML, with its names in lower case."""
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = content.decode("utf-16" if utf16 else "utf-8-sig")
+        text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(f"{label}: line {line} is not UTF-8 text; save it as UTF-8") from None
     text = text.replace("\r\n", "\n").replace("\r", "\n")
+    _check_key_lengths(text, label)
     try:
         raw = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -118,7 +127,20 @@ def read_toml(path: Path) -> Raw:
 
 def folded_name(name: str) -> str:
     """The one spelling of a name, whatever its letter case, width or surrounding space."""
-    return unicodedata.normalize("NFKC", name).strip().lower()
+    return unicodedata.normalize("NFKC", _as_utf8(name)).strip().lower()
+
+
+def _as_utf8(text: str) -> str:
+    """In an ASCII locale, an accent in an argument or a file's name arrives as escaped bytes."""
+    return text.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def _check_key_lengths(text: str, label: str) -> None:
+    """Before parsing, whose time and memory grow with the square of a dotted key's parts."""
+    bare = _STRING_OR_COMMENT.sub(lambda found: "\n" * found[0].count("\n"), text)
+    for number, line in enumerate(bare.split("\n"), start=1):
+        if any(part.count(".") > _MAX_DEPTH for part in re.split("[=,]", line)):
+            raise InputError(f"{label}: line {number}: nested more deeply than any setting is")
 
 
 def _quoted_line(text: str, error: Exception) -> str:
@@ -135,6 +157,10 @@ def _folded(value: Any, label: str, keys: tuple[str, ...]) -> Any:
     if isinstance(value, str):
         return value if (_PROSE | _PATHS).intersection(keys[-1:]) else folded_name(value)
     if isinstance(value, list):
+        if len(value) > limits.LIST_ITEMS:
+            raise InputError(
+                f"{label}: {dotted(keys)}: more than the limit of {limits.LIST_ITEMS:,} items"
+            )
         # The key is repeated so that each item still knows it, and the depth still grows.
         return [_folded(item, label, (*keys, keys[-1])) for item in value]
     if not isinstance(value, dict):

@@ -1,19 +1,23 @@
 """One training run, described by exactly what changes its result."""
 
+import hashlib
 import math
-from typing import Self
+from collections.abc import Iterable
+from typing import Any, Self
 
 from pydantic import Field, JsonValue, PositiveInt, model_validator
 from pydantic_core import PydanticKnownError
 
 from audit.data.interface import DataIdentity, DataSettings
 from audit.data.registry import DATASETS
-from audit.schema import Frozen, content_hash
+from audit.schema import Frozen, canonical_json, content_hash
 from audit.study.patching import data_settings
 from audit.study.plateau import FIRST_ACTIVE_EPOCH
 from audit.study.protocol import Budget
 from audit.study.settings import Model, Settings
 from audit.version import NUMERICS_VERSION
+
+_ID_LENGTH = 20
 
 
 class Trial(Frozen):
@@ -45,11 +49,24 @@ class Trial(Frozen):
 
     @property
     def id(self) -> str:
+        return content_hash(self._identity())[:_ID_LENGTH]
+
+    def ids(self, seeds: Iterable[int]) -> dict[int, str]:
+        """`with_seed(seed).id` for each, hashing the schedule, which may be long, only once."""
+        start, key, end = canonical_json(self._identity() | {"seed": 0}).rpartition(b'"seed":0')
+        shared, ids = hashlib.sha256(start + key[:-1]), {}
+        for seed in seeds:
+            digest = shared.copy()
+            digest.update(b"%d%b" % (seed, end))
+            ids[seed] = digest.hexdigest()[:_ID_LENGTH]
+        return ids
+
+    def _identity(self) -> dict[str, Any]:
         # Defaults stay out, so that adding a setting leaves the stored trials their identity.
         identity = self.model_dump(mode="json", exclude_defaults=True)
         identity["model"]["kind"] = self.model.kind
         identity["data"] = self.data_settings.model_dump(mode="json", exclude_defaults=True)
-        return content_hash(identity)[:20]
+        return identity
 
     def with_seed(self, seed: int) -> "Trial":
         return self.model_copy(update={"seed": seed})

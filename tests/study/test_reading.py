@@ -1,6 +1,10 @@
 """Protocol files as people bring them."""
 
+import os
 import re
+import subprocess
+import sys
+import time
 from importlib.resources import files
 
 import pytest
@@ -59,12 +63,13 @@ def test_adding_an_arm_or_an_axis_takes_no_code(read):
     [
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        f"\ufeff{CLEAN}".encode("utf-16-be"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.upper(),
         CLEAN.title(),
     ],
-    ids=["bom", "utf-16", "crlf", "cr", "upper", "title"],
+    ids=["bom", "utf-16", "utf-16-be", "crlf", "cr", "upper", "title"],
 )
 def test_other_spellings_read_as_the_clean_file(read, content):
     assert read(content) == read(CLEAN)
@@ -182,13 +187,46 @@ def test_a_slip_gets_one_message_with_its_place(read, old, new, message):
         (CLEAN + "".join(f"[arms.a{n}]\n" for n in range(limits.ARMS)), "limit of 500 arms"),
         ("x = " + "[" * 100_000, "not valid TOML"),
         ("x" + ".x" * 50 + " = 1", "nested more deeply"),
+        ("x = 1\nx" + ".x" * 100_000 + " = 1", "line 2: nested more deeply"),
+        ("x = {" + "'=,'." * 100_000 + "x = 1}", "line 1: nested more deeply"),
+        ('x = "' + '\\"' * 400_000, "not valid TOML"),
+        ("x = [" + "1," * 100_000 + "]", "x: more than the limit of 2,000 items"),
         (b"title = 'caf\xe9'", "line 1 is not UTF-8"),
     ],
-    ids=["size", "arms", "brackets", "depth", "encoding"],
+    ids=["size", "arms", "brackets", "depth", "key", "inline key", "quotes", "list", "encoding"],
 )
 def test_limits(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize(
+    "text", ['"\\" {}"', "'{}'", '"""\n"" \\"""\n{}""""', "'''\n''{}\n'''", '"{0}" # it\'s {0}']
+)
+def test_dots_in_prose_are_not_taken_for_a_key(read, text):
+    dots = "a." * 50
+    assert dots in read(f"title = {text.format(dots)}\n{CLEAN}").title
+
+
+def test_the_longest_schedule_is_not_hashed_again_for_each_seed(read):
+    longest = f"settings.training.epochs = {limits.EPOCHS}\n{CLEAN.replace('steps = 10', '')}"
+    trial = read(longest).arms["slow"].trial
+    began = time.process_time()
+    ids = trial.ids(range(limits.TRIALS))
+    assert time.process_time() - began < 2
+    assert all(ids[seed] == trial.with_seed(seed).id for seed in (0, 7, 10, 9_999))
+
+
+def test_accents_work_in_an_ascii_locale(tmp_path):
+    path = tmp_path / "étude.toml"
+    path.write_text(CLEAN.replace('name = "mine"', "").replace("slow", '"réglé"'), "utf-8")
+    options = ["--protocol", path, "--arm", "RÉGLÉ", "--store", tmp_path / "runs"]
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    output = subprocess.check_output(
+        [sys.executable, "-m", "audit", "plan", *options], env=os.environ | ascii_only
+    ).decode()
+    assert output.startswith("étude, budget quick")
+    assert "réglé" in output
 
 
 def reads_or_refuses(read, content):

@@ -167,6 +167,7 @@ def _expand(
         name: Workload.of(study.arms[name].trial, study.data, len(models[name]))
         for name in leaders.values()
     }
+    ids = {name: study.arms[name].trial.ids(seeds) for name in workloads}
 
     jobs: dict[tuple[str, int], Job] = {}
     for seed in seeds:
@@ -174,7 +175,7 @@ def _expand(
             if (leader, seed) not in jobs:
                 trial = study.arms[leader].trial.with_seed(seed)
                 jobs[leader, seed] = Job(
-                    id=trial.id,
+                    id=ids[leader][seed],
                     label=f"{name} seed {seed}",
                     trial=trial,
                     workload=workloads[leader],

@@ -1,6 +1,7 @@
 """How much work a trial takes, from its description alone."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 from audit.data.interface import DataIdentity
@@ -13,11 +14,13 @@ from implementations.parameters import operation_count
 _OPERATIONS_PER_PARAMETER = 100
 
 
+@lru_cache
 def inference_work(model: Description) -> int:
     """Operations for one image."""
     return operation_count(model.classifier_layers())
 
 
+@lru_cache
 def step_work(model: Description, batch_size: int) -> int:
     """Operations, or their equal in time, for one step. The backward pass is twice the forward."""
     forward = inference_work(model) + model.objects * operation_count(model.decoder_layers())
