@@ -1,5 +1,6 @@
 """Seed-paired effects of arms on test error at the last checkpoint, in points."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -16,6 +17,7 @@ from audit.analysis.estimators import (
 )
 from audit.analysis.looks import Examination
 from audit.analysis.results import ArmResults, StudyResults
+from audit.study.claims import load_claims
 from audit.study.protocol import Budget
 from audit.study.settings import Rule
 
@@ -47,6 +49,10 @@ class Effect:
     direction_look: int | None = None
     """The pairs at the look that showed the direction."""
     sizes: Examination | None = None
+    unpaired_standard_error: float | None = None
+    """What the difference's would be if the arms shared no seeds."""
+    too_early: bool = False
+    """Whether it changes a part that cannot matter yet where these trials stop."""
     later_looks_differ: bool = False
     """Whether a later look would not have given the direction or the size that stands."""
 
@@ -190,6 +196,7 @@ def _measured(arm: ArmResults, baseline: ArmResults, budget: Budget) -> Effect:
     state: State = "tested" if at_looks else "few-pairs"
     diverged = pairs.keys() & (arm.diverged | baseline.diverged)
     sound = [difference for seed, difference in pairs.items() if seed not in diverged]
+    changed = {axis for axis, _ in arm.arm.levels.items() ^ baseline.arm.levels.items()}
     # With unequal numbers of candidates, a rule's effect would mix in the effect of choosing.
     rules = arm.rules if arm.candidates == baseline.candidates > 1 else ()
     return Effect(
@@ -205,8 +212,16 @@ def _measured(arm: ArmResults, baseline: ArmResults, budget: Budget) -> Effect:
             if rule != "last" and (found := estimate(_paired(arm, baseline, rule).values()))
         },
         at_looks=tuple(at_looks),
+        unpaired_standard_error=_unpaired_error(arm.only(pairs), baseline.only(pairs)),
+        too_early=arm.stopped_early and not changed.isdisjoint(load_claims().too_early.axes),
         next_look=looks.next_look(budget, len(at_looks)),
     )
+
+
+def _unpaired_error(*arms: ArmResults) -> float | None:
+    each = (estimate(arm.errors("last").values()) for arm in arms)
+    errors = [found.standard_error for found in each if found and found.standard_error is not None]
+    return math.hypot(*errors) if errors else None
 
 
 def _direction(found: Estimate, adjusted_p_value: float, alpha: float) -> Direction:

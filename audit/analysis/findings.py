@@ -7,7 +7,8 @@ from audit.analysis.effects import Additivity, Effect, additivity, paired_effect
 from audit.analysis.ensembles import Ensembles, study_ensembles
 from audit.analysis.judgement import ClaimResult
 from audit.analysis.noise import Noise, noise
-from audit.analysis.optimism import Optimism, selection_optimism
+from audit.analysis.observations import Observations, observe
+from audit.analysis.optimism import HoldoutCosts, Optimism, holdout_costs, selection_optimism
 from audit.analysis.results import StudyResults, load_studies
 from audit.analysis.verdicts import judge
 from audit.store.crosscheck import Crosscheck, current_crosschecks
@@ -32,6 +33,7 @@ class StudyFindings:
     optimism: list[Optimism]
     ensembles: Mapping[str, Ensembles]
     noise: Noise | None
+    holdout_costs: list[HoldoutCosts]
 
     @property
     def longest(self) -> int:
@@ -61,6 +63,8 @@ class Findings:
     equivariance: list[Equivariance]
     inspections: list[Inspection]
     crosschecks: list[Crosscheck]
+    observations: Mapping[str, Observations]
+    """By the name of an error rate's claim."""
 
     @property
     def studies(self) -> list[StudyFindings]:
@@ -102,7 +106,12 @@ def analyse(evidence: Evidence) -> Findings:
     claims = {key: judge(c, studies, probes, evidence) for key, c in published.claims.items()}
     scores, inspections = _by_key(evidence, WEIGHTS_SCORE), _by_key(evidence, INSPECTION)
     checks = current_crosschecks(evidence)
-    return Findings(published, claims, protocols, scores, probes, inspections, checks)
+    observed = {
+        key: found
+        for key, result in claims.items()
+        if (found := observe(result, studies, probes, published.disputed_labels, evidence))
+    }
+    return Findings(published, claims, protocols, scores, probes, inspections, checks, observed)
 
 
 def _study(results: StudyResults, evidence: Evidence) -> StudyFindings:
@@ -114,6 +123,7 @@ def _study(results: StudyResults, evidence: Evidence) -> StudyFindings:
         selection_optimism(results),
         study_ensembles(results, evidence),
         noise(results),
+        holdout_costs(results),
     )
 
 

@@ -71,8 +71,10 @@ class Judgement:
 
 @dataclass(frozen=True)
 class Counts:
-    code: int
-    text: int | None
+    """In percent where the claim names a rival."""
+
+    code: float
+    text: float | None
     text_fits: bool | None
 
 

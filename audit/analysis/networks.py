@@ -47,7 +47,7 @@ def arm_network(protocol: str, arm: str) -> NetworkFacts:
     return network_facts(shipped_settings(protocol)[arm].model)
 
 
-def prints_as(count: int, printed: int, last_digit: int) -> bool:
+def prints_as(count: float, printed: int, last_digit: int) -> bool:
     """Whether cutting or rounding `count` to a multiple of `last_digit` gives `printed`."""
     units = count / last_digit
     return printed in (math.floor(units) * last_digit, math.floor(units + 0.5) * last_digit)

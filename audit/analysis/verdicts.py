@@ -59,9 +59,15 @@ def obstacles(claim: ErrorClaim, results: StudyResults, arm: ArmResults) -> tupl
 
 
 def _judge_count(claim: CountClaim) -> ClaimResult:
-    def count(arm: str) -> int:
-        facts = arm_network(claim.protocol, arm)
+    def of(protocol: str, arm: str) -> int:
+        facts = arm_network(protocol, arm)
         return facts.parameters if claim.kind == "parameters" else facts.operations
+
+    def count(arm: str) -> float:
+        if (rival := claim.rival) is None:
+            return of(claim.protocol, arm)
+        share = 100 * of(claim.protocol, arm) / of(rival.protocol, rival.arm)
+        return share if rival.figure == "share" else 100 - share
 
     code, text = count(claim.arm), count(claim.text_arm) if claim.text_arm else None
     fits = prints_as(code, claim.value, claim.last_digit)

@@ -24,7 +24,10 @@ def results_json(findings: Findings, provenance: Provenance, files: Sequence[str
     content = {
         "format": RESULTS_FORMAT,
         "identifier": provenance.identifier,
+        "preregistration": findings.published.preregistration,
         "claims": findings.claims,
+        "observations": findings.observations,
+        "disputed_labels": findings.published.disputed_labels,
         "studies": [_study(study, study in findings.leading) for study in findings.studies],
         "evaluations": [
             {"subject": s.subject, "metric": s.metric, "errors": s.errors} for s in findings.scores
@@ -57,6 +60,7 @@ def _study(found: StudyFindings, leading: bool) -> dict[str, object]:
         "leading": leading,
         "budget": study.budget_name,
         "planned_trials": study.budget.trials,
+        "looks": study.budget.looks,
         "steps": study.budget.steps,
         "epochs": study.budget.epochs,
         "margin": study.budget.margin,
@@ -68,6 +72,7 @@ def _study(found: StudyFindings, leading: bool) -> dict[str, object]:
         "effects": found.effects,
         "additivity": found.additivity,
         "optimism": found.optimism,
+        "holdout_costs": found.holdout_costs,
         "ensembles": found.ensembles,
         "noise": found.noise,
     }

@@ -45,8 +45,16 @@ class _ArmClaim(_Claim):
     arm: str
 
 
+class Rival(Frozen):
+    protocol: str
+    arm: str
+    figure: Literal["share", "saving"]
+
+
 class CountClaim(_ArmClaim):
     kind: Literal["parameters", "operations"]
+    rival: Rival | None = None
+    """If given, the value is in percent of this network's count."""
     value: PositiveInt
     last_digit: PositiveInt
     """What the last significant printed digit is worth. It stands in for a margin."""
@@ -59,6 +67,8 @@ class RunAccuracies(Frozen):
     mean: str = ""
     lowest: str = ""
     highest: str = ""
+    deviation: str = ""
+    """In points, as we read it."""
 
 
 class ErrorClaim(_ArmClaim):
@@ -138,6 +148,41 @@ class Context(Frozen):
     logs: tuple[PublicLog, ...]
 
 
+class DisputedLabels(Frozen):
+    dataset: str
+    claim: str
+    """The error rate that they stand beside."""
+    credit: str
+    url: str
+    rule: str
+    positions: tuple[int, ...]
+    """In the official test set, from 0."""
+
+
+class Statement(Frozen):
+    """What the paper says without a number that could be held to a margin."""
+
+    text: str
+    source: str
+    claim: str
+    """The error rate whose trials give our figure."""
+    figure: Literal["fit", "two-components"]
+
+
+class Preregistration(Frozen):
+    page: str
+    commit: str
+    """The one that added the page. It is data, as an installed package has no history."""
+    seen: str
+
+
+class TooEarly(Frozen):
+    """Axes about which a trial that was stopped early says nothing."""
+
+    axes: tuple[str, ...]
+    reason: str
+
+
 class Remark(Frozen):
     text: str
     where: tuple[str, ...] = ()
@@ -156,6 +201,10 @@ class Claims(Frozen):
     claims: dict[str, Annotated[Claim, Field(discriminator="kind")]]
     tables: dict[str, PaperTable]
     context: Context
+    disputed_labels: DisputedLabels
+    statements: tuple[Statement, ...]
+    preregistration: Preregistration
+    too_early: TooEarly
     agreements: tuple[Remark, ...]
     findings: tuple[Remark, ...]
 

@@ -9,8 +9,8 @@ from audit.errors import unknown_name
 from audit.schema import Frozen
 from audit.study import limits
 from audit.study.claims import ErrorClaim, load_claims
-from audit.study.loading import read_toml, shipped_protocols, shipped_toml
-from audit.study.protocol import Name
+from audit.study.loading import load_protocol, read_toml, shipped_protocols, shipped_toml
+from audit.study.protocol import Budget, Name
 from audit.study.validation import dotted, validated
 
 REGISTERED = "campaign/order.toml"
@@ -60,6 +60,12 @@ def load_order(path: Path | None = None) -> Order:
         for step in order.steps
     )
     return order.model_copy(update={"steps": steps})
+
+
+def registered_budget() -> Budget:
+    """That of the registered order's first step."""
+    order = load_order()
+    return load_protocol(order.steps[0].protocol).protocol.budgets[order.budget]
 
 
 def _decidable() -> dict[str, tuple[float, float]]:

@@ -138,6 +138,14 @@ def test_the_counts_fit_only_the_codes_networks():
     assert {r.first.verdict for r in found.values() if not r.counts} == {"not tested"}
 
 
+def test_the_comparisons_with_capsnet_are_counted():
+    found = analyse(Evidence([])).claims
+    share, saving = found["share-of-capsnet-parameters"], found["saving-on-capsnet-operations"]
+    assert share.counts.code == pytest.approx(100 * 161_824 / 6_804_384)
+    assert saving.counts.code == pytest.approx(100 * (1 - 0.0603 / 0.4017), abs=0.02)
+    assert share.first.verdict == saving.first.verdict == "reproduced"
+
+
 def test_printed_digits_may_be_cut_or_rounded():
     fits = [prints_as(count, 161_000, 1000) for count in (160_499, 160_500, 161_999, 162_000)]
     assert fits == [False, True, True, False]
@@ -148,11 +156,16 @@ def test_claims_name_real_arms_and_appear_in_a_table():
     assert sorted(published.paper.protocols) == shipped_protocols()
     rows = (row for table in published.tables.values() for row in table.rows)
     shown = {cell.claim for row in rows for cell in row.cells if isinstance(cell, ClaimCell)}
-    assert published.claims.keys() - shown == {"abstract-parameters"}
+    assert published.claims.keys() - shown == {
+        "abstract-parameters",
+        "share-of-capsnet-parameters",
+        "saving-on-capsnet-operations",
+    }
     for claim in published.claims.values():
         arms = {getattr(claim, key, None) for key in ("arm", "second_arm", "text_arm")} - {None}
         assert not arms or arms <= load_protocol(claim.protocol).protocol.arms.keys()
         if not claim.printed[0].isalpha() and "accuracy" not in claim.printed:
             scale = {"parameters": 1e3, "operations": 1e9}.get(claim.kind, 1)
-            figure = claim.printed.partition("±")[0].rstrip("KG ")
+            scale = 1 if claim.printed.endswith("%") else scale
+            figure = claim.printed.partition("±")[0].rstrip("KG %")
             assert float(figure) * scale == pytest.approx(claim.value)

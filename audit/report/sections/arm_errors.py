@@ -70,7 +70,10 @@ def _error(
         return wording.estimated(found)
     sound = estimate(error for seed, error in errors.items() if seed not in diverged)
     rest = ["; without them ", wording.estimated(sound)] if sound else ""
-    return [wording.estimated(found), Note([f"{len(diverged)} diverged, scored as chance", rest])]
+    kept = sum(arm.trials[seed].chosen(rule) is not None for seed in diverged)
+    how = f"{kept} counted at an earlier checkpoint" if kept else "scored as chance"
+    how += ", the rest as chance" if 0 < kept < len(diverged) else ""
+    return [wording.estimated(found), Note([f"{len(diverged)} diverged, {how}", rest])]
 
 
 def _views(results: StudyResults, groups: list[list[ArmResults]]) -> list[Block]:

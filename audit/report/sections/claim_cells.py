@@ -1,5 +1,8 @@
 """A claim's published form, verdict and measurement, as cells for any table."""
 
+from collections.abc import Iterator
+
+from audit.analysis.estimators import ONE_LOOK
 from audit.analysis.findings import Findings
 from audit.analysis.judgement import ClaimResult, Judgement, Obstacle, Verdict
 from audit.report import wording
@@ -11,7 +14,7 @@ from audit.report.document import (
     Text,
     Tone,
 )
-from audit.study.claims import Claim, ErrorClaim
+from audit.study.claims import Claim, CountClaim, ErrorClaim
 
 TONES: dict[Verdict, Tone] = {
     "reproduced": "good",
@@ -42,7 +45,9 @@ def printed(claim: Claim) -> Text:
     return [Number(claim.printed), Note(f"read as {claim.reading}") if claim.reading else ""]
 
 
-def counted(claim: Claim, value: int) -> str:
+def counted(claim: Claim, value: float) -> str:
+    if isinstance(claim, CountClaim) and claim.rival:
+        return f"{value:.1f} %"
     return f"{value / 1e9:.4f} G" if claim.kind == "operations" else f"{value:,}"
 
 
@@ -66,12 +71,31 @@ def basis(findings: Findings, judgement: Judgement) -> str:
             parts.append("trained with a holdout" if holdout else "the code's default settings")
         if judgement.rule and judgement.measured and not arm.too_short:
             parts.append(_CHECKPOINTS[judgement.rule if arm.candidates > 1 else "last"])
-        return "; ".join(parts)
+        if judgement.diverged:
+            parts.append(f"{judgement.diverged} diverged")
+        return "; ".join([*parts, *_looks(judgement)])
     size = judgement.measured.n if judgement.measured else 0
     if judgement.resamples == "seeds":
-        return f"{size} full-length trials"
+        return "; ".join([wording.count(size, "full-length trial"), *_looks(judgement)])
     sample = f"interval over {size:,} {judgement.resamples}"
     return f"{judgement.weights}; {sample}" if judgement.weights else sample
+
+
+def _looks(judgement: Judgement) -> Iterator[str]:
+    if (found := judgement.examination) and found.levels != ONE_LOOK:
+        if judgement.decided_at:
+            yield f"decided at the look at {judgement.decided_at} trials"
+        elif found.next_look:
+            yield f"the next look is at {found.next_look} trials"
+        if found.dissent:
+            later = found.dissent.estimate.n
+            yield f"alone, the look at {later} would have said “{judgement.later_verdict}”"
+    if reruns := judgement.prediction:
+        bounds = max(0, reruns.interval.low), reruns.interval.high
+        yield (
+            f"the published figure is {'inside' if reruns.holds_published else 'outside'} our 95 % "
+            f"prediction interval for one rerun, {' to '.join(map(wording.number, bounds))}"
+        )
 
 
 def too_short(findings: Findings, judgement: Judgement) -> bool:

@@ -1,11 +1,13 @@
 """The tables of claims and verdicts."""
 
+from audit.analysis import looks
 from audit.analysis.findings import Findings
 from audit.analysis.judgement import ClaimResult, Verdict
 from audit.report import commands
 from audit.report.document import (
     Badge,
     Block,
+    Code,
     Commands,
     Fold,
     Heading,
@@ -16,9 +18,11 @@ from audit.report.document import (
     Strong,
     Table,
     Text,
+    joined,
 )
 from audit.report.sections.claim_cells import TONES, badge, counted, explained, printed
 from audit.study.claims import Claim, CountClaim
+from audit.study.order import registered_budget
 
 _RULE = (
     "Reproduced: our 90 % interval lies within the margin, which was fixed before any run. Not "
@@ -49,6 +53,7 @@ def claim_tables(findings: Findings) -> list[Block]:
             wordy=True,
             widths=(20, 18, 31, 31),
         ),
+        _registered(findings),
         *_how_to_decide(errors),
         Fold(
             f"The other {len(others)} claims: {_tally([r.first.verdict for r in others])}",
@@ -58,6 +63,24 @@ def claim_tables(findings: Findings) -> list[Block]:
             ],
         ),
     ]
+
+
+def _registered(findings: Findings) -> Paragraph:
+    page, budget = findings.published.preregistration, registered_budget()
+    own = looks.levels(budget)
+    text: Text = [
+        "Full-length MNIST trials are examined at ",
+        joined(map(str, budget.looks)),
+        " seeds, with intervals of "
+        f"{100 * own.within:g} % and {100 * own.beyond:g} % in place of those above; the first "
+        "look that decides stands, and an ensemble has only the last. These rules were fixed "
+        "before any such trial had finished, in ",
+        Code(page.page),
+        " at commit ",
+        Code(page.commit[:12]),
+        f". {page.seen}",
+    ]
+    return Paragraph(text, small=True)
 
 
 def _how_to_decide(results: list[ClaimResult]) -> list[Block]:

@@ -5,6 +5,7 @@ from audit.analysis.findings import StudyFindings
 from audit.analysis.results import ArmResults, StudyResults
 from audit.report import commands, wording
 from audit.report.document import Badge, Code, Note, Number, Text, joined
+from audit.study.claims import load_claims
 
 
 def measured_effect(study: StudyFindings, arm: ArmResults) -> Text:
@@ -74,6 +75,10 @@ def _cautions(
     most = max(len(each.trials) for each in results.arms.values())
     if effect.difference and effect.difference.n < most:
         notes.append(wording.count(effect.difference.n, "pair"))
+    if effect.too_early and effect.size == "within":
+        notes.append(load_claims().too_early.reason)
+    if results.study.budget.looks and effect.at_looks:
+        notes += _looks(effect)
     if effect.diverged_pairs:
         sound = effect.without_diverged
         rest = wording.estimated(sound, signed=True) if sound else "nothing is left"
@@ -87,6 +92,19 @@ def _cautions(
         notes.append(f"sees {own.trial.batch_size / other.trial.batch_size:g}× as many images")
     if own.same_trials_as not in (None, baseline.name):
         notes.append(["at this budget, the same trainings as ", Code(str(own.same_trials_as))])
+    return notes
+
+
+def _looks(effect: Effect) -> list[str]:
+    notes = []
+    if effect.direction_look:
+        notes.append(f"direction from the look at {effect.direction_look} pairs")
+    if effect.sizes and effect.sizes.deciding:
+        notes.append(f"size from the look at {effect.sizes.deciding.estimate.n} pairs")
+    if effect.later_looks_differ:
+        notes.append("a later look would have decided otherwise")
+    if effect.next_look and not effect.decided:
+        notes.append(f"the next look is at {effect.next_look} pairs")
     return notes
 
 

@@ -5,10 +5,11 @@ import re
 from audit.analysis.effects import Effect
 from audit.analysis.estimators import estimate
 from audit.analysis.findings import StudyFindings
-from audit.analysis.looks import LEAST_PAIRS
+from audit.analysis.looks import first_effect_look
 from audit.analysis.results import ArmResults, StudyResults
 from audit.report import wording
 from audit.report.document import Number, Strong, Text, joined
+from audit.study.claims import load_claims
 
 _LONGEST_QUOTE = 60
 
@@ -46,7 +47,11 @@ def _negligible(results: StudyResults, tested: list[Effect], most: int) -> Text:
     verb = "is" if len(within) < 2 else "are"
     text = f"; {len(within) or 'none'} {verb} shown to move it by under {margin:g} points"
     named = joined(_name(results, effect) for effect in within)
-    return [text, ": ", named] if 0 < len(within) <= most else text
+    early = joined(_name(results, effect) for effect in within if effect.too_early)
+    return [
+        [text, ": ", named] if 0 < len(within) <= most else text,
+        [" (for ", early, f", {load_claims().too_early.reason})"] if early else "",
+    ]
 
 
 def distinct_effects(study: StudyFindings) -> list[Effect]:
@@ -70,6 +75,8 @@ def _named(results: StudyResults, effect: Effect) -> Text:
         about.append("scored another way")
     if effect.diverged_pairs:
         about.append("with diverged trials scored as chance")
+    if effect.later_looks_differ:
+        about.append("a later look would have decided otherwise")
     return [_name(results, effect), " (", joined(about, last=None), ")"]
 
 
@@ -94,7 +101,8 @@ def _without_outcomes(results: StudyResults) -> Text:
     arms = [first]
     if most_changed.reading != first.reading and not most_changed.too_short:
         arms.append(most_changed)
-    caution = f"; we judge a difference only from {LEAST_PAIRS} or more paired seeds"
+    least = first_effect_look(results.study.budget)
+    caution = f"; we judge a difference only from {least} or more paired seeds"
     errors = joined(_last_error(results, arm) for arm in arms)
     return ["our test error is ", errors, caution if len(arms) > 1 else ""]
 

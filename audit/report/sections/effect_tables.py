@@ -3,8 +3,9 @@
 import math
 
 from audit.analysis.effects import Effect, single_changes
-from audit.analysis.estimators import ALPHA, POWER
+from audit.analysis.estimators import POWER
 from audit.analysis.findings import Findings, StudyFindings
+from audit.analysis.looks import levels
 from audit.analysis.results import ArmResults
 from audit.report import wording
 from audit.report.document import (
@@ -112,11 +113,17 @@ def statistics(study: StudyFindings) -> list[Block]:
     readable = [e for e in study.effects.values() if e.state == "tested" or e.other_rules]
     rows = [_statistics_row(effect) for effect in readable if effect.state != "too-short"]
     columns = ("Arm", "Pairs", "Effect", "p", "p, Holm", "Smallest detectable", "Under other rules")
+    alpha = levels(study.results.study.budget).alpha
     note = (
         f" Holm's adjustment runs over all {len(study.effects)} contrasts of the protocol; those "
         f"without an outcome count as p = 1. The smallest detectable effect has "
-        f"{100 * POWER:g} % power at {ALPHA:g} divided by that number."
+        f"{100 * POWER:g} % power at {alpha:g} divided by that number."
     )
+    if study.results.study.budget.looks:
+        note += (
+            f" A direction needs an adjusted p of at most {alpha:g}. Each p is from the look that "
+            "showed one, or else from the latest."
+        )
     table = Table(columns, rows, [caption(study), note])
     return [Fold("p-values, power and other selection rules", [table])] if rows else []
 

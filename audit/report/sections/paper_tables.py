@@ -18,7 +18,7 @@ from audit.report.document import (
     Text,
     joined,
 )
-from audit.report.sections import claim_cells, weights
+from audit.report.sections import claim_cells, observations, weights
 from audit.study.claims import ClaimCell, ErrorClaim, PaperRow, PaperTable, Printed
 
 _STANDINGS = {
@@ -41,6 +41,7 @@ def section(findings: Findings, capsule_page: str | None) -> Section:
         blocks += [Heading(table.title), Table(table.columns, rows, table.note)]
         blocks += _how_to_fill(findings, table)
     blocks += [Heading("Accuracy over the runs (§4.2, §4.3)"), _accuracies(findings)]
+    blocks += observations.blocks(findings)
     blocks += weights.blocks(findings, capsule_page)
     return Section("tables", "The paper's tables", blocks)
 
@@ -77,7 +78,7 @@ def _how_to_fill(findings: Findings, table: PaperTable) -> list[Block]:
 
 def _accuracies(findings: Findings) -> Table:
     rows = []
-    for result in findings.claims.values():
+    for name, result in findings.claims.items():
         claim, judgement = result.claim, result.first
         if not (isinstance(claim, ErrorClaim) and (runs := claim.accuracies) and runs.mean):
             continue
@@ -89,25 +90,26 @@ def _accuracies(findings: Findings) -> Table:
                     runs.mean,
                     runs.lowest,
                     runs.highest,
+                    runs.deviation,
                 ]
             )
         )
-        cells: list[Text] = [[Strong("This audit"), Note("not run")], "", "", "", ""]
+        cells: list[Text] = [[Strong("This audit"), Note("not run")], "", "", "", "", ""]
         if claim_cells.too_short(findings, judgement):
             cells[0] = [Strong("This audit"), Note("still near chance: too short to read")]
-        elif judgement.study and judgement.measured_arm and judgement.rule and judgement.measured:
-            results = findings.results(judgement.study)
-            arm = results.planned(judgement.measured_arm)
-            errors = arm.errors(judgement.rule).values()
-            figures = (judgement.measured.mean, max(errors), min(errors))
+        elif found := findings.observations.get(name):
+            results, deviation = findings.results(found.study), found.error.deviation
+            conditions = wording.arm_conditions(results, results.planned(found.arm))
             cells = [
-                [Strong("This audit"), Note(wording.arm_conditions(results, arm))],
-                str(len(errors)),
-                *(f"{1 - error / 100:.4f}" for error in figures),
+                [Strong("This audit"), Note(conditions)],
+                str(found.error.n),
+                *(f"{1 - e / 100:.4f}" for e in (found.error.mean, found.highest, found.lowest)),
+                "" if deviation is None else wording.number(deviation, digits=3),
             ]
         rows.append(Row(cells, ours=True))
     caption = (
-        "The mean restates the error rate, whose verdict and command are in the summary. No margin "
-        "was fixed for the extremes, so they get no verdict."
+        "The mean restates the error rate, whose verdict and command are in the summary. The "
+        "published deviation is our reading of its ±. No margin was fixed for it or for the "
+        "extremes, so they get no verdict."
     )
-    return Table(("Data", "Runs", "Mean", "Lowest", "Highest"), rows, caption)
+    return Table(("Data", "Runs", "Mean", "Lowest", "Highest", "Deviation (points)"), rows, caption)

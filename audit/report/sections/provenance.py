@@ -90,7 +90,7 @@ def _mishaps(provenance: Provenance) -> list[Block]:
         "failed; running again retries it": provenance.failed,
         "two different records": provenance.conflicts,
         "unfinished; running again resumes it": provenance.unfinished,
-        "diverged; scored as chance": provenance.diverged,
+        "diverged; scored as chance where a rule leaves it no checkpoint": provenance.diverged,
     }
     rows = [
         Row(

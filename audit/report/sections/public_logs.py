@@ -60,21 +60,23 @@ def blocks(findings: Findings) -> list[Block]:
 
 
 def sentences(findings: Findings) -> Iterator[Text]:
-    """Our longest runs that stopped early, at the last epoch that a public log has too."""
-    for log in (log for log in findings.published.context.logs if log.in_summary):
+    """Our longest runs that stopped early, at the last epoch that the quoted logs have too."""
+    quoted = [log for log in findings.published.context.logs if log.in_summary]
+    for dataset in dict.fromkeys(log.dataset for log in quoted):
+        logs = [log for log in quoted if log.dataset == dataset]
         runs = [
             (max(shared), run)
-            for run in _runs(findings, log.dataset)
+            for run in _runs(findings, dataset)
             if run.arm.stopped_early and run.arm.arm.whole_test and run.results.study.data.canonical
-            if (shared := run.after_epoch.keys() & log.after_epoch.keys())
+            if (shared := set(run.after_epoch).intersection(*(log.after_epoch for log in logs)))
         ]
         if runs:
             epoch, first = max(runs, key=lambda found: found[0])
             alike = [run for e, run in runs if (e, run.arm.name) == (epoch, first.arm.name)]
-            yield _sentence(log, epoch, alike)
+            yield _sentence(logs, epoch, alike)
 
 
-def _sentence(log: PublicLog, epoch: int, runs: list[_Run]) -> Text:
+def _sentence(logs: list[PublicLog], epoch: int, runs: list[_Run]) -> Text:
     arm = runs[0].arm.arm
     ours: list[Text] = []
     for run in sorted(runs, key=lambda run: wording.backend(run.arm.arm.trial.backend)):
@@ -82,17 +84,24 @@ def _sentence(log: PublicLog, epoch: int, runs: list[_Run]) -> Text:
         lost = f", not counting {len(run.arm.diverged)} diverged" if run.arm.diverged else ""
         about = f" ({wording.backend(run.arm.arm.trial.backend)}, {trials}{lost})"
         ours.append([Strong(f"{wording.number(run.after_epoch[epoch])} %"), about])
-    best = log.best_until_epoch.get(epoch)
     holdout = ", with some training data held out" if arm.trial.data_settings.holdout else ""
     return [
         f"After {epoch} of {arm.settings.training.epochs} epochs{holdout}, "
-        f"our {DATASETS[log.dataset].title} test error is ",
+        f"our {DATASETS[logs[0].dataset].title} test error is ",
         joined(ours),
-        f"; {log.in_summary} logs ",
+        "; ",
+        joined((_logged(log, epoch) for log in logs), last=", and "),
+        ".",
+    ]
+
+
+def _logged(log: PublicLog, epoch: int) -> Text:
+    best = log.best_until_epoch.get(epoch)
+    return [
+        f"{log.in_summary} logs ",
         Number(f"{wording.number(log.after_epoch[epoch])} %"),
-        f" at that epoch (its best until then is {wording.number(best)} %)."
-        if best
-        else " at that epoch.",
+        " at that epoch",
+        f" (its best until then is {wording.number(best)} %)" if best else "",
     ]
 
 

@@ -6,6 +6,7 @@ from audit.analysis.ensembles import LEAST_TO_RESAMPLE, Ensemble, Ensembles
 from audit.analysis.estimators import Estimate
 from audit.analysis.findings import Findings, StudyFindings
 from audit.analysis.looks import LEAST_PAIRS
+from audit.analysis.optimism import LAST_EPOCHS
 from audit.analysis.results import ArmResults
 from audit.report import commands, wording
 from audit.report.document import (
@@ -38,19 +39,26 @@ _RULES = {
 _OPTIMISM = (
     "Points above best-test, with 95 % intervals over seeds. The best-validation gap is optimism "
     "plus the cost of the validation set's own noise, and cannot be negative, so has no p-value. "
-    "Optimism grows with the number of checkpoints."
+    "Split-half chooses on fewer examples, so overstates it a little. Optimism grows with the "
+    "number of checkpoints."
+)
+_FAIRNESS = (
+    "Choosing on the test set was common in this literature, so the other rows of the paper's "
+    "tables may carry the same optimism."
 )
 _ENSEMBLES = (
     "An ensemble averages its members' capsule lengths. The paper's rule takes the trials above a "
-    "test accuracy (MNIST, MultiMNIST) or the best two on test (smallNORB). The last four columns "
-    "compare ensembles of one size: the best on test, the same by split-half, the best on "
-    "validation, and the mean of random draws."
+    "test accuracy (MNIST, MultiMNIST) or the best two on test (smallNORB). Without the test "
+    "set, we take the best third on validation. The last four columns are the equal-size "
+    "comparison, at a size that the test set may have set: the best on test, the same by "
+    "split-half, the best on validation, and the mean of random draws."
 )
 _ENSEMBLE_COLUMNS = (
     "Arm",
     "Single",
     "Paper's rule",
     "All trials",
+    "Without the test set",
     "Best on test",
     "Split-half",
     "Best on validation",
@@ -65,6 +73,8 @@ def section(findings: Findings) -> Section:
         Bullets([[Strong(rule), f": {meaning}"] for rule, meaning in _RULES.items()]),
         Heading("What choosing on the test set is worth"),
         *(_optimism(featured) or _missing(findings, "has learnt and has several checkpoints")),
+        Paragraph(_FAIRNESS),
+        *_holdout_costs(findings.studies),
         Heading("Ensembles"),
         Paragraph(_ENSEMBLES),
         *(_ensembles(featured) or _missing(findings, "has learnt and has two trials' scores")),
@@ -106,7 +116,8 @@ def sentences(findings: Findings) -> Iterator[Text]:
         f" ({conditions}), picking the best of {arm.candidates} checkpoints ",
         f"on the test set{theirs} made the error look ",
         joined(gaps),
-        " lower than picking on one half of it and scoring on the other.",
+        " lower than picking on one half of it and scoring on the other. ",
+        _FAIRNESS,
     ]
 
 
@@ -130,15 +141,41 @@ def _optimism(studies: list[StudyFindings]) -> list[Block]:
             left_out = Note(f"without {found.left_out} diverged") if found.left_out else ""
             cells: list[Text] = [
                 [wording.study_cell(study.results, study.results.arms[found.arm]), left_out],
-                str(found.candidates),
+                [str(found.candidates), Note(f"steps {found.first_step:,} to {found.last_step:,}")],
                 wording.stacked(found.best_test),
                 _gap(found.split_half_gap, "predictions not kept"),
                 _gap(found.validation_gap, "no holdout"),
                 _gap(found.last_gap, "not scored"),
+                _gap(found.last_epochs_gap, "not scored"),
             ]
             rows.append(Row(cells))
     columns = ("Arm", "Checkpoints", "best-test (%)", "split-half", "best-validation", "last")
-    return [Table(columns, rows, _OPTIMISM)] if rows else []
+    return [Table((*columns, f"last {LAST_EPOCHS} epochs"), rows, _OPTIMISM)] if rows else []
+
+
+def _holdout_costs(studies: list[StudyFindings]) -> list[Block]:
+    rows = [
+        Row(
+            [
+                wording.study_cell(study.results, study.results.counted(found.arm)),
+                _gap(found.selection, ""),
+                [
+                    wording.stacked(found.data, signed=True),
+                    Note(wording.count(found.data.n, "pair")),
+                ]
+                if found.data
+                else Note(["needs ", Code(found.baseline)]),
+            ]
+        )
+        for study in studies
+        for found in study.holdout_costs
+    ]
+    caption = (
+        "The holdout's two costs, in points. Selection: best-validation minus best-test, within "
+        "its trials. Less training data: their best-test minus that of the same seeds without a "
+        "holdout."
+    )
+    return [Table(("Arm", "Selection", "Less training data"), rows, caption)] if rows else []
 
 
 def _gap(found: Estimate | None, why_not: str) -> Text:
@@ -178,6 +215,7 @@ def _ensemble_row(study: StudyFindings, arm: ArmResults, formed: Ensembles) -> R
             wording.number(formed.single),
             _ensemble(formed.paper_rule, "no trial passes"),
             _ensemble(formed.everyone, ""),
+            _ensemble(formed.without_test, "no holdout"),
             *compared,
         ]
     )

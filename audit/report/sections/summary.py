@@ -41,6 +41,7 @@ def section(findings: Findings, provenance: Provenance) -> Section:
     fails += [*_decided(findings, "not reproduced"), *differ]
     open_questions = [
         *_decided(findings, "inconclusive"),
+        *_decided(findings, "undecided so far"),
         *unsettled.sentences(findings, provenance),
     ]
     panels = [
@@ -164,6 +165,9 @@ def _measured(findings: Findings) -> Iterator[Text]:
     run = [study for study in findings.leading if study.results.trials]
     for study in run:
         if study is run[0] or study.has_outcomes:
+            yield effect_sentence(study, most=3)
+    for study in findings.featured:
+        if study not in run and study.has_outcomes and not study.results.stopped_early:
             yield effect_sentence(study, most=3)
     yield from weights.sentences(findings)
     if not run:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from audit.analysis import looks
 from audit.analysis.effects import Effect, single_changes
 from audit.analysis.findings import Findings, StudyFindings
 from audit.analysis.judgement import ClaimResult
-from audit.analysis.looks import LEAST_PAIRS
 from audit.report import wording
 from audit.report.document import Code, Link, Strong, Text, joined
 from audit.report.provenance import Provenance
@@ -52,7 +52,11 @@ def _why_untested(findings: Findings, result: ClaimResult) -> str:
         return "our runs stopped before the end of training"
     if result.first.obstacles == ("few-trials",) and result.first.study and result.first.arm:
         results = findings.results(result.first.study)
-        done, needed = len(results.arms[result.first.arm].trials), results.study.budget.trials
+        budget, seeds = results.study.budget, results.planned(result.first.arm).trials
+        needed = (
+            budget.trials if result.claim.kind == "ensemble" else looks.planned_looks(budget)[0]
+        )
+        done = sum(seed < needed for seed in seeds) if budget.looks else len(seeds)
         return f"we have {done} of the {needed} full-length trials needed"
     return claim_cells.reasons(result.claim, result.first)
 
@@ -82,17 +86,27 @@ def _shortfalls(studies: Sequence[StudyFindings]) -> dict[str, list[str]]:
     if not studies:
         return {_NEVER: []}
     furthest = _furthest(studies).values()
-    pairs = [e.difference.n for _, e in furthest if e.state == "few-pairs" and e.difference]
+    pairs = [
+        (e.difference.n, looks.first_effect_look(study.results.study.budget))
+        for study, e in furthest
+        if e.state == "few-pairs" and e.difference
+    ]
     short = [study.results for study, e in furthest if e.state == "too-short"]
     asked = [study.results.arms[e.arm].asked for study, e in furthest if e.state == "not-run"]
     details: dict[str, list[str]] = {}
     if len(short) > len(pairs):
         details[_TOO_BRIEF] = [f"near chance after {wording.stop(short[0])}"]
     elif pairs:
-        details[_TOO_BRIEF] = [f"{max(pairs)} of the {LEAST_PAIRS} seeds needed"]
+        details[_TOO_BRIEF] = [_seeds_needed(*max(pairs))]
     details |= {_UNFINISHED if seeds else _NEVER: [] for seeds in asked}
     some = ["some of them"] if len(details) > 1 or any(s.has_outcomes for s in studies) else []
     return {label: some + notes for label, notes in details.items()}
+
+
+def _seeds_needed(paired: int, needed: int) -> str:
+    if paired < needed:
+        return f"{paired} of the {needed} seeds needed"
+    return f"some of seeds 0 to {needed - 1} are missing"
 
 
 def _furthest(studies: Sequence[StudyFindings]) -> dict[str, tuple[StudyFindings, Effect]]:

@@ -60,7 +60,9 @@ def sentences(findings: Findings) -> list[Text]:
             }
             changes: Text = joined(list(switched.values())[:_MOST_SWITCHES])
             sentence: Text = [
-                f"The authors' released {subject.network_title} weights have ",
+                f"The authors' released {subject.network_title} weights",
+                ", which derive from Sabour's," if subject.model.kind == "capsnet" else "",
+                " have ",
                 _error(score),
                 f" error on {subject.examples:,} test examples of {subject.data_title}",
                 ["; without retraining, that becomes ", changes] if switched else "",

@@ -1,0 +1,120 @@
+"""Figures that stand beside the paper's statements and get no verdict, as no margin was fixed."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+from audit.analysis.estimators import Estimate, differences, estimate
+from audit.analysis.judgement import ClaimResult
+from audit.analysis.results import ArmResults, StudyResults, percent
+from audit.analysis.variance_verdicts import selected_probes
+from audit.store.evidence import Evidence
+from audit.store.probes import Equivariance, Transformation
+from audit.store.record import Evaluation
+from audit.study.claims import DisputedLabels
+
+
+@dataclass(frozen=True)
+class Fit:
+    """At the selected checkpoint. The training set is scored without augmentation."""
+
+    training: Estimate
+    test: Estimate
+    gap: Estimate
+
+
+@dataclass(frozen=True)
+class Disputed:
+    """Among the test examples that the selected checkpoints get wrong."""
+
+    wrong: Estimate
+    """In examples a trial, as is the next."""
+    disputed: Estimate
+    missed_by: Mapping[int, int]
+    """For each disputed position, the trials that get it wrong."""
+
+
+@dataclass(frozen=True)
+class Observations:
+    """From the trials behind one error rate's first verdict, or behind its figure so far."""
+
+    study: str
+    arm: str
+    error: Estimate
+    lowest: float
+    highest: float
+    fit: Fit | None
+    two_components: Mapping[Transformation, Estimate]
+    """Their share of the variance in Table 5's experiment, in percent, over seeds."""
+    disputed: Disputed | None
+
+
+def observe(
+    result: ClaimResult,
+    studies: Sequence[StudyResults],
+    probes: Sequence[Equivariance],
+    labels: DisputedLabels,
+    evidence: Evidence,
+) -> Observations | None:
+    judgement = result.first
+    name, rule = judgement.measured_arm, judgement.rule
+    if not (result.claim.kind == "error" and name and rule and judgement.measured):
+        return None
+    results = next(each for each in studies if each.id == judgement.study)
+    if (arm := results.planned(name)).too_short:
+        return None
+    errors = arm.errors(rule).values()
+    chosen = {seed: found for seed, trial in arm.trials.items() if (found := trial.chosen(rule))}
+    data = results.study.data
+    same_examples = data.name == labels.dataset and data.canonical and arm.arm.whole_test
+    return Observations(
+        study=results.id,
+        arm=name,
+        error=judgement.measured,
+        lowest=min(errors),
+        highest=max(errors),
+        fit=_fit(arm, chosen),
+        two_components=_two_components(list(selected_probes(arm, probes).values())),
+        disputed=_disputed(arm, chosen, labels, evidence) if same_examples else None,
+    )
+
+
+def _fit(arm: ArmResults, chosen: Mapping[int, Evaluation]) -> Fit | None:
+    training = {
+        seed: percent(outcome)
+        for seed, evaluation in chosen.items()
+        if (outcome := arm.trials[seed].record.training_errors.get(evaluation.step))
+    }
+    test = {seed: percent(chosen[seed].views["test"]) for seed in training}
+    on_training, on_test, gap = (
+        estimate(errors.values()) for errors in (training, test, differences(test, training))
+    )
+    return Fit(on_training, on_test, gap) if on_training and on_test and gap else None
+
+
+def _two_components(probes: Sequence[Equivariance]) -> dict[Transformation, Estimate]:
+    return {
+        name: found
+        for name in get_args(Transformation)
+        if (found := estimate(100 * probe.network[name].cumulative[1] for probe in probes))
+    }
+
+
+def _disputed(
+    arm: ArmResults, chosen: Mapping[int, Evaluation], labels: DisputedLabels, evidence: Evidence
+) -> Disputed | None:
+    # The results hold counts only, so these few records are read again.
+    mistakes = [
+        set(wrong)
+        for seed, selected in chosen.items()
+        if (found := evidence.record(arm.trials[seed].found.key))
+        for evaluation in found.value.evaluations
+        if evaluation.step == selected.step
+        if (wrong := evaluation.views["test"].wrong) is not None
+    ]
+    marked = [own.intersection(labels.positions) for own in mistakes]
+    total, disputed = estimate(map(len, mistakes)), estimate(map(len, marked))
+    trials = Counter(position for own in marked for position in own)
+    missed_by = {position: trials[position] for position in labels.positions}
+    return Disputed(total, disputed, missed_by) if total and disputed else None
