@@ -1,11 +1,16 @@
 """Says what a file is, and what to do, when it is not the data or weights that were expected."""
 
 import gzip
+import io
 import re
 import zipfile
 import zlib
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
+
+Source = Path | bytes
+"""A file, or its content."""
 
 GZIP_MAGIC = b"\x1f\x8b"
 ZIP_MAGIC = b"PK\x03\x04"
@@ -57,9 +62,12 @@ _MEMBERS = (
 )
 
 
-def wrong_file(path: Path, expected: str) -> str:
+def wrong_file(source: Source, expected: str) -> str:
     """The message for a file that is not `expected`, to follow its name."""
-    what, advice = _recognise(path) or (f"of no kind that we know ({_opening(path)})", _OTHER_FILE)
+    what, advice = _recognise(source) or (
+        f"of no kind that we know ({_opening(source)})",
+        _OTHER_FILE,
+    )
     return f"not {expected}: it is {what}. {advice}"
 
 
@@ -68,15 +76,15 @@ def is_recognised(head: bytes) -> bool:
     return head.startswith((GZIP_MAGIC, ZIP_MAGIC)) or _recognise_head(head) is not None
 
 
-def _recognise(path: Path) -> tuple[str, str] | None:
+def _recognise(source: Source) -> tuple[str, str] | None:
     """What the file is and what to do, from its first bytes and any list of members."""
-    head = _head(path)
+    head = _head(source)
     if head.startswith(ZIP_MAGIC):
-        return _recognise_zip(path)
+        return _recognise_zip(source)
     if not head.startswith(GZIP_MAGIC):
         return _recognise_head(head)
     try:
-        with gzip.open(path) as unzipped:
+        with _opened(source) as file, gzip.open(file) as unzipped:
             head = unzipped.read(HEAD_BYTES)
     except (OSError, EOFError, zlib.error):
         return "gzipped, and cut short or damaged", FETCH_AGAIN
@@ -89,11 +97,12 @@ def _recognise(path: Path) -> tuple[str, str] | None:
     return "gzipped", _UNPACK
 
 
-def zip_members(path: Path) -> list[str] | None:
+def zip_members(source: Source) -> list[str] | None:
     """None unless it is a zip archive whose list of members, at its very end, is intact."""
     with (
-        suppress(OSError, zipfile.BadZipFile, ValueError, RuntimeError),
-        zipfile.ZipFile(path) as archive,
+        suppress(OSError, zipfile.BadZipFile, ValueError, RuntimeError, OverflowError),
+        _opened(source) as file,
+        zipfile.ZipFile(file) as archive,
     ):
         return archive.namelist()
     return None
@@ -104,17 +113,21 @@ def _recognise_head(head: bytes) -> tuple[str, str] | None:
     return next(matches, None)
 
 
-def _recognise_zip(path: Path) -> tuple[str, str]:
-    if (members := zip_members(path)) is None:
+def _recognise_zip(source: Source) -> tuple[str, str]:
+    if (members := zip_members(source)) is None:
         return "a zip archive (as .npz, .pt and .keras are), cut short or damaged", FETCH_AGAIN
     matches = (row[1:] for row in _MEMBERS if any(re.fullmatch(row[0], m) for m in members))
     return next(matches, ("a zip archive", _UNPACK))
 
 
-def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
+def _opened(source: Source) -> IO[bytes]:
+    return io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
+
+
+def _head(source: Source) -> bytes:
+    with _opened(source) as file:
         return file.read(HEAD_BYTES)
 
 
-def _opening(path: Path) -> str:
-    return f"it begins with {_head(path)[:24]!r}"
+def _opening(source: Source) -> str:
+    return f"it begins with {_head(source)[:24]!r}"

@@ -1,15 +1,20 @@
-"""Reads Keras 2 `.h5` weights. Layer names vary between files, so order and shape decide."""
+"""Reads Keras's `.h5` weights.
+
+In Keras 2 files, such as the authors', layer names vary, so order and shape decide. In the Keras 3
+files that our own models save, the layers have their canonical names.
+"""
 
 import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import Any
 
 import h5py
-import numpy as np
 
+from audit.data.wrong_files import FETCH_AGAIN
 from audit.errors import InputError
+from audit.probes.named_tensors import as_float32, fit_network
 from implementations.interface import Array
 from implementations.models import NETWORKS, Description
 from implementations.parameters import Parameter
@@ -17,6 +22,7 @@ from implementations.parameters import Parameter
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 _MAX_NAMES = 10_000
+_NORM_TENSORS = ("gamma", "beta", "moving_mean", "moving_variance")
 # h5py reports damage under all of these.
 _DAMAGE = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError, MemoryError)
 
@@ -44,22 +50,22 @@ class _Layout:
         return len(tensors), True
 
 
-def read_keras(
-    content: bytes, label: object, networks: Sequence[str]
-) -> tuple[Description, dict[str, Array]]:
+def read_keras(content: bytes, networks: Sequence[str]) -> tuple[Description, dict[str, Array]]:
     """Whichever of the `networks` the file holds, with its tensors under their canonical names."""
     try:
         with h5py.File(io.BytesIO(content)) as file:
+            if "layers" in list(file) and "layer_names" not in file.attrs:
+                return fit_network(_named_tensors(file), networks)
             tensors = list(_tensors(file))
             layout = _closest(tensors, networks)
             if not layout.agreement(tensors)[1]:
                 raise InputError(_mismatch(tensors, layout))
             pairs = zip(layout.parameters, tensors, strict=True)
-            return layout.model, {parameter.name: _values(tensor) for parameter, tensor in pairs}
-    except InputError as error:
-        raise InputError(f"{label}: {error}") from None
+            return layout.model, {
+                parameter.name: as_float32(tensor.source) for parameter, tensor in pairs
+            }
     except _DAMAGE as error:
-        raise InputError(f"{label}: cut short or damaged ({error})") from None
+        raise InputError(f"cut short or damaged ({error}). {FETCH_AGAIN}") from None
 
 
 def _tensors(file: Any) -> Iterator[_Tensor]:
@@ -70,12 +76,39 @@ def _tensors(file: Any) -> Iterator[_Tensor]:
     for layer in _names(root, "layer_names"):
         group = _member(root, layer)
         for weight in _names(group, "weight_names"):
-            name, dataset = f"{layer}/{weight}", _member(group, weight)
-            if not isinstance(dataset, h5py.Dataset) or dataset.dtype.kind != "f":
-                raise InputError(f"{name!r} is not an array of floating-point numbers")
-            if dataset.external or dataset.is_virtual:
-                raise InputError(f"{name!r} keeps its values in another file, which is not read")
+            name = f"{layer}/{weight}"
+            dataset = _checked(_member(group, weight), name)
             yield _Tensor(name, dataset.shape, dataset)
+
+
+def _named_tensors(file: Any) -> dict[str, Any]:
+    """Keras 3 numbers a layer's tensors, in the order in which the layer made them."""
+    layers = {}
+    for section in {"layers", "decoder"}.intersection(file):
+        for key in islice(_member(file, section), _MAX_NAMES):
+            group = _member(file, f"{section}/{key}/vars")
+            layers[str(group.attrs.get("name"))] = group
+    if "routing" not in layers:
+        raise InputError(
+            "Keras 3 weights, but not of a model from `implementations.tensorflow`: "
+            "no layer is called routing"
+        )
+    routing = ("weights", "log_priors" if "stem.norm1" in layers else "bias")
+    tensors = {}
+    for layer, group in layers.items():
+        names = _NORM_TENSORS if layer.startswith("stem.norm") else ("kernel", "bias")
+        for number, tensor in enumerate((routing if layer == "routing" else names)[: len(group)]):
+            name = f"{layer}.{tensor}"
+            tensors[name] = _checked(_member(group, str(number)), name)
+    return tensors
+
+
+def _checked(dataset: Any, name: str) -> Any:
+    if not isinstance(dataset, h5py.Dataset) or dataset.dtype.kind != "f":
+        raise InputError(f"{name!r} is not an array of floating-point numbers")
+    if dataset.external or dataset.is_virtual:
+        raise InputError(f"{name!r} keeps its values in another file, which is not read")
+    return dataset
 
 
 def _names(group: Any, attribute: str) -> list[str]:
@@ -95,11 +128,6 @@ def _member(group: Any, path: str) -> Any:
             raise InputError(f"{path!r} is a link, and links are not followed")
         group = group[step]
     return group
-
-
-def _values(tensor: _Tensor) -> Array:
-    with np.errstate(over="ignore"):
-        return np.asarray(tensor.source[()]).astype(np.float32)
 
 
 def _closest(tensors: Sequence[_Tensor], networks: Sequence[str]) -> _Layout:

@@ -5,7 +5,8 @@ from dataclasses import asdict
 from typing import Any
 
 from audit.errors import InputError, unknown_name
-from audit.probes.weights import Weights, first_misfit
+from audit.probes.named_tensors import first_misfit
+from audit.probes.weights import Weights
 from audit.study.loading import load_protocol, merged, shipped_protocols
 from audit.study.patching import resolve_settings
 from audit.study.protocol import Axis, Level

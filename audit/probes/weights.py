@@ -1,4 +1,4 @@
-"""Opens a Keras file, saved weights or a checkpoint, told apart by content."""
+"""Opens a Keras or PyTorch file, saved weights or a checkpoint, told apart by content."""
 
 import hashlib
 from collections.abc import Mapping
@@ -9,8 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from audit.data.registry import DATASETS
+from audit.data.wrong_files import wrong_file, zip_members
 from audit.errors import InputError, unknown_name
-from audit.probes import keras_file
+from audit.probes import keras_file, torch_file
+from audit.probes.named_tensors import first_misfit, fit_network
 from audit.runner.trial.loop import checkpoint_weights
 from audit.store.archives import Arrays, kind_name, unpack
 from audit.store.checkpoint import CHECKPOINT, checkpoint_paths, furthest_checkpoint
@@ -21,11 +23,10 @@ from audit.store.store import Store
 from audit.study.patching import resolve_settings
 from audit.study.settings import Settings
 from implementations.interface import Array
-from implementations.models import NETWORKS, Description
+from implementations.models import NETWORKS
 
 MAX_FILE_BYTES = 2**30
 
-_ZIP_SIGNATURE = b"PK\x03\x04"
 _task = attrgetter("image_shape", "classes", "objects")
 
 # Git's object names for bin/*.h5 in the authors' repository, at commit 4b337f5.
@@ -47,7 +48,7 @@ class Weights:
 
 
 def load_weights(path: Path, dataset: str | None = None, note: str = "") -> Weights:
-    """A Keras file needs `dataset`. Saved weights know theirs, and it is only checked."""
+    """A framework's file needs `dataset`. Saved weights know theirs, and it is only checked."""
     if dataset is not None and (dataset := dataset.lower()) not in DATASETS:
         raise InputError(f"--dataset: {unknown_name('data set', dataset, DATASETS)}")
     path = _current_checkpoint(path)
@@ -59,36 +60,33 @@ def load_weights(path: Path, dataset: str | None = None, note: str = "") -> Weig
         released=_git_name(content) in _RELEASED,
         note=_printable(note),
     )
+    members = zip_members(content) or []
     if content.startswith(keras_file.SIGNATURE):
-        weights = _keras(path, content, file, dataset)
-    elif content.startswith(_ZIP_SIGNATURE):
+        weights = _undescribed(path, content, file, dataset)
+    elif torch_file.is_torch_file(members):
+        weights = _undescribed(path, content, file.model_copy(update={"format": "torch"}), dataset)
+    elif "document.npy" in members:
         weights = _saved(path, content, file, dataset)
     else:
-        raise InputError(
-            f"{path}: neither Keras .h5 weights nor weights saved by `audit run`; "
-            + (f"it begins with {content[:24]!r}" if content else "it is empty")
-        )
+        raise InputError(f"{path}: {wrong_file(content, 'a weights file that we read')}")
     if problem := first_misfit(weights.settings.model, weights.arrays) or _first_unusable(weights):
         raise InputError(f"{path}: {problem}")
     return weights
 
 
-def first_misfit(model: Description, arrays: Mapping[str, Array]) -> str | None:
-    """The first tensor that the model needs and the arrays cannot give."""
-    for parameter in model.parameters():
-        if parameter.name not in arrays:
-            return f"the network needs {parameter.name}, which the weights lack"
-        if (shape := arrays[parameter.name].shape) != parameter.shape:
-            return f"{parameter.name} is {shape}, but the network needs {parameter.shape}"
-    return None
-
-
-def _keras(path: Path, content: bytes, file: WeightsFile, dataset: str | None) -> Weights:
+def _undescribed(path: Path, content: bytes, file: WeightsFile, dataset: str | None) -> Weights:
+    """A framework's own file, which holds tensors and no settings."""
     if dataset is None:
-        raise InputError(f"{path} is a Keras file: name its data set with --dataset")
+        raise InputError(f"{path} is a {file.framework} file: name its data set with --dataset")
     authors = resolve_settings(dataset, [], dataset)
     networks = [name for name, model in NETWORKS.items() if _task(model) == _task(authors.model)]
-    model, arrays = keras_file.read_keras(content, path, networks)
+    try:
+        if file.format == "torch":
+            model, arrays = fit_network(torch_file.torch_tensors(content, MAX_FILE_BYTES), networks)
+        else:
+            model, arrays = keras_file.read_keras(content, networks)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
     return Weights(file, dataset, authors.model_copy(update={"model": model}), arrays)
 
 

@@ -79,7 +79,7 @@ def unseal(kind: Kind[T], content: bytes, label: object) -> Document[T]:
         body = json.loads(content)
         version, checksum = body["format"], body.pop("sha256")
         if body["kind"] != kind.name:
-            raise DamagedError(f"{label}: holds a {body['kind']}, not a {kind.name}")
+            raise DamagedError(f"{label}: its kind is {body['kind']!r}, not {kind.name!r}")
         if version > kind.version:
             raise NewerFormatError(
                 f"{label}: {kind.name} format {version} is newer than this release reads "
@@ -101,6 +101,8 @@ def unseal(kind: Kind[T], content: bytes, label: object) -> Document[T]:
             raise NewerFormatError(
                 f"{label}: {place} is not known to this release; {_UPGRADE}"
             ) from None
-        raise DamagedError(f"{label}: not a valid {kind.name}: {place}: {first['msg']}") from None
+        raise DamagedError(
+            f"{label}: not a valid {kind.name} file: {place}: {first['msg']}"
+        ) from None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise DamagedError(f"{label}: cut short, or not a {kind.name}") from None
+        raise DamagedError(f"{label}: cut short, or not a valid {kind.name} file") from None

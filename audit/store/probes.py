@@ -26,7 +26,7 @@ class WeightsFile(Frozen):
     name: str
     """Without its folder. Like `note`, it is the user's text."""
     sha256: str
-    format: Literal["keras", "saved"]
+    format: Literal["keras", "torch", "saved"]
     released: bool = False
     """Whether it is, byte for byte, one of the four files that the authors published."""
     trial: Trial | None = None
@@ -41,12 +41,17 @@ class WeightsFile(Frozen):
         return self
 
     @property
+    def framework(self) -> str:
+        """Of a file that `audit run` did not save."""
+        return "PyTorch" if self.format == "torch" else "Keras"
+
+    @property
     def origin(self) -> str:
         """Whose weights they are and how long they trained, as a phrase."""
         if self.released:
             return "the authors' released weights"
         if self.trial is None or self.step is None:
-            return "a Keras file, which does not say how long it was trained"
+            return f"a {self.framework} file, which does not say how long it was trained"
         epochs = f"{self.step / self.trial.steps_per_epoch:.3g}"
         unit = "epoch" if epochs == "1" else "epochs"
         return (
@@ -88,7 +93,7 @@ class Subject(Frozen):
 
     @property
     def trained_on_other_data(self) -> bool:
-        """As far as is known: a Keras file does not say."""
+        """As far as is known: a Keras or PyTorch file does not say."""
         return self.weights.trial is not None and self.weights.trial.data_sha256 != self.data.sha256
 
     @property

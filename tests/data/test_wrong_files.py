@@ -13,6 +13,7 @@ import pytest
 
 from audit.data.registry import DATASETS
 from audit.errors import InputError
+from audit.probes.weights import load_weights
 from tests.data.synthetic import IDX_NAMES, smallnorb_path, write_idx, write_smallnorb
 
 
@@ -62,7 +63,11 @@ def mat(folder):
     return smallnorb_path(folder, "train_dat"), lambda: DATASETS["smallnorb"].identify(folder)
 
 
-@pytest.mark.parametrize("reader", [idx, npz, mat])
+def weights(folder):
+    return folder / "w.h5", lambda: load_weights(folder / "w.h5", "mnist")
+
+
+@pytest.mark.parametrize("reader", [idx, npz, mat, weights])
 @pytest.mark.parametrize("message", FILES)
 def test_a_wrong_file_is_called_what_it_is(tmp_path, reader, message):
     path, read = reader(tmp_path)

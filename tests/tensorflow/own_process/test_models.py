@@ -1,6 +1,7 @@
 """The Keras models, used on their own."""
 
 import re
+from dataclasses import replace
 
 import h5py
 import keras
@@ -9,10 +10,11 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
-from implementations.models import (
-    MNIST,
-)
+from audit.errors import InputError
+from audit.probes.weights import load_weights
+from implementations.models import CAPSNET, MNIST, MULTIMNIST, SMALLNORB
 from implementations.tensorflow import CapsNet, EfficientCapsNet, margin_loss, reconstruction_mse
+from tests.probes.files import random_weights
 from tests.tensorflow.own_process.small import (
     RATE,
     SMALL,
@@ -118,3 +120,31 @@ def test_stages_are_those_of_a_plain_call_and_leave_no_tap_behind():
     assert_array_equal(model.primary(stages["stem.block4"]), stages["primary.convolution"])
     assert_array_equal(tf.nn.softmax(stages["routing.agreement"], 1), stages["routing.coupling"])
     assert "coupling" not in vars(model.routing)
+
+
+@pytest.mark.parametrize(
+    ("model", "description", "dataset"),
+    [
+        (EfficientCapsNet, replace(MNIST, decoder_widths=(8,)), "mnist"),
+        (EfficientCapsNet, replace(MULTIMNIST, decoder="none", log_priors=False), "multimnist"),
+        (EfficientCapsNet, SMALLNORB, "smallnorb"),
+        (CapsNet, replace(CAPSNET, decoder="none"), "mnist"),
+    ],
+)
+def test_the_audit_reads_what_save_weights_wrote(tmp_path, model, description, dataset):
+    arrays = random_weights(description)
+    saved = model(description, weights=arrays)
+    saved.compile("adam")
+    saved.optimizer.build(saved.trainable_variables[:2])
+    saved.save_weights(path := tmp_path / "model.weights.h5")
+    weights = load_weights(path, dataset)
+    assert weights.settings.model == description
+    np.testing.assert_equal(weights.arrays, arrays)
+
+
+def test_weights_of_another_keras_model_are_called_that(tmp_path):
+    keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)]).save_weights(
+        path := tmp_path / "other.weights.h5"
+    )
+    with pytest.raises(InputError, match="Keras 3 weights, but not of a model from"):
+        load_weights(path, "mnist")
