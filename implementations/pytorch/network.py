@@ -9,8 +9,8 @@ from torch import Tensor
 
 from implementations.interface import Array, Batch, State
 from implementations.pytorch.base import CapsuleModel
-from implementations.pytorch.taps import Stages
 from implementations.pytorch.optimiser import KerasAdam
+from implementations.pytorch.taps import Stages
 from implementations.pytorch.weights import Slot, read, slots, to_array
 
 # Images in one inference pass: few enough to stay in a CPU's cache, or enough to fill a GPU.

@@ -19,7 +19,12 @@ _LOG_LINES = 30
 _FRAMEWORK_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
 # Without these, glibc hands each step's tensors back to the kernel and faults them in again.
-_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
+# Huge pages save a further twentieth of a step.
+_ALLOCATOR = {
+    "MALLOC_MMAP_THRESHOLD_": str(2**30),
+    "MALLOC_TRIM_THRESHOLD_": str(2**32),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
 
 
 class WorkerError(AuditError):

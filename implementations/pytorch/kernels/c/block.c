@@ -42,6 +42,7 @@ void block_keep(const Block *shared, int image, Sheet convolved, double *sums) {
                 vec value = VEC(in + x * block.maps + c) + bias;
                 if (!block.norm_first) value = gated(value, value, block.slope);
                 VEC(out + x * block.maps + c) = value;
+                fetch_ahead(out + x * block.maps + c);
                 if (x == 0) pivot = value;
                 sum += value - pivot;
                 squares += (value - pivot) * (value - pivot);
@@ -97,6 +98,7 @@ void block_output(const Block *shared, int image, Sheet output) {
         for (int c = 0; c < block.maps; c += LANES) {
             Norm norm = norm_of(&block, c);
             for (int at = c; at < side * block.maps; at += block.maps) {
+                fetch_ahead(in + at);
                 vec value = normalised(norm, VEC(in + at));
                 VEC(out + at) = block.norm_first ? gated(value, value, block.slope) : value;
             }
@@ -118,6 +120,7 @@ void block_take_gradient(const Block *shared, int image, Sheet d_output, float *
             Norm norm = norm_of(&block, c);
             vec sum = {0}, weighted = {0};
             for (int at = c; at < read; at += block.maps) {
+                fetch_ahead(kept + at), fetch_ahead(out + at);
                 vec value = VEC(kept + at), gradient = VEC(in + at);
                 if (block.norm_first) gradient = gated(normalised(norm, value), gradient, block.slope);
                 VEC(out + at) = gradient;
@@ -154,6 +157,7 @@ void block_pass_gradient(const Block *shared, int image, int images, const float
             vec tilt = VEC(block.gamma.gradient + c) * one_in * norm.inverse_deviation;
             vec sum = {0};
             for (int at = c; at < block.side * block.maps; at += block.maps) {
+                fetch_ahead(kept + at), fetch_ahead(in + at);
                 vec value = VEC(kept + at);
                 vec gradient = norm.scale * (VEC(in + at) - level - (value - norm.mean) * tilt);
                 if (!block.norm_first) gradient = gated(value, gradient, block.slope);

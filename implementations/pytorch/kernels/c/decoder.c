@@ -7,9 +7,7 @@
 
 #include "product.h"
 
-#ifndef ROWS_AT_ONCE
-#define ROWS_AT_ONCE 12
-#endif
+#define ROWS_AT_ONCE 24
 
 /* y (rows, outputs), before the activation. The rows lie across the vectors' lanes. */
 static float *forward(const Dense *layer, const float *x, int rows, int shares) {

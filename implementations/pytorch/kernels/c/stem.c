@@ -4,9 +4,7 @@
 #include "winograd.h"
 
 /* Images that pass through all the blocks together at inference, with their maps in the cache. */
-#ifndef INFERENCE_CHUNK
 #define INFERENCE_CHUNK 8
-#endif
 
 static Range share_of(int images, int share, int shares) {
     return (Range){share_start(images, share, shares), share_start(images, share + 1, shares)};

@@ -43,6 +43,11 @@ INLINE int max(int a, int b) { return a > b ? a : b; }
 INLINE int divide_up(int a, int b) { return (a + b - 1) / b; }
 INLINE int share_start(int items, int share, int shares) { return (long)items * share / shares; }
 
+/* Asks for the line a map's row or so past `address`, which need not exist: a prefetch never faults. */
+INLINE void fetch_ahead(const float *address) {
+    __builtin_prefetch((const void *)((size_t)address + 8192), 0, 2);
+}
+
 /* `value` where `gate` is positive or NaN, and `slope * value` elsewhere. */
 INLINE vec gated(vec gate, vec value, float slope) {
     mask closed = gate <= 0;

@@ -48,10 +48,8 @@ static const Scheme STRIDE_2 = {
     (plan->stride == 1 ? function(&STRIDE_1, plan, __VA_ARGS__) \
                        : function(&STRIDE_2, plan, __VA_ARGS__))
 
-/* Rows for one product. More would push a group's planes out of the L2 cache. */
-#ifndef GROUP_ROWS
-#define GROUP_ROWS 36
-#endif
+/* Rows for one product. With fewer it waits for the filters, and with more for the planes. */
+#define GROUP_ROWS 75
 
 Winograd winograd_plan(int stride, int inputs, int maps, int side) {
     const Scheme *scheme = stride == 1 ? &STRIDE_1 : &STRIDE_2;
