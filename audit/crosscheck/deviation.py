@@ -20,7 +20,9 @@ ZERO = 1e-12
 @dataclass(frozen=True)
 class Rule:
     name: str
-    measure: Literal["absolute", "relative", "of the largest value", "of the norm"]
+    measure: Literal[
+        "absolute", "relative", "of the largest value", "of the norm", "times stock float32's error"
+    ]
     """With "of the norm", each tensor is a summary whose largest value is its norm."""
     tolerance: float
 
@@ -64,7 +66,7 @@ def deviation(rule: Rule, expected: Array, actual: Array) -> float:
 
 
 def _largest(tensor: Array) -> float:
-    return float(np.maximum(tensor.max(initial=0), -tensor.min(initial=0)))
+    return abs(float(np.maximum(tensor.max(initial=0), -tensor.min(initial=0))))
 
 
 class Tally:
@@ -78,10 +80,15 @@ class Tally:
 
     def add(self, expected: Tensors, actual: Tensors) -> None:
         for name in expected | actual:
-            result = self._measure(expected.get(name, MISSING), actual.get(name, MISSING))
-            if isinstance(result, Unusable):
-                self._problems[name] = f"{name} {result.problem}"
-            self._deviations[name] = math.inf if isinstance(result, Unusable) else result
+            self.note(name, self._measure(expected.get(name, MISSING), actual.get(name, MISSING)))
+
+    def note(self, name: str, result: float | Unusable) -> None:
+        """For a deviation that was measured elsewhere."""
+        if not isinstance(result, Unusable) and not math.isfinite(result):
+            result = Unusable("holds a NaN or an infinity")
+        if isinstance(result, Unusable):
+            self._problems[name] = f"{name} {result.problem}"
+        self._deviations[name] = math.inf if isinstance(result, Unusable) else result
 
     def check(self) -> Check:
         deviations, rule = self._deviations, self._rule

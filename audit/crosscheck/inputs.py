@@ -1,13 +1,15 @@
 """Weights and examples under which every switch of a model makes a difference."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 import numpy as np
 
 from audit.crosscheck.cases import Case
 from audit.data.registry import DATASETS
+from audit.study.settings import Training
 from implementations.interface import Array, Batch
 from implementations.models import Description
 from implementations.parameters import Parameter
@@ -32,6 +34,18 @@ def examples(case: Case) -> Batch:
     images = stream.standard_normal((EXAMPLES, *model.image_shape), np.float32)
     labels = stream.integers(model.classes, size=(EXAMPLES, model.objects))
     return Batch(images, labels, np.repeat(images[:, None], model.objects, axis=1))
+
+
+def training_batches(case: Case, steps: int) -> Iterator[Batch]:
+    """A trial's first, where the data is bundled, and otherwise `examples` over and over."""
+    size = Training().batch_size
+    if case.dataset in _BUNDLED_DATA:
+        dataset = DATASETS[case.dataset]
+        batches = dataset.pipeline(None, dataset.settings_type()).batches(_SEED, 0, size)
+    else:
+        pool = examples(case)
+        batches = itertools.cycle(take(pool, range(n, n + size)) for n in range(0, EXAMPLES, size))
+    return itertools.islice(batches, steps)
 
 
 def take(batch: Batch, positions: Sequence[int]) -> Batch:

@@ -33,6 +33,6 @@ def plan_backends(asked: Sequence[str] = ()) -> Plan:
         [] if asked else [Skip(what=n, why="not installed") for n in BUILT_IN if n not in chosen]
     )
     if backends == (yardstick,):
-        why = f"it needs a second backend; {yardstick} is checked on the authors' networks alone"
+        why = f"it needs a second backend; {yardstick} is held to the authors' numbers alone"
         skipped.append(Skip(what="backend against backend", why=why))
     return Plan(backends, yardstick, tuple(skipped))

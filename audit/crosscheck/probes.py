@@ -98,13 +98,17 @@ class _StoppedError(Exception):
         )
 
     def check(self) -> Check:
-        return Check(
-            name=f"{self._precision} run",
-            measure="errors",
-            tolerance=0,
-            worst=None,
-            where=self._place,
-            first_difference=self._place,
-            problem=self.problem,
-            passed=False,
-        )
+        return failed_run(self._precision, self._place, self.problem)
+
+
+def failed_run(kind: str, place: str, problem: str) -> Check:
+    return Check(
+        name=f"{kind} run",
+        measure="errors",
+        tolerance=0,
+        worst=None,
+        where=place,
+        first_difference=place,
+        problem=problem,
+        passed=False,
+    )

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field, replace
 import psutil
 
 from audit.crosscheck.cases import Case
+from audit.crosscheck.kernels import FastBuilder, check_kernels
 from audit.crosscheck.pairwise import pairwise_series
 from audit.crosscheck.plan import Plan
-from audit.crosscheck.probes import Builder, Outcome, compare
+from audit.crosscheck.probes import Outcome, compare
 from audit.crosscheck.reference import load_reference
 from audit.crosscheck.workers import Worker
 from audit.runner.trial.provenance import timestamp
@@ -57,7 +58,7 @@ class Findings:
         return "passed, with parts skipped" if self.unsupported else "passed"
 
 
-def check_case(case: Case, plan: Plan, backends: Mapping[str, Builder]) -> Findings:
+def check_case(case: Case, plan: Plan, backends: Mapping[str, FastBuilder]) -> Findings:
     findings = Findings(case.name)
     reference = load_reference(case)
     for name in plan.backends:
@@ -71,6 +72,8 @@ def check_case(case: Case, plan: Plan, backends: Mapping[str, Builder]) -> Findi
         if reference:
             actual = reference.series.run(backends[name])
             findings.add(name, AUTHORS, [compare(name, actual, AUTHORS, iter(reference.recorded))])
+        outcome = check_kernels(case, backends[name])
+        findings.add(f"{name}'s compiled kernels", "its stock operations in float64", [outcome])
     return findings
 
 
@@ -84,8 +87,6 @@ def crosscheck(
     say: Say = lambda _: None,
 ) -> Crosscheck:
     """Each job has a worker for every backend, and keeps one core busy."""
-    if len(plan.needed) == 1:
-        cases = [case for case in cases if case.variant is None]
     with ExitStack() as stack:
         teams = [
             {name: stack.enter_context(closing(Worker(name, device))) for name in plan.needed}

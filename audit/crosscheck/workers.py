@@ -1,12 +1,16 @@
 """Worker processes that outlive a backend's crash."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
+from audit.runner.trial.kernels import Built
 from audit.runner.workers.process import WorkerLostError
 from audit.runner.workers.remote_backend import RemoteBackend, RemoteNetwork
 from implementations.interface import Array, Device, Precision
 from implementations.models import Description
+
+T = TypeVar("T")
 
 
 class Worker:
@@ -22,14 +26,20 @@ class Worker:
     def build(
         self, description: Description, weights: Mapping[str, Array], precision: Precision
     ) -> RemoteNetwork:
+        return self._revived(lambda remote: remote.build(description, weights, precision))
+
+    def build_fastest(self, description: Description, weights: Mapping[str, Array]) -> Built:
+        return self._revived(lambda remote: remote.build_fastest(description, weights))
+
+    def _revived(self, request: Callable[[RemoteBackend], T]) -> T:
         try:
-            return self._remote.build(description, weights, precision)
+            return request(self._remote)
         except WorkerLostError:
             with self._closing:
                 if self._closed:
                     raise
                 self._remote = RemoteBackend(self.name, self._device)
-            return self._remote.build(description, weights, precision)
+            return request(self._remote)
 
     def environment(self) -> dict[str, str]:
         return self._remote.environment()

@@ -53,7 +53,7 @@ def sentence(run: Crosscheck) -> Text:
             ".",
         ]
     others = {comparison.against for comparison in run.comparisons}
-    what = ["each other"] if others - {AUTHORS} else []
+    what = ["each other"] if others & run.environments.keys() else []
     what += ["numbers recorded from the authors' code"] if AUTHORS in others else []
     several = len(run.environments) > 1
     return [
