@@ -8,6 +8,7 @@ from audit.bench.networks import most_similar_network
 from audit.bench.saved import saved_benchmark
 from audit.runner.scheduling.jobs import Job
 from audit.runner.scheduling.planning import Plan
+from audit.runner.trial.task import Computation
 from audit.runner.trial.workload import inference_work, most_selected, step_work
 from audit.runner.workers.hardware import usable_cores
 from audit.store.benchmark import Efficiency
@@ -53,18 +54,30 @@ class Estimate:
     job_seconds: dict[str, float]
 
 
-def worker_speed(backend: str, device: Device, jobs: int) -> WorkerSpeed:
-    # Workers beyond the cores only share them.
-    share = min(1, usable_cores() / jobs)
+# The guess for PyTorch's compiled kernels, which serve the digit networks only.
+_COMPILED_GAIN = Efficiency(training=2.5, inference=2.5)
+
+
+def worker_speed(backend: str, device: Device, jobs: int, computation: Computation) -> WorkerSpeed:
+    # A worker has its threads' cores, unless it must share them.
+    cores = min(computation.threads, usable_cores() / jobs)
     if (benchmark := saved_benchmark(backend, device)) is None:
-        return WorkerSpeed(WorkerSpeed.training * share, WorkerSpeed.inference * share)
-    speed, workers = benchmark.backends[backend], min(benchmark.jobs, usable_cores()) / share
+        compiled = (backend, computation.kernels) == ("torch", "auto")
+        return WorkerSpeed(
+            WorkerSpeed.training * cores,
+            WorkerSpeed.inference * cores,
+            networks=dict.fromkeys(("mnist", "multimnist"), _COMPILED_GAIN) if compiled else {},
+        )
+    speed = benchmark.backends[backend]
+    if computation.kernels == "stock":
+        speed = benchmark.stock.get(backend, speed)
+    share = cores / min(benchmark.jobs, usable_cores())
     return WorkerSpeed(
-        speed.training / workers,
-        speed.inference / workers,
+        speed.training * share,
+        speed.inference * share,
         speed.start_up_seconds,
         speed.networks,
-        measured=True,
+        measured=computation.threads == 1,
     )
 
 
@@ -72,7 +85,10 @@ def estimate(plan: Plan, device: Device, jobs: int, *, local: bool = True) -> Es
     """Plays the run through: each job goes to the worker that is free first."""
     pending = plan.pending
     crowd = min(jobs, len(pending)) if local and pending else 1
-    speeds = {b: worker_speed(b, device, crowd) for b in {job.trial.backend for job in pending}}
+    speeds = {
+        backend: worker_speed(backend, device, crowd, computation)
+        for backend, computation in {(job.trial.backend, job.computation) for job in pending}
+    }
     workers = [(0.0, "")] * jobs
     job_seconds = {}
     for job in pending:

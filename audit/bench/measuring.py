@@ -6,7 +6,10 @@ import os
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from statistics import median
 from typing import Any
 
@@ -17,12 +20,14 @@ from audit.errors import AuditError
 from audit.runner.scheduling.executors import LocalExecutor
 from audit.runner.scheduling.jobs import Job
 from audit.runner.scheduling.run import train_aside
+from audit.runner.trial.kernels import STOCK, kernels_of
 from audit.runner.trial.provenance import timestamp
+from audit.runner.trial.task import Computation
 from audit.runner.workers.hardware import usable_cores
 from audit.store.benchmark import BackendSpeed, Benchmark
 from audit.study.loading import load_protocol
 from audit.study.resolution import Stop, resolve_study
-from implementations.interface import Device
+from implementations.interface import Device, Kernels
 from implementations.registry import is_installed
 
 DEFAULT_STEPS = 500
@@ -32,11 +37,19 @@ def measure(
     backends: Sequence[str], device: Device, jobs: int, rounds: int, steps: int
 ) -> Benchmark:
     """Rounds interleave the measurements, so that a change in load falls on all of them."""
-    speeds: dict[str, list[BackendSpeed]] = {backend: [] for backend in backends}
+    fastest: dict[str, list[BackendSpeed]] = defaultdict(list)
+    stock: dict[str, list[BackendSpeed]] = defaultdict(list)
+    alone: dict[str, list[BackendSpeed]] = defaultdict(list)
     yardsticks, augmentation = [], []
+    threads = min(jobs, usable_cores())
     for _ in range(rounds):
         for backend in backends:
-            speeds[backend].append(_through_the_runner(backend, device, jobs, steps))
+            run = partial(_through_the_runner, backend, device, steps)
+            fastest[backend].append(speed := run(jobs, Computation()))
+            if kernels_of(speed.environment) != STOCK:
+                stock[backend].append(run(jobs, Computation(kernels="stock")))
+                if threads > 1:
+                    alone[backend].append(run(1, Computation(threads=threads)))
         if is_installed("torch"):
             yardsticks.append(_yardsticks())
         augmentation.append(_augmentation_rate())
@@ -44,16 +57,9 @@ def measure(
     return Benchmark(
         jobs=jobs,
         rounds=rounds,
-        backends={
-            backend: BackendSpeed(
-                training=median(speed.training for speed in measured),
-                inference=median(speed.inference for speed in measured),
-                start_up_seconds=median(speed.start_up_seconds for speed in measured),
-                environment=measured[0].environment,
-                networks=relative_efficiencies(backend, device),
-            )
-            for backend, measured in speeds.items()
-        },
+        backends={name: _typical(runs, name, device, "auto") for name, runs in fastest.items()},
+        stock={name: _typical(runs, name, device, "stock") for name, runs in stock.items()},
+        alone={name: median(run.training for run in runs) for name, runs in alone.items()},
         plain_loop=median(y["plain_loop"] for y in yardsticks) if yardsticks else None,
         matmul_gflops={name: median(m[name] for m in matmuls) for name in next(iter(matmuls), ())},
         augmentation=median(augmentation),
@@ -61,11 +67,26 @@ def measure(
     )
 
 
-def _through_the_runner(backend: str, device: Device, jobs: int, steps: int) -> BackendSpeed:
+def _typical(
+    measured: Sequence[BackendSpeed], backend: str, device: Device, kernels: Kernels
+) -> BackendSpeed:
+    return BackendSpeed(
+        training=median(speed.training for speed in measured),
+        inference=median(speed.inference for speed in measured),
+        start_up_seconds=median(speed.start_up_seconds for speed in measured),
+        environment=measured[0].environment,
+        networks=relative_efficiencies(backend, device, kernels),
+    )
+
+
+def _through_the_runner(
+    backend: str, device: Device, steps: int, jobs: int, computation: Computation
+) -> BackendSpeed:
     """One `code` trial for each worker, all at once, each scored on the whole test set."""
     study = resolve_study(load_protocol("mnist-discrepancies"), "standard", Stop(steps), backend)
     trial = study.arms["code"].trial
     work = [Job.of(f"{backend} seed {n}", trial.with_seed(n), study.data) for n in range(jobs)]
+    work = [replace(job, computation=computation) for job in work]
     started = time.perf_counter()
     records = train_aside(work, LocalExecutor(jobs, device))
     elapsed = time.perf_counter() - started

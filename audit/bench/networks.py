@@ -10,7 +10,7 @@ from audit.runner.trial.workload import inference_work, step_work
 from audit.runner.workers.remote_backend import RemoteBackend
 from audit.store.benchmark import Efficiency
 from audit.study.settings import Training
-from implementations.interface import Batch, Device
+from implementations.interface import Batch, Device, Kernels
 from implementations.models import NETWORKS, Description
 from implementations.randomness import random_stream
 
@@ -18,13 +18,15 @@ _SECONDS = 1.0
 _PREDICTED = 256
 
 
-def relative_efficiencies(backend_name: str, device: Device) -> dict[str, Efficiency]:
+def relative_efficiencies(
+    backend_name: str, device: Device, kernels: Kernels
+) -> dict[str, Efficiency]:
     """Work done in a second, as a share of the MNIST network's. Random images need no download."""
     rates = {}
     with RemoteBackend(backend_name, device) as backend:
         for name, model in NETWORKS.items():
             try:
-                rates[name] = _work_rates(backend, model)
+                rates[name] = _work_rates(backend, model, kernels)
             except NotImplementedError:
                 continue
     training, inference = rates["mnist"]
@@ -46,12 +48,19 @@ def most_similar_network(model: Description) -> str:
     return max(NETWORKS, key=likeness)
 
 
-def _work_rates(backend: RemoteBackend, model: Description) -> tuple[float, float]:
+def _work_rates(
+    backend: RemoteBackend, model: Description, kernels: Kernels
+) -> tuple[float, float]:
     size, stream = Training().batch_size, random_stream(0, "bench")
     images = stream.random((_PREDICTED, *model.image_shape), np.float32)
     labels = stream.integers(model.classes, size=(size, model.objects))
     batch = Batch(images[:size], labels, np.repeat(images[:size, None], model.objects, axis=1))
-    network = backend.build(model, model.initial_weights(0))
+    weights = model.initial_weights(0)
+    network = (
+        backend.build_fastest(model, weights).network
+        if kernels == "auto"
+        else backend.build(model, weights)
+    )
     step = _typical_seconds(partial(network.train_step, batch, Training().learning_rate))
     prediction = _typical_seconds(partial(network.predict, images))
     return step_work(model, size) / step, _PREDICTED * inference_work(model) / prediction

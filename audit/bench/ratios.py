@@ -30,9 +30,22 @@ def ratios(benchmark: Benchmark) -> list[Ratio]:
             "plain PyTorch loop" if name == "torch" else "torch training"
         )
         yardsticks[f"{name} inference"] = "inference limit"
+    for name, speed in benchmark.stock.items():
+        for task, rate in {"training": speed.training, "inference": speed.inference}.items():
+            rates[stock := f"{name} {task}, stock kernels"] = rate
+            yardsticks[stock] = yardsticks[f"{name} {task}"]
+    pairs = [(measure, yardsticks.get(measure, "")) for measure in rates]
+    pairs += [
+        (f"{name} {task}", f"{name} {task}, stock kernels")
+        for name in benchmark.stock
+        for task in ("training", "inference")
+    ]
+    for name, rate in benchmark.alone.items():
+        rates[alone := f"{name} training, one trial on all cores"] = rate
+        pairs.append((alone, f"{name} training"))
     return [
-        Ratio(measure, rate, rate / rates[to], to)
-        if (to := yardsticks.get(measure, "")) in rates
-        else Ratio(measure, rate)
-        for measure, rate in rates.items()
+        Ratio(measure, rates[measure], rates[measure] / rates[to], to)
+        if to in rates
+        else Ratio(measure, rates[measure])
+        for measure, to in pairs
     ]

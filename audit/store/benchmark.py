@@ -36,6 +36,10 @@ class Benchmark(Frozen):
     augmentation: PositiveFloat
     """Images a second on one core."""
     written: str
+    stock: dict[str, BackendSpeed] = Field(default_factory=dict)
+    """With `--kernels stock`, for each backend that ran on compiled kernels."""
+    alone: dict[str, PositiveFloat] = Field(default_factory=dict)
+    """For the same backends: training images a second of one trial with a thread for each job."""
 
 
 BENCHMARK = Kind("benchmark", Benchmark)
