@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: audit install test lint publish
+.PHONY: audit install test lint publish campaign campaign-publish
 
 # Train the quick MNIST audit and write its report.
 audit: install
@@ -21,6 +21,14 @@ lint: .venv/.installed-dev
 # Rebuild the committed report from the committed records.
 publish: install
 	$(BIN)/audit report --store reports/evidence --out reports/published
+
+# Train the missing full-length trials. Pass options as ARGS="--time-limit 8h".
+campaign: install
+	$(BIN)/audit campaign $(ARGS)
+
+# Add its finished trials to the committed records and report. Safe while it runs.
+campaign-publish: install
+	$(BIN)/audit campaign --publish $(ARGS)
 
 # The stem is the extra to install.
 .venv/.installed-%: pyproject.toml constraints.txt

@@ -7,6 +7,7 @@ from statistics import fmean
 import pytest
 
 from audit import api
+from audit.store.publishing import PUBLISHED_BYTES, published_bytes
 from audit.store.store import Store
 from audit.verify.integrity import check_integrity
 
@@ -46,8 +47,7 @@ def test_the_evidence_is_sound_and_small():
     integrity = check_integrity([Store(EVIDENCE)])
     assert integrity.files
     assert not integrity.problems
-    committed = (p for p in EVIDENCE.rglob("*.*") if ".weights-" not in p.name)
-    assert sum(p.stat().st_size for p in committed if p.parent.name != "checkpoints") <= 50e6
+    assert 0 < published_bytes(EVIDENCE) <= PUBLISHED_BYTES
 
 
 @pytest.mark.parametrize("backend", ["torch", "tensorflow"])

@@ -17,6 +17,7 @@ EXIT_INTERRUPTED = 130
 VERBS = {
     "run": "Train a protocol's trials, skipping those already stored.",
     "plan": "Show what `run` would train, and its time and disk.",
+    "campaign": "Train the full-length trials in their registered order, or publish them.",
     "report": "Write the report from stored records.",
     "status": "Show what a store holds and what is unfinished.",
     "list": "List the protocols, their arms and budgets, and the backends.",

@@ -5,15 +5,18 @@ import click
 from audit.cli.run_options import run_options
 from audit.durations import format_duration
 from audit.runner.scheduling.planning import RunOptions
-from audit.runner.scheduling.run import run
+from audit.runner.scheduling.run import RunSummary, run
 
 
 @click.command("run")
 @run_options
 def command(**values: Any) -> None:
     """Train a protocol's trials. What is stored is skipped, and what was interrupted resumes."""
+    print_summary(run(RunOptions(**values)))
 
-    summary = run(RunOptions(**values))
+
+def print_summary(summary: RunSummary) -> None:
+    """Exits with status 1 if a trial failed."""
     counts = {
         "finished": summary.finished,
         "diverged": summary.diverged,

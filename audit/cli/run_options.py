@@ -1,4 +1,4 @@
-"""The options that `run` and `plan` share."""
+"""The options that `run`, `plan` and `campaign` share."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +18,7 @@ def _duration(ctx: click.Context, option: click.Parameter, text: str | None) -> 
         raise click.BadParameter(str(error)) from None
 
 
-_OPTIONS: tuple[Callable[[Command], Command], ...] = (
+_WHAT: tuple[Callable[[Command], Command], ...] = (
     click.option("--protocol", required=True, metavar="NAME|FILE", help="See `audit list`."),
     click.option("--budget", metavar="NAME", help="quick, standard or paper. [default: quick]"),
     click.option("--trials", type=int, help="Trials for each arm, in place of the budget's."),
@@ -27,6 +27,13 @@ _OPTIONS: tuple[Callable[[Command], Command], ...] = (
     click.option("--arm", "arms", multiple=True, metavar="NAME", help="Only this arm; repeatable."),
     click.option("--first-seed", type=int, default=0, help="Seeds count up from this."),
     options.backend,
+    options.store,
+    click.option("--save-weights", is_flag=True, help="Keep every trial's weights."),
+    click.option(
+        "--repair", is_flag=True, help="Train stored trials again if they lack a side file."
+    ),
+)
+_HOW: tuple[Callable[[Command], Command], ...] = (
     options.device,
     click.option("--jobs", type=int, help="Trials to run at once. [default: what fills the cores]"),
     click.option(
@@ -44,12 +51,7 @@ _OPTIONS: tuple[Callable[[Command], Command], ...] = (
         help="auto is the fastest path here; stock is the framework's own operations.",
     ),
     click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
-    options.store,
     options.data_dir,
-    click.option("--save-weights", is_flag=True, help="Keep every trial's weights."),
-    click.option(
-        "--repair", is_flag=True, help="Train stored trials again if they lack a side file."
-    ),
     click.option(
         "--time-limit",
         metavar="DURATION",
@@ -68,6 +70,15 @@ _OPTIONS: tuple[Callable[[Command], Command], ...] = (
 
 def run_options(command: Command) -> Command:
     """They arrive under the names of `RunOptions`' fields."""
-    for option in reversed(_OPTIONS):
+    return _with(_WHAT + _HOW, command)
+
+
+def machine_options(command: Command) -> Command:
+    """Those that leave it open what is trained."""
+    return _with(_HOW, command)
+
+
+def _with(chosen: tuple[Callable[[Command], Command], ...], command: Command) -> Command:
+    for option in reversed(chosen):
         command = option(command)
     return command

@@ -17,14 +17,26 @@ _LOCK_RETRY_SECONDS = 0.5
 # For a worker to hand back its checkpoint. One that takes longer is stuck.
 _GRACE_SECONDS = 120
 
+Replan = Callable[[], Sequence[Job]]
+"""Asked whenever a job has ended: all that is now to be done, in order."""
+
 
 class Dispatcher:
     """A thread for each slot waits on its worker; the calling thread watches signals and time."""
 
-    def __init__(self, jobs: Sequence[Job], runner: JobRunner, executor: Executor) -> None:
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        runner: JobRunner,
+        executor: Executor,
+        replan: Replan | None = None,
+    ) -> None:
         self.results = Counter[Result]()
         self.signals = 0
         self._queue = deque(jobs)
+        self._replan = replan
+        self._running: set[str] = set()
+        self._ended: set[str] = set()
         self._runner = runner
         self._executor = executor
         self._lock = threading.Lock()
@@ -84,12 +96,10 @@ class Dispatcher:
     def _work(self, slot: Slot) -> None:
         try:
             while job := self._next_job():
-                if (result := self._runner.attempt(job, slot)) != "locked":
-                    with self._lock:
-                        self.results[result] += 1
+                result = self._runner.attempt(job, slot)
+                self._settle(job, result)
+                if result != "locked":
                     continue
-                # Come back to it: the run that has it may stop before it is done.
-                self._queue.append(job)
                 self._waited_for[job.id] += 1
                 if self._waited_for[job.id] == 2:
                     self._runner.progress.say(f"{job.label}: waiting for the run that has it")
@@ -101,9 +111,30 @@ class Dispatcher:
         finally:
             slot.close()
 
-    def _next_job(self) -> Job | None:
+    def _settle(self, job: Job, result: Result) -> None:
         with self._lock:
-            return self._queue.popleft() if self._queue and not self._runner.stop.is_set() else None
+            self._running.remove(job.id)
+            if result == "locked":
+                # Come back to it: the run that has it may stop before it is done.
+                self._queue.append(job)
+                return
+            self.results[result] += 1
+            self._ended.add(job.id)
+            if self._replan and not self._runner.stop.is_set():
+                taken = self._running | self._ended
+                self._queue = deque(new for new in self._replan() if new.id not in taken)
+
+    def _next_job(self) -> Job | None:
+        while not self._runner.stop.is_set():
+            with self._lock:
+                if self._queue:
+                    self._running.add((job := self._queue.popleft()).id)
+                    return job
+                # A job that is still running may lead to more.
+                if not (self._replan and self._running):
+                    break
+            self._runner.stop.wait(_LOCK_RETRY_SECONDS)
+        return None
 
 
 @contextlib.contextmanager

@@ -74,6 +74,9 @@ class RunOptions:
     def data_path(self) -> Path | None:
         return None if self.data_dir is None else Path(self.data_dir).absolute()
 
+    def deadline(self, started: float) -> float | None:
+        return None if self.time_limit is None else started + self.time_limit
+
     @property
     def computation(self) -> Computation:
         return Computation(kernels=self.kernels, threads=self.threads)

@@ -43,17 +43,15 @@ class RunProgress:
             disable=not self._console.is_terminal,
         )
         self._lock = threading.RLock()
-        self._work_left = {
-            j.id: j.workload.work - j.workload.work_at(positions[j.id]) for j in jobs
-        }
-        self._total_left = sum(self._work_left.values())
-        self._jobs, self._ended = len(jobs), 0
+        self._work_left: dict[str, int] = {}
+        self._total_work = self._total_left = self._ended = 0
         self._work_done = 0
         self._first_report: float | None = None
         self._last_line = time.monotonic()
-        self._overall = self._bars.add_task("all trials", total=self._total_left, detail="")
+        self._overall = self._bars.add_task("all trials", total=0, detail="")
         self._running: dict[str, TaskID] = {}
         self._said: set[str] = set()
+        self.expect(jobs, positions)
 
     def __enter__(self) -> Self:
         if not self._bars.disable:
@@ -65,6 +63,17 @@ class RunProgress:
             # The terminal is gone after a hang-up.
             with contextlib.suppress(OSError):
                 self._bars.stop()
+
+    def expect(self, jobs: Sequence[Job], positions: Mapping[str, Position]) -> None:
+        """Count in those of these jobs that are new."""
+        with self._lock:
+            for job in jobs:
+                if job.id not in self._work_left:
+                    left = job.workload.work - job.workload.work_at(positions[job.id])
+                    self._work_left[job.id] = left
+                    self._total_left += left
+                    self._total_work += left
+            self._bars.update(self._overall, total=self._total_work)
 
     def say(self, text: str) -> None:
         # A full disk under the log is no reason to lose a trial.
@@ -112,7 +121,7 @@ class RunProgress:
         return gained
 
     def _tally(self) -> str:
-        return f"[{self._ended}/{self._jobs}]"
+        return f"[{self._ended}/{len(self._work_left)}]"
 
     def _time_left(self) -> str:
         if self._first_report is None or self._work_done <= 0 or self._total_left <= 0:

@@ -5,16 +5,17 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Self
 
 from audit.atomic import WriteError
 from audit.data.files import naming_lines
 from audit.data.registry import DATASETS
 from audit.errors import AuditError, InputError
-from audit.runner.scheduling.dispatcher import Dispatcher
+from audit.runner.scheduling.dispatcher import Dispatcher, Replan
 from audit.runner.scheduling.executors import Executor, LocalExecutor
 from audit.runner.scheduling.job_runner import JobRunner, Result
 from audit.runner.scheduling.jobs import START, Job
@@ -41,6 +42,17 @@ class RunSummary:
     """Left by the time limit. Running again takes them up."""
     seconds: float
 
+    @classmethod
+    def of(cls, results: Counter[Result], stored: int, pending: int, started: float) -> Self:
+        return cls(
+            finished=results["finished"],
+            diverged=results["diverged"],
+            already_stored=stored + results["stored"],
+            failed=results["failed"],
+            remaining=pending - results.total() + results["paused"],
+            seconds=time.monotonic() - started,
+        )
+
 
 def run(options: RunOptions, *, quiet: bool = False) -> RunSummary:
     """On Ctrl-C, SIGTERM or SIGHUP, saves checkpoints and then raises `KeyboardInterrupt`."""
@@ -56,23 +68,20 @@ def run(options: RunOptions, *, quiet: bool = False) -> RunSummary:
     stored = len(plan.jobs) - len(pending)
     progress.say(f"{len(plan.jobs):,} trainings: {stored:,} stored, {len(pending):,} to run")
 
+    with opened_runner(options, progress) as (runner, executor):
+        write_manifest(runner.store, plan.manifest, progress)
+        results = drive(pending, runner, executor, options.deadline(started))
+    return RunSummary.of(results, stored, len(pending), started)
+
+
+@contextlib.contextmanager
+def opened_runner(
+    options: RunOptions, progress: RunProgress
+) -> Iterator[tuple[JobRunner, Executor]]:
     with contextlib.closing(_open_executor(options, progress)) as executor:
-        store = Store(Path(options.store))
-        _write_manifest(store, plan.manifest, progress)
+        store, seconds = Store(Path(options.store)), options.checkpoint_every
         store.remove_abandoned_writes()
-        runner = JobRunner(
-            store, options.data_path, options.checkpoint_every, progress, threading.Event()
-        )
-        deadline = None if options.time_limit is None else started + options.time_limit
-        results = _drive(pending, runner, executor, deadline)
-    return RunSummary(
-        finished=results["finished"],
-        diverged=results["diverged"],
-        already_stored=stored + results["stored"],
-        failed=results["failed"],
-        remaining=len(pending) - results.total() + results["paused"],
-        seconds=time.monotonic() - started,
-    )
+        yield JobRunner(store, options.data_path, seconds, progress, threading.Event()), executor
 
 
 def train_aside(
@@ -83,7 +92,7 @@ def train_aside(
     with tempfile.TemporaryDirectory() as folder:
         evidence, seconds = Evidence([Path(folder)]), DEFAULT_CHECKPOINT_SECONDS
         runner = JobRunner(evidence.stores[0], data_dir, seconds, progress, threading.Event())
-        _drive(jobs, runner, executor, None)
+        drive(jobs, runner, executor, None)
         records = [
             (found.value, evidence.attachment(found, SCORES))
             for job in jobs
@@ -94,10 +103,14 @@ def train_aside(
     return records
 
 
-def _drive(
-    jobs: Sequence[Job], runner: JobRunner, executor: Executor, deadline: float | None
+def drive(
+    jobs: Sequence[Job],
+    runner: JobRunner,
+    executor: Executor,
+    deadline: float | None,
+    replan: Replan | None = None,
 ) -> Counter[Result]:
-    dispatcher = Dispatcher(jobs, runner, executor)
+    dispatcher = Dispatcher(jobs, runner, executor, replan)
     try:
         with runner.progress:
             dispatcher.run(deadline)
@@ -130,7 +143,7 @@ def _open_executor(options: RunOptions, progress: RunProgress) -> Executor:
     return cluster
 
 
-def _write_manifest(store: Store, manifest: Manifest, progress: RunProgress) -> None:
+def write_manifest(store: Store, manifest: Manifest, progress: RunProgress) -> None:
     key = manifest.key
     try:
         if store.read(MANIFEST, key):

@@ -11,6 +11,7 @@ import numpy as np
 from audit.version import __version__
 
 _PACKAGES = ("audit", "implementations", "protocols")
+_CHANGED = "+changes"
 
 
 def timestamp() -> str:
@@ -42,6 +43,10 @@ def machine_environment() -> dict[str, str]:
     }
 
 
+def has_uncommitted_code() -> bool:
+    return machine_environment()["commit"].endswith(_CHANGED)
+
+
 def _commit() -> str:
     root = Path(__file__).parents[3]
     if not (root / ".git").exists():
@@ -51,7 +56,7 @@ def _commit() -> str:
         changed = _git(root, "status", "--porcelain", "--", *_PACKAGES)
     except (OSError, subprocess.SubprocessError):
         return "unknown"
-    return f"{commit}+changes" if changed else commit
+    return f"{commit}{_CHANGED}" if changed else commit
 
 
 def _git(root: Path, *arguments: str) -> str:

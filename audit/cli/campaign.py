@@ -1,0 +1,103 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from audit.cli import options
+from audit.cli.run import print_summary
+from audit.cli.run_options import machine_options
+from audit.errors import InputError
+from audit.runner.scheduling.campaign import Campaign
+from audit.runner.scheduling.planning import RunOptions
+from audit.store.locations import CAMPAIGN_STORE, PUBLISHED_STORE
+from audit.store.publishing import PUBLISHED_BYTES, publish, published_bytes
+from audit.study.order import load_order
+
+
+@click.command("campaign")
+@click.option(
+    "--store",
+    type=options.FOLDER,
+    default=CAMPAIGN_STORE,
+    show_default=True,
+    help="Where trials are trained.",
+)
+@click.option(
+    "--evidence",
+    type=options.EXISTING_FOLDER,
+    default=PUBLISHED_STORE,
+    show_default=True,
+    help="The published store. Its trials are skipped.",
+)
+@click.option(
+    "--order",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Another order of work than the registered one.",
+)
+@click.option("--dry-run", is_flag=True, help="Train nothing: list what is missing.")
+@click.option(
+    "--publish",
+    "publishing",
+    is_flag=True,
+    help="Train nothing: copy finished trials into the evidence, and write its report again.",
+)
+@click.option(
+    "--out",
+    type=options.FOLDER,
+    help="Where --publish writes the report. [default: published, beside the evidence]",
+)
+@machine_options
+def command(
+    store: Path,
+    evidence: Path,
+    order: Path | None,
+    dry_run: bool,
+    publishing: bool,
+    out: Path | None,
+    **machine: Any,
+) -> None:
+    """Train the missing full-length trials in their registered order, until the rules say stop.
+
+    Stop it at any time, and run it again to go on. --publish is safe while it runs.
+    """
+    if dry_run and publishing:
+        raise InputError("give --dry-run or --publish, not both")
+    if out and not publishing:
+        raise InputError("--out acts only with --publish")
+    if publishing:
+        _publish(store, evidence, out or evidence.parent / "published")
+        return
+    work = load_order(order)
+    campaign = Campaign(work, evidence, RunOptions(work.steps[0].protocol, store=store, **machine))
+    if not dry_run:
+        print_summary(campaign.run())
+    stages = campaign.stages()
+    if not stages:
+        click.echo("The rules ask for nothing more.")
+    for stage in stages if dry_run else ():
+        seeds = ", ".join(map(str, stage.seeds))
+        click.echo(f"{stage.protocol} {', '.join(stage.arms)}: seeds {seeds}")
+
+
+def _publish(store: Path, evidence: Path, out: Path) -> None:
+    from audit.report.build import write_report
+
+    if not store.is_dir():
+        raise InputError(f"--store: there is no store at {store}")
+    publication = publish(store, evidence)
+    written = write_report([evidence], out)
+    for conflict in publication.conflicts:
+        click.echo(f"warning: conflict: {conflict}", err=True)
+    for problem in (problems := [*publication.problems, *written.damaged]):
+        click.echo(f"warning: left out: {problem}", err=True)
+    size = published_bytes(evidence)
+    excess = f", over its limit of {PUBLISHED_BYTES / 1e6:.0f}" if size > PUBLISHED_BYTES else ""
+    click.echo(
+        f"New records: {publication.records:,}. The evidence is {size / 1e6:.1f} MB{excess}. "
+        "To commit:",
+        err=True,
+    )
+    for path in (*publication.files, out):
+        click.echo(path)
+    if problems:
+        raise SystemExit(1)
