@@ -1,19 +1,17 @@
 """From stores to a folder of report files."""
 
-import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from audit.analysis.findings import Findings, analyse
-from audit.atomic import write_atomically
 from audit.errors import InputError
 from audit.report.capsules import render_capsule_page
 from audit.report.document import Document, Link, Text
 from audit.report.export import results_json, trials_csv
+from audit.report.folder import MARKDOWN, PAGE, RESULTS, TRIALS, write_folder
 from audit.report.provenance import Provenance, gather_provenance
-from audit.report.render import FIGURES, SIGNATURE, render_html, render_markdown
+from audit.report.render import FIGURES, render_html, render_markdown
 from audit.report.sections import (
     crosscheck,
     curves,
@@ -25,11 +23,7 @@ from audit.report.sections import (
 from audit.report.sections import provenance as provenance_section
 from audit.store.evidence import Evidence
 
-PAGE, MARKDOWN, RESULTS, TRIALS = "index.html", "README.md", "results.json", "trials.csv"
 CAPSULE_PAGE = "capsules.html"
-
-_OPTIONAL_FILE = re.compile(rf"{FIGURES}/[a-z0-9-]+\.svg|{re.escape(CAPSULE_PAGE)}")
-_SIGNED_WITHIN = 400
 
 
 @dataclass(frozen=True)
@@ -57,11 +51,7 @@ def write_report(stores: Sequence[Path], out: Path) -> WrittenReport:
     files |= {TRIALS: trials_csv(findings), MARKDOWN: render_markdown(document)}
     files[PAGE] = render_html(document)
     files[RESULTS] = results_json(findings, provenance, sorted([*files, RESULTS]))
-    stale = _earlier_files(out) - files.keys()
-    for name, content in files.items():
-        write_atomically(out / name, content.encode(errors="backslashreplace"))
-    for name in stale:
-        (out / name).unlink(missing_ok=True)
+    write_folder(out, files)
     damaged, conflicts = sorted(evidence.damaged), list(map(str, evidence.conflicts()))
     return WrittenReport(out / PAGE, provenance.trials, damaged, conflicts, evidence.unlisted())
 
@@ -92,26 +82,3 @@ def _check_folders(stores: Sequence[Path], out: Path) -> None:
             raise InputError(f"{store}: there is no such store")
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; --out names a folder")
-    for path in (out / MARKDOWN, out / PAGE):
-        if path.exists() and not _signed(path):
-            raise InputError(
-                f"{path} is not from an earlier report, and would be overwritten; "
-                "move it, or choose another --out"
-            )
-
-
-def _signed(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return SIGNATURE.encode() in file.read(_SIGNED_WITHIN)
-    except OSError:
-        return False
-
-
-def _earlier_files(out: Path) -> set[str]:
-    """Those that the report now in `out` lists, and that a new one might not have."""
-    try:
-        listed = json.loads((out / RESULTS).read_bytes())["files"]
-        return {name for name in listed if _OPTIONAL_FILE.fullmatch(name)}
-    except (OSError, ValueError, KeyError, TypeError):
-        return set()

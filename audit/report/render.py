@@ -7,9 +7,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from audit.report.document import Document
 from audit.report.figures.canvas import in_page_colours
+from audit.report.folder import SIGNATURE
 
 FIGURES = "figures"
-SIGNATURE = "Written by capsnet-audit"
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 _LIST_MARKER = re.compile(r"^(\s*(?:\d+(?=[.)])|(?=[-+])))(.)(?=[\s-]|$)")
