@@ -66,7 +66,7 @@ def _needed(step: Step, results: StudyResults) -> dict[str, int]:
     if step.seeds:
         return {step.arm: step.seeds}
     if step.target:
-        errors = arm.errors(arm.arm.settings.analysis.selection)
+        errors = arm.errors(arm.design.settings.analysis.selection)
         found = looks.examine_claim(budget, errors, *step.target)
         return {step.arm: found.next_look} if found.next_look and not found.deciding else {}
     if (effect := paired_effects(results).get(step.arm)) is None:

@@ -78,9 +78,9 @@ def paired_effects(results: StudyResults) -> dict[str, Effect]:
     """One for each contrast on the protocol's list."""
     budget = results.study.budget
     effects = {
-        name: _measured(results.counted(name), results.counted(arm.arm.baseline), budget)
+        name: _measured(results.counted(name), results.counted(arm.design.baseline), budget)
         for name, arm in results.arms.items()
-        if arm.arm.contrast and arm.arm.baseline
+        if arm.design.contrast and arm.design.baseline
     }
     return with_outcomes(effects, budget)
 
@@ -122,18 +122,18 @@ def _with_outcome(effect: Effect, adjusted: list[float], budget: Budget, contras
 
 def choice_effect(arm: ArmResults, baseline: ArmResults) -> Estimate | None:
     """For an arm that only picks another of its baseline's checkpoints: each under its own rule."""
-    own, other = (a.errors(a.arm.settings.analysis.selection) for a in (arm, baseline))
+    own, other = (a.errors(a.design.settings.analysis.selection) for a in (arm, baseline))
     return estimate(differences(own, other).values())
 
 
 def single_changes(results: StudyResults, axis: str) -> list[ArmResults]:
     """For each level of the axis, the plainest arm that departs from its baseline in that alone."""
     found: dict[str, ArmResults] = {}
-    for arm in sorted(results.arms.values(), key=lambda arm: len(arm.arm.levels)):
-        if arm.arm.baseline and axis in arm.arm.levels:
-            level, baseline = arm.arm.levels[axis], results.arms[arm.arm.baseline].arm
-            alone = arm.arm.levels == baseline.levels | {axis: level} != baseline.levels
-            if alone and arm.arm.trial.backend == baseline.trial.backend:
+    for arm in sorted(results.arms.values(), key=lambda arm: len(arm.design.levels)):
+        if arm.design.baseline and axis in arm.design.levels:
+            level, baseline = arm.design.levels[axis], results.arms[arm.design.baseline].design
+            alone = arm.design.levels == baseline.levels | {axis: level} != baseline.levels
+            if alone and arm.design.trial.backend == baseline.trial.backend:
                 found.setdefault(level, arm)
     return list(found.values())
 
@@ -141,7 +141,7 @@ def single_changes(results: StudyResults, axis: str) -> list[ArmResults]:
 def additivity(results: StudyResults, effects: Mapping[str, Effect]) -> list[Additivity]:
     """For each arm with two or more changes that act, if each of them was also run alone."""
     singles = {
-        (axis, arm.arm.levels[axis]): arm.name
+        (axis, arm.design.levels[axis]): arm.name
         for axis in results.study.axes
         for arm in single_changes(results, axis)
     }
@@ -149,7 +149,7 @@ def additivity(results: StudyResults, effects: Mapping[str, Effect]) -> list[Add
     idle = {name for name, e in effects.items() if e.state in ("not-yet-acting", "same-trials")}
     sums = []
     for name in (name for name in effects if name in readable):
-        own, other = results.arms[name].arm, results.arms[effects[name].baseline].arm
+        own, other = results.arms[name].design, results.arms[effects[name].baseline].design
         changes = [pair for pair in own.levels.items() if pair not in other.levels.items()]
         if all(change in singles for change in changes):
             parts = [singles[c] for c in changes if singles[c] in effects.keys() - idle]
@@ -187,7 +187,7 @@ def _paired(arm: ArmResults, baseline: ArmResults, rule: Rule = "last") -> dict[
 
 def _measured(arm: ArmResults, baseline: ArmResults, budget: Budget) -> Effect:
     if arm.reading == baseline.reading:
-        waits = arm.arm.first_acts_at_epoch
+        waits = arm.design.first_acts_at_epoch
         return Effect(arm.name, baseline.name, "not-yet-acting" if waits else "same-trials")
     pairs = _paired(arm, baseline)
     if not pairs:
@@ -196,7 +196,7 @@ def _measured(arm: ArmResults, baseline: ArmResults, budget: Budget) -> Effect:
     state: State = "tested" if at_looks else "few-pairs"
     diverged = pairs.keys() & (arm.diverged | baseline.diverged)
     sound = [difference for seed, difference in pairs.items() if seed not in diverged]
-    changed = {axis for axis, _ in arm.arm.levels.items() ^ baseline.arm.levels.items()}
+    changed = {axis for axis, _ in arm.design.levels.items() ^ baseline.design.levels.items()}
     # With unequal numbers of candidates, a rule's effect would mix in the effect of choosing.
     rules = arm.rules if arm.candidates == baseline.candidates > 1 else ()
     return Effect(

@@ -10,7 +10,7 @@ import numpy as np
 from audit.analysis.estimators import Estimate
 from audit.analysis.resampling import Indices, bootstrap_samples, subsets
 from audit.analysis.results import ArmResults, StudyResults, percent
-from audit.analysis.voting import Pool
+from audit.analysis.voting import Voters
 from audit.store.evidence import Evidence
 from audit.store.record import Evaluation
 from audit.store.side_files import SCORES, read_scores
@@ -69,8 +69,8 @@ def study_ensembles(results: StudyResults, evidence: Evidence) -> dict[str, Ense
     known: dict[object, Ensembles | None] = {}
     by_arm = {}
     for arm in (results.counted(arm.name) for arm in results.with_trials):
-        if "scores" in arm.arm.keep and not arm.too_short:
-            analysis = arm.arm.settings.analysis
+        if "scores" in arm.design.keep and not arm.too_short:
+            analysis = arm.design.settings.analysis
             rule = "best-validation" if "best-validation" in arm.rules else analysis.selection
             reading = analysis.model_copy(update={"ensemble": "none", "selection": rule})
             key = (tuple(arm.asked.values()), reading)
@@ -83,7 +83,7 @@ def study_ensembles(results: StudyResults, evidence: Evidence) -> dict[str, Ense
 
 def ensembles(arm: ArmResults, rule: Rule, evidence: Evidence) -> Ensembles | None:
     """None unless two or more trials have class scores."""
-    analysis = arm.arm.settings.analysis
+    analysis = arm.design.settings.analysis
     for view in dict.fromkeys((analysis.view, "test")):
         if len(candidates := _candidates(arm, rule, view, evidence)) > 1:
             return _compare(candidates, rule, view, analysis)
@@ -101,7 +101,7 @@ def _candidates(arm: ArmResults, rule: Rule, view: str, evidence: Evidence) -> l
 
 
 def _compare(candidates: list[_Candidate], rule: Rule, view: str, analysis: Analysis) -> Ensembles:
-    pool = Pool([c.scores for c in candidates], candidates[0].labels, analysis.metric)
+    pool = Voters([c.scores for c in candidates], candidates[0].labels, analysis.metric)
     views = [candidate.evaluation.views for candidate in candidates]
     test = [percent(outcomes[view], analysis.metric) for outcomes in views]
     validation = [percent(outcomes["validation"]) for outcomes in views if "validation" in outcomes]
@@ -142,7 +142,7 @@ def best_of(errors: list[float], size: int) -> Choose:
     return lambda offered: offered[np.argsort(values[offered], kind="stable")[:size]]
 
 
-def chosen_ensemble(pool: Pool, choose: Choose) -> Ensemble | None:
+def chosen_ensemble(pool: Voters, choose: Choose) -> Ensemble | None:
     if not len(members := choose(np.arange(pool.size))):
         return None
     standard_error = None
@@ -152,7 +152,7 @@ def chosen_ensemble(pool: Pool, choose: Choose) -> Ensemble | None:
     return Ensemble(len(members), Estimate(pool.size, pool.error(members), standard_error))
 
 
-def _standard_error(pool: Pool, choose: Choose, members: int) -> float:
+def _standard_error(pool: Voters, choose: Choose, members: int) -> float:
     """The larger of two bootstrap deviations: choosing anew, and taking as many unchosen.
 
     The first alone is too small, as it keeps meeting the same few best trials.

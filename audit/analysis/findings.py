@@ -37,7 +37,7 @@ class StudyFindings:
 
     @property
     def longest(self) -> int:
-        return max((arm.arm.trial.steps for arm in self.results.with_trials), default=0)
+        return max((arm.design.trial.steps for arm in self.results.with_trials), default=0)
 
     @property
     def has_outcomes(self) -> bool:

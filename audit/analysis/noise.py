@@ -59,5 +59,5 @@ def _sound_errors(arm: ArmResults) -> dict[int, float]:
 
 
 def _is_twin(arm: ArmResults, reference: ArmResults) -> bool:
-    own, other = arm.arm.trial, reference.arm.trial
+    own, other = arm.design.trial, reference.design.trial
     return own != other and own.model_copy(update={"backend": other.backend}) == other

@@ -67,7 +67,7 @@ def observe(
     errors = arm.errors(rule).values()
     chosen = {seed: found for seed, trial in arm.trials.items() if (found := trial.chosen(rule))}
     data = results.study.data
-    same_examples = data.name == labels.dataset and data.canonical and arm.arm.whole_test
+    same_examples = data.name == labels.dataset and data.canonical and arm.design.whole_test
     return Observations(
         study=results.id,
         arm=name,

@@ -53,7 +53,7 @@ class TrialResult:
 @dataclass(frozen=True)
 class ArmResults:
     name: str
-    arm: Arm
+    design: Arm
     trials: Mapping[int, TrialResult]
     """By seed. Only these are ever counted."""
     unfinished: Mapping[int, Record]
@@ -62,19 +62,19 @@ class ArmResults:
 
     @property
     def rules(self) -> tuple[Rule, ...]:
-        holdout = self.arm.trial.data_settings.holdout
+        holdout = self.design.trial.data_settings.holdout
         return tuple(rule for rule in RULES if holdout or rule != "best-validation")
 
     @property
     def candidates(self) -> int:
         """The checkpoints that a rule chooses among."""
-        return len(self.arm.trial.evaluation_steps)
+        return len(self.design.trial.evaluation_steps)
 
     @cached_property
     def reading(self) -> tuple[str, str, str]:
         """Equal for arms that have the same errors, seed by seed, under every rule."""
-        analysis = self.arm.settings.analysis
-        return self.arm.trial.id, analysis.view, analysis.metric
+        analysis = self.design.settings.analysis
+        return self.design.trial.id, analysis.view, analysis.metric
 
     @property
     def diverged(self) -> set[int]:
@@ -82,8 +82,8 @@ class ArmResults:
 
     @property
     def stopped_early(self) -> bool:
-        trial = self.arm.trial
-        return trial.steps < self.arm.settings.training.epochs * trial.steps_per_epoch
+        trial = self.design.trial
+        return trial.steps < self.design.settings.training.epochs * trial.steps_per_epoch
 
     @property
     def too_short(self) -> bool:
@@ -99,8 +99,8 @@ class ArmResults:
         return {name: outcome.examples for name, outcome in last.views.items()} if last else {}
 
     def chance(self, metric: Metric | None = None) -> float:
-        model = self.arm.trial.model
-        if (metric or self.arm.settings.analysis.metric) == "per-object":
+        model = self.design.trial.model
+        if (metric or self.design.settings.analysis.metric) == "per-object":
             return 100 * (1 - model.objects / model.classes)
         return 100 * (1 - 1 / math.comb(model.classes, model.objects))
 
@@ -113,7 +113,7 @@ class ArmResults:
         """
         if rule not in self.rules:
             return {}
-        analysis = self.arm.settings.analysis
+        analysis = self.design.settings.analysis
         view, metric = view or analysis.view, metric or analysis.metric
         errors = {}
         for seed, trial in self.trials.items():

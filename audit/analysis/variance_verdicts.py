@@ -70,7 +70,7 @@ def selected_probes(arm: ArmResults, probes: Sequence[Equivariance]) -> dict[int
     return {
         seed: by_weights[trial.found.key, chosen.step]
         for seed, trial in arm.trials.items()
-        if (chosen := trial.chosen(arm.arm.settings.analysis.selection))
+        if (chosen := trial.chosen(arm.design.settings.analysis.selection))
         if (trial.found.key, chosen.step) in by_weights
     }
 

@@ -51,8 +51,8 @@ def obstacles(claim: ErrorClaim, results: StudyResults, arm: ArmResults) -> tupl
     sound: dict[Obstacle, bool] = {
         "edited-protocol": study.shipped,
         "other-data": study.data.canonical,
-        "short": arm.arm.whole_schedule,
-        "partial-test": arm.arm.whole_test,
+        "short": arm.design.whole_schedule,
+        "partial-test": arm.design.whole_test,
         "few-trials": bool(enough(study.budget, arm.trials)),
     }
     return tuple(name for name, holds in sound.items() if not holds)
@@ -88,7 +88,7 @@ def _judge_error(
     def closeness(run: tuple[StudyResults, ArmResults]) -> tuple[object, ...]:
         study, own = run[0].study, run[1]
         measurable = claim.kind == "error" or len(own.trials) > 1
-        images = own.arm.trial.steps * own.arm.trial.batch_size
+        images = own.design.trial.steps * own.design.trial.batch_size
         usable = study.shipped, not own.too_short, study.data.canonical, measurable
         return *usable, images, own.name == arm, len(own.trials)
 
@@ -123,7 +123,7 @@ def _judge_arm(
     wanted: str,
 ) -> Judgement:
     arm = results.planned(arm.name)
-    rule = rule or arm.arm.settings.analysis.selection
+    rule = rule or arm.design.settings.analysis.selection
     found = Judgement(
         "not tested",
         obstacles(claim, results, arm),
@@ -159,7 +159,7 @@ def _judge_arm(
 def _with_ensemble(found: Judgement, arm: ArmResults, rule: Rule, evidence: Evidence) -> Judgement:
     formed = ensembles(arm, rule, evidence)
     with_checkpoint = sum(trial.chosen(rule) is not None for trial in arm.trials.values())
-    complete = (arm.arm.settings.analysis.view, with_checkpoint)
+    complete = (arm.design.settings.analysis.view, with_checkpoint)
     if len(arm.trials) > 1 and (formed is None or (formed.view, formed.trials) != complete):
         found = replace(found, obstacles=(*found.obstacles, "no-scores"))
     if formed is None:

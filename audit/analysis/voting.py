@@ -22,7 +22,7 @@ def example_errors(scores: Array, labels: Labels, metric: Metric) -> NDArray[np.
     return 1 - np.asarray(credit, np.float64)
 
 
-class Pool:
+class Voters:
     """Candidate members, scored on the same examples. Errors are percentages."""
 
     def __init__(self, scores: Sequence[Array], labels: Labels, metric: Metric) -> None:

@@ -45,7 +45,7 @@ class WorkerSpeed:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Cost:
     seconds: float
     disk_bytes: int
     jobs: int
@@ -81,7 +81,7 @@ def worker_speed(backend: str, device: Device, jobs: int, computation: Computati
     )
 
 
-def estimate(plan: Plan, device: Device, jobs: int, *, local: bool = True) -> Estimate:
+def estimate(plan: Plan, device: Device, jobs: int, *, local: bool = True) -> Cost:
     """Plays the run through: each job goes to the worker that is free first."""
     pending = plan.pending
     crowd = min(jobs, len(pending)) if local and pending else 1
@@ -97,7 +97,7 @@ def estimate(plan: Plan, device: Device, jobs: int, *, local: bool = True) -> Es
         free_at, loaded = workers[0]
         start_up = 0 if loaded == backend else speeds[backend].start_up_seconds
         heapq.heapreplace(workers, (free_at + start_up + job_seconds[job.id], backend))
-    return Estimate(
+    return Cost(
         seconds=max(workers)[0],
         disk_bytes=sum(_disk_bytes(job, plan) for job in pending),
         jobs=jobs,

@@ -80,12 +80,12 @@ def _study(found: StudyFindings, leading: bool) -> dict[str, object]:
 
 def _arm(arm: ArmResults) -> dict[str, object]:
     return {
-        "levels": arm.arm.levels,
-        "steps": arm.arm.trial.steps,
-        "view": arm.arm.settings.analysis.view,
-        "metric": arm.arm.settings.analysis.metric,
-        "first_acts_at_epoch": arm.arm.first_acts_at_epoch,
-        "same_trials_as": arm.arm.same_trials_as,
+        "levels": arm.design.levels,
+        "steps": arm.design.trial.steps,
+        "view": arm.design.settings.analysis.view,
+        "metric": arm.design.settings.analysis.metric,
+        "first_acts_at_epoch": arm.design.first_acts_at_epoch,
+        "same_trials_as": arm.design.same_trials_as,
         "trials": len(arm.trials),
         "diverged": len(arm.diverged),
         "unfinished": len(arm.unfinished),
@@ -98,7 +98,7 @@ def _arm(arm: ArmResults) -> dict[str, object]:
                 for metric in ("per-object", "all-objects")
             }
             for view in arm.view_sizes
-            if arm.arm.trial.model.objects > 1 or view not in ("test", "validation")
+            if arm.design.trial.model.objects > 1 or view not in ("test", "validation")
         },
     }
 

@@ -71,7 +71,7 @@ def data_title(data: DataIdentity) -> str:
 
 
 def arm_length(arm: ArmResults) -> str:
-    trial, epochs = arm.arm.trial, arm.arm.settings.training.epochs
+    trial, epochs = arm.design.trial, arm.design.settings.training.epochs
     done, part = divmod(trial.steps, trial.steps_per_epoch)
     length = count(trial.steps, "step") if part else f"{done} of {count(epochs, 'epoch')}"
     limit = trial.data_settings.train_examples
@@ -85,7 +85,7 @@ def stop(results: StudyResults) -> str:
         return count(budget.steps, "step")
     if results.stopped_early and budget.epochs:
         return count(budget.epochs, "epoch")
-    limit = results.arms[results.study.reference].arm.trial.data_settings.train_examples
+    limit = results.arms[results.study.reference].design.trial.data_settings.train_examples
     return f"the whole schedule on {limit:,} training examples" if limit else "the whole schedule"
 
 
@@ -108,7 +108,7 @@ def conditions(results: StudyResults, trials: str | None = None, length: str | N
         length or stop(results),
         trials or trial_count(results),
     ]
-    reference = results.arms[study.reference].arm
+    reference = results.arms[study.reference].design
     if not reference.whole_test and (sample := reference.trial.data_settings.test_examples):
         parts.append(f"{min(sample, study.data.test_size):,} test examples")
     if not study.shipped:
@@ -134,7 +134,7 @@ def slug(results: StudyResults) -> str:
 
 
 def study_cell(results: StudyResults, arm: ArmResults) -> Text:
-    where = f"{results.study.protocol} on {backend(arm.arm.trial.backend)}"
+    where = f"{results.study.protocol} on {backend(arm.design.trial.backend)}"
     return [Code(arm.name), f" in {where}", Note(arm_conditions(results, arm))]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from audit.analysis.ensembles import best_of, chosen_ensemble
-from audit.analysis.voting import Pool
+from audit.analysis.voting import Voters
 
 EXAMPLES, RERUNS = 150, 100
 DIFFICULTY = np.random.default_rng(0).normal(1.2, 1.2, EXAMPLES)
@@ -16,7 +16,7 @@ def trials(stream, count):
     scores[..., 0] = DIFFICULTY + stream.normal(
         stream.normal(0, 0.15, (count, 1)), 1, scores.shape[:2]
     )
-    pool = Pool(list(scores), np.zeros((EXAMPLES, 1), np.int64), "per-object")
+    pool = Voters(list(scores), np.zeros((EXAMPLES, 1), np.int64), "per-object")
     return pool, 100 * (scores[..., 0] < 0).mean(axis=1)
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from audit.analysis.noise import sampling_error
 from audit.analysis.resampling import halves, split_half_errors
-from audit.analysis.voting import Pool, example_errors
+from audit.analysis.voting import Voters, example_errors
 from tests.report.made_up import outcome
 
 
@@ -42,7 +42,7 @@ def test_a_pool_scores_as_a_plain_average_over_all_examples(objects):
     scores = stream.integers(0, 8, (6, 400, 5)).astype(np.float32)
     for own in scores:
         np.put_along_axis(own, labels, np.take_along_axis(own, labels, 1) + 5, 1)
-    pool = Pool(list(scores), labels, "per-object")
+    pool = Voters(list(scores), labels, "per-object")
     for members in ([0], [1, 4], [2, 2, 5]):
         top = np.argsort(-scores[members].sum(axis=0), axis=1, kind="stable")[:, :objects]
         missed = sum(len(set(truth) - set(guess)) for truth, guess in zip(labels, top, strict=True))
@@ -56,7 +56,7 @@ def test_choosing_members_on_test_looks_better_than_split_half_says():
     gaps = []
     for _ in range(8):
         scores = stream.normal([1, 0], 1, (30, 500, 2)).astype(np.float32)
-        pool = Pool(list(scores), labels, "per-object")
+        pool = Voters(list(scores), labels, "per-object")
         best = np.argsort([pool.error(np.array([n])) for n in range(30)])[:2]
         gaps.append(pool.split_half_error(2) - pool.error(best))
     assert np.mean(gaps) > 1

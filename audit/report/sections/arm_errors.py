@@ -78,9 +78,9 @@ def _error(
 
 def _views(results: StudyResults, groups: list[list[ArmResults]]) -> list[Block]:
     scored = dict.fromkeys(view for arms in groups for view in arms[0].view_sizes)
-    quoted = {arm.arm.settings.analysis.view for arm in results.arms.values()}
+    quoted = {arm.design.settings.analysis.view for arm in results.arms.values()}
     views = [v for v in scored if v != "validation" and (v != "test" or v in quoted)]
-    several = any(arms[0].arm.trial.model.objects > 1 for arms in groups)
+    several = any(arms[0].design.trial.model.objects > 1 for arms in groups)
     metrics: tuple[Metric, ...] = get_args(Metric) if several else ("per-object",)
     if len(views) * len(metrics) < 2:
         return []

@@ -64,10 +64,10 @@ def basis(findings: Findings, judgement: Judgement) -> str:
         arm = results.planned(judgement.measured_arm)
         parts = [wording.count(judgement.members, "member")] if judgement.members else []
         parts.append(
-            f"{wording.arm_conditions(results, arm)}, {wording.backend(arm.arm.trial.backend)}"
+            f"{wording.arm_conditions(results, arm)}, {wording.backend(arm.design.trial.backend)}"
         )
         if judgement.stand_in:
-            holdout = arm.arm.trial.data_settings.holdout
+            holdout = arm.design.trial.data_settings.holdout
             parts.append("trained with a holdout" if holdout else "the code's default settings")
         if judgement.rule and judgement.measured and not arm.too_short:
             parts.append(_CHECKPOINTS[judgement.rule if arm.candidates > 1 else "last"])

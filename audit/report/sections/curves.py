@@ -108,12 +108,14 @@ def _schedules(results: StudyResults) -> Chart:
     begun = [arm for arm in results.arms.values() if arm.asked]
     schedules: dict[tuple[float, ...], str] = {}
     for arm in begun:
-        training = arm.arm.settings.training
+        training = arm.design.settings.training
         schedules.setdefault(tuple(map(training.rate, range(training.epochs))), arm.name)
     series = [
         Series(name, Curve(range(len(rates) + 1), (*rates, rates[-1])))
         for rates, name in schedules.items()
     ]
-    stops = [a.arm.trial.steps / a.arm.trial.steps_per_epoch for a in begun if a.stopped_early]
+    stops = [
+        a.design.trial.steps / a.design.trial.steps_per_epoch for a in begun if a.stopped_early
+    ]
     stop = stops[0] if stops else None
     return Chart("Learning-rate schedules", "Epochs done", "Rate", series, True, stop)

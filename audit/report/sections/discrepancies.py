@@ -170,7 +170,7 @@ def _paper_value(axis: Axis) -> str:
 def _effects(study: StudyFindings, name: str, axis: Axis) -> Text:
     lines: list[Text] = []
     for arm in single_changes(study.results, name):
-        label: Text = [Code(arm.name), ": ", axis.levels[arm.arm.levels[name]].description]
+        label: Text = [Code(arm.name), ": ", axis.levels[arm.design.levels[name]].description]
         lines += [Note(label), Line(measured_effect(study, arm))]
     return lines or "switched only together with others; see the next table"
 

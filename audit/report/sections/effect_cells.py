@@ -12,13 +12,13 @@ def measured_effect(study: StudyFindings, arm: ArmResults) -> Text:
     results = study.results
     if effect := study.effects.get(arm.name):
         return _contrast(results, arm, effect)
-    if not arm.trials or arm.arm.baseline is None:
+    if not arm.trials or arm.design.baseline is None:
         return not_run(results, arm)
     if arm.too_short:
         return Badge("too short to read", "neutral")
-    if arm.arm.settings.analysis.ensemble != "none":
+    if arm.design.settings.analysis.ensemble != "none":
         return _ensemble(study, arm)
-    return _choice(results, arm, results.arms[arm.arm.baseline])
+    return _choice(results, arm, results.arms[arm.design.baseline])
 
 
 def not_run(results: StudyResults, *arms: ArmResults) -> Text:
@@ -48,7 +48,7 @@ def _size(effect: Effect) -> str:
 def _contrast(results: StudyResults, arm: ArmResults, effect: Effect) -> Text:
     baseline = results.arms[effect.baseline]
     if effect.state == "not-yet-acting":
-        return Badge(f"first acts at epoch {arm.arm.first_acts_at_epoch}", "neutral")
+        return Badge(f"first acts at epoch {arm.design.first_acts_at_epoch}", "neutral")
     if effect.state == "same-trials":
         return ["the same trials as ", Code(effect.baseline), ", so nothing to compare"]
     if effect.difference is None:
@@ -68,7 +68,7 @@ def _contrast(results: StudyResults, arm: ArmResults, effect: Effect) -> Text:
 def _cautions(
     results: StudyResults, arm: ArmResults, baseline: ArmResults, effect: Effect
 ) -> list[Text]:
-    own, other = arm.arm, baseline.arm
+    own, other = arm.design, baseline.design
     notes: list[Text] = []
     if baseline.name != results.study.reference:
         notes.append(["against ", Code(baseline.name)])
@@ -113,7 +113,7 @@ def _choice(results: StudyResults, arm: ArmResults, baseline: ArmResults) -> Tex
         return not_run(results, baseline, arm)
     if arm.candidates == 1:
         return Badge("one checkpoint scored, so the rules agree", "neutral")
-    rule = baseline.arm.settings.analysis.selection
+    rule = baseline.design.settings.analysis.selection
     about = f"against {rule} in the same trials, among {arm.candidates} checkpoints"
     return [wording.estimated(found, signed=True, gap=rule == "best-test"), Note(about)]
 
@@ -122,7 +122,7 @@ def _ensemble(study: StudyFindings, arm: ArmResults) -> Text:
     if (formed := study.ensembles.get(arm.name)) is None:
         command = commands.run_study(study.results, [arm.name])
         return [Badge("needs class scores of two trials", "neutral"), Note(Code(command))]
-    chosen_on = arm.arm.settings.analysis.ensemble
+    chosen_on = arm.design.settings.analysis.ensemble
     chosen = formed.paper_rule if chosen_on == "test" else formed.everyone
     if chosen_on == "validation":
         chosen = formed.without_test

@@ -67,7 +67,7 @@ def _named(results: StudyResults, effect: Effect) -> Text:
     assert effect.difference is not None
     about: list[Text] = [f"{wording.mean(effect.difference, signed=True)} points"]
     own, other = (
-        results.arms[name].arm.settings.analysis for name in (effect.arm, effect.baseline)
+        results.arms[name].design.settings.analysis for name in (effect.arm, effect.baseline)
     )
     if effect.baseline != results.study.reference:
         about.append(["against ", wording.plain_arm(results, effect.baseline)])
@@ -83,7 +83,7 @@ def _named(results: StudyResults, effect: Effect) -> Text:
 def _name(results: StudyResults, effect: Effect) -> Text:
     if isinstance(plain := wording.plain_arm(results, effect.arm), str):
         return plain
-    words = results.arms[effect.arm].arm.description
+    words = results.arms[effect.arm].design.description
     if len(words) > _LONGEST_QUOTE:
         words = re.split("[,:;]", words)[0]
     return f"“{words}”" if 0 < len(words) <= _LONGEST_QUOTE else plain
@@ -97,7 +97,7 @@ def _without_outcomes(results: StudyResults) -> Text:
     if first.too_short:
         name = wording.plain_arm(results, first.name)
         return ["our error with ", name, " is still near chance: too short to read"]
-    most_changed = max(results.with_trials, key=lambda arm: len(arm.arm.levels))
+    most_changed = max(results.with_trials, key=lambda arm: len(arm.design.levels))
     arms = [first]
     if most_changed.reading != first.reading and not most_changed.too_short:
         arms.append(most_changed)

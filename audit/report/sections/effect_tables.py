@@ -79,14 +79,14 @@ def other_arms(study: StudyFindings) -> list[Block]:
     """Those that have no place in the table of axes."""
     results = study.results
     placed = {arm.name for axis in results.study.axes for arm in single_changes(results, axis)}
-    arms = [arm for arm in results.arms.values() if arm.arm.baseline and arm.name not in placed]
+    arms = [arm for arm in results.arms.values() if arm.design.baseline and arm.name not in placed]
     return _arm_table(study, arms)
 
 
 def arms_run(study: StudyFindings) -> list[Block]:
-    arms = [arm for arm in study.results.with_trials if arm.arm.baseline]
+    arms = [arm for arm in study.results.with_trials if arm.design.baseline]
     results = study.results
-    return _arm_table(study, [a for a in arms if results.arms[str(a.arm.baseline)].trials])
+    return _arm_table(study, [a for a in arms if results.arms[str(a.design.baseline)].trials])
 
 
 def sums(study: StudyFindings) -> list[Block]:
@@ -173,8 +173,8 @@ def _published_noise(findings: Findings) -> list[Block]:
 def _arm_table(study: StudyFindings, arms: list[ArmResults]) -> list[Block]:
     rows = []
     for arm in arms:
-        levels = joined((Code(f"{k}={v}") for k, v in arm.arm.levels.items()), last=None)
-        about: Text = [arm.arm.description, Note(levels) if levels else ""]
+        levels = joined((Code(f"{k}={v}") for k, v in arm.design.levels.items()), last=None)
+        about: Text = [arm.design.description, Note(levels) if levels else ""]
         rows.append(Row([Code(arm.name), about, measured_effect(study, arm)]))
     columns = ("Arm", "What it is", "Effect (points), and outcome")
     return [Table(columns, rows, wordy=True)] if rows else []

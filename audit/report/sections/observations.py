@@ -28,7 +28,7 @@ def blocks(findings: Findings) -> list[Block]:
 
 def _ours(findings: Findings, statement: Statement) -> Text:
     found = findings.observations.get(statement.claim)
-    if found and findings.results(found.study).arms[found.arm].arm.whole_schedule:
+    if found and findings.results(found.study).arms[found.arm].design.whole_schedule:
         if statement.figure == "fit" and (fit := found.fit):
             return [
                 wording.estimated(fit.training, unit=" %"),

@@ -67,7 +67,9 @@ def sentences(findings: Findings) -> Iterator[Text]:
         runs = [
             (max(shared), run)
             for run in _runs(findings, dataset)
-            if run.arm.stopped_early and run.arm.arm.whole_test and run.results.study.data.canonical
+            if run.arm.stopped_early
+            and run.arm.design.whole_test
+            and run.results.study.data.canonical
             if (shared := set(run.after_epoch).intersection(*(log.after_epoch for log in logs)))
         ]
         if runs:
@@ -77,12 +79,12 @@ def sentences(findings: Findings) -> Iterator[Text]:
 
 
 def _sentence(logs: list[PublicLog], epoch: int, runs: list[_Run]) -> Text:
-    arm = runs[0].arm.arm
+    arm = runs[0].design.design
     ours: list[Text] = []
-    for run in sorted(runs, key=lambda run: wording.backend(run.arm.arm.trial.backend)):
+    for run in sorted(runs, key=lambda run: wording.backend(run.arm.design.trial.backend)):
         trials = wording.count(len(run.arm.trials) - len(run.arm.diverged), "trial")
         lost = f", not counting {len(run.arm.diverged)} diverged" if run.arm.diverged else ""
-        about = f" ({wording.backend(run.arm.arm.trial.backend)}, {trials}{lost})"
+        about = f" ({wording.backend(run.arm.design.trial.backend)}, {trials}{lost})"
         ours.append([Strong(f"{wording.number(run.after_epoch[epoch])} %"), about])
     holdout = ", with some training data held out" if arm.trial.data_settings.holdout else ""
     return [
@@ -116,7 +118,7 @@ def _runs(findings: Findings, dataset: str) -> Iterator[_Run]:
 
 def _after_epoch(arm: ArmResults) -> dict[int, float]:
     records = [trial.record for trial in arm.trials.values() if not trial.diverged]
-    per_epoch = arm.arm.trial.steps_per_epoch
+    per_epoch = arm.design.trial.steps_per_epoch
     return {
         point[0].step // per_epoch: fmean(percent(each.views["test"]) for each in point)
         for point in zip(*(record.evaluations for record in records), strict=True)
@@ -149,7 +151,7 @@ def _figure(dataset: str, logs: list[PublicLog], runs: list[_Run]) -> Figure:
         return Curve(list(errors), list(errors.values()))
 
     def label(run: _Run) -> str:
-        return f"{run.arm.name}, {wording.backend(run.arm.arm.trial.backend)}"
+        return f"{run.arm.name}, {wording.backend(run.arm.design.trial.backend)}"
 
     # Of one arm's runs on one backend, only the longest is drawn.
     longest = {label(run): run for run in sorted(runs, key=lambda run: len(run.after_epoch))}

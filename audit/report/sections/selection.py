@@ -98,16 +98,16 @@ def sentences(findings: Findings) -> Iterator[Text]:
     ]
     if not options:
         return
-    results, arm, _ = max(options, key=lambda o: (o[1].arm.trial.steps, len(o[1].trials)))
+    results, arm, _ = max(options, key=lambda o: (o[1].design.trial.steps, len(o[1].trials)))
     conditions = wording.arm_conditions(results, arm)
-    options.sort(key=lambda option: wording.backend(option[1].arm.trial.backend))
+    options.sort(key=lambda option: wording.backend(option[1].design.trial.backend))
     gaps: list[Text] = [
-        [Strong(f"{wording.mean(gap)} points"), f" ({wording.backend(own.arm.trial.backend)})"]
+        [Strong(f"{wording.mean(gap)} points"), f" ({wording.backend(own.design.trial.backend)})"]
         for other, own, gap in options
         if (own.name, own.candidates) == (arm.name, arm.candidates)
         if wording.arm_conditions(other, own) == conditions
     ]
-    rule = results.arms[results.study.reference].arm.settings.analysis.selection
+    rule = results.arms[results.study.reference].design.settings.analysis.selection
     theirs = (
         ", the rule in the authors' code," if results.study.shipped and rule == "best-test" else ""
     )
@@ -198,7 +198,7 @@ def _ensembles(studies: list[StudyFindings]) -> list[Block]:
 
 def _ensemble_row(study: StudyFindings, arm: ArmResults, formed: Ensembles) -> Row:
     about: list[Text] = [f"checkpoints by {formed.rule}"]
-    if formed.view != (own := arm.arm.settings.analysis.view):
+    if formed.view != (own := arm.design.settings.analysis.view):
         about += ["; scored on ", Code(formed.view), f", as class scores on {own} are not kept"]
     compared: list[Text] = [Note("needs 3 trials")] * 4
     if equal := formed.equal_size:
