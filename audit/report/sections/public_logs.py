@@ -79,7 +79,7 @@ def sentences(findings: Findings) -> Iterator[Text]:
 
 
 def _sentence(logs: list[PublicLog], epoch: int, runs: list[_Run]) -> Text:
-    arm = runs[0].design.design
+    arm = runs[0].arm.design
     ours: list[Text] = []
     for run in sorted(runs, key=lambda run: wording.backend(run.arm.design.trial.backend)):
         trials = wording.count(len(run.arm.trials) - len(run.arm.diverged), "trial")
