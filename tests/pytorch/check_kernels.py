@@ -91,7 +91,7 @@ def test_planted_faults_are_found_where_they_are(tmp_path, monkeypatch):
         "gradients": ("block.c", "VEC(block.beta.gradient + c) * one_in", " * (FAULT ? .99f : 1)"),
         "moving statistics": ("block.c", "variance * count / (count - 1", " + FAULT"),
         "Adam step": ("adam.c", "+ step.epsilon", " * !FAULT"),
-        "where a NaN pixel arrives": ("vector.h", "gate <= 0", " | ((gate != gate) & -FAULT)"),
+        "where a NaN pixel arrives": ("vector.h", "(~closed", " & ((gate == gate) | (FAULT - 1))"),
     }
     sources = shutil.copytree(library.SOURCES, tmp_path / "c")
     for number, (file, text, addition) in enumerate(faults.values()):
@@ -109,7 +109,7 @@ def test_planted_faults_are_found_where_they_are(tmp_path, monkeypatch):
     assert failures(SMALL) == []
     for number, check in enumerate(faults):
         library.load_library(tmp_path).functions.plant(number)
-        assert failures(SMALL)[0].name == check
+        assert [failure.name for failure in failures(SMALL)][:1] == [check]
 
 
 def test_every_shipped_digit_network_is_served_and_no_other():

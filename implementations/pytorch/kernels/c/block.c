@@ -36,7 +36,7 @@ void block_keep(const Block *shared, int image, Sheet convolved, double *sums) {
         const float *in = sheet_row(&block, convolved, y);
         float *out = block.kept + row_offset(&block, image, y);
         for (int c = 0; c < block.maps; c += LANES) {
-            /* Sums about the row's first value, so that a large mean does not drown the variance. */
+            /* Sums about the row's first value, lest a large mean drown the variance. */
             vec bias = VEC(block.bias.values + c), pivot = {0}, sum = {0}, squares = {0};
             for (int x = 0; x < block.side; x++) {
                 vec value = VEC(in + x * block.maps + c) + bias;
@@ -50,7 +50,8 @@ void block_keep(const Block *shared, int image, Sheet convolved, double *sums) {
             if (!sums) continue;
             wide whole = WIDENED(sum) + (double)block.side * WIDENED(pivot);
             WIDE(sums + c) += whole;
-            WIDE(sums + block.maps + c) += WIDENED(squares) + WIDENED(pivot) * (WIDENED(sum) + whole);
+            WIDE(sums + block.maps + c) +=
+                WIDENED(squares) + WIDENED(pivot) * (WIDENED(sum) + whole);
         }
     }
 }
@@ -122,7 +123,8 @@ void block_take_gradient(const Block *shared, int image, Sheet d_output, float *
             for (int at = c; at < read; at += block.maps) {
                 fetch_ahead(kept + at), fetch_ahead(out + at);
                 vec value = VEC(kept + at), gradient = VEC(in + at);
-                if (block.norm_first) gradient = gated(normalised(norm, value), gradient, block.slope);
+                if (block.norm_first)
+                    gradient = gated(normalised(norm, value), gradient, block.slope);
                 VEC(out + at) = gradient;
                 sum += gradient;
                 weighted += gradient * (value - norm.mean);
@@ -171,6 +173,7 @@ void block_pass_gradient(const Block *shared, int image, int images, const float
 }
 
 void block_finish_bias_gradient(const Block *block, double *sums, int shares) {
-    for (int c = 0; c < block->maps; c++) block->bias.gradient[c] = total(block, sums, shares, 0, c);
+    for (int c = 0; c < block->maps; c++)
+        block->bias.gradient[c] = total(block, sums, shares, 0, c);
     free(sums);
 }

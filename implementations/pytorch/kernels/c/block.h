@@ -28,7 +28,7 @@ typedef struct {
 /* Sums are two rows of `maps` doubles, for each share of the batch. */
 double *new_sums(const Block *, int shares);
 
-/* From the convolution's output. Adds to the sums of the norm's input and of its square, if given. */
+/* From the convolution's output. Adds the norm's input and its square to `sums`, if given. */
 void block_keep(const Block *, int image, Sheet convolved, double *sums);
 /* Frees the sums. Also moves the moving statistics. */
 void block_use_batch_statistics(const Block *, int images, double *sums, int shares);
@@ -36,7 +36,8 @@ void block_use_moving_statistics(const Block *);
 void block_output(const Block *, int image, Sheet output);
 
 /* Stores the gradient at the norm's output, and adds to the sums for β's and γ's. */
-void block_take_gradient(const Block *, int image, Sheet d_output, float *d_normalised, double *sums);
+void block_take_gradient(const Block *, int image, Sheet d_output, float *d_normalised,
+                         double *sums);
 void block_finish_norm_gradients(const Block *, double *sums, int shares);
 /* The gradient at the convolution's output. Adds to the sums for the bias's. */
 void block_pass_gradient(const Block *, int image, int images, const float *d_normalised,

@@ -17,7 +17,8 @@ static float *forward(const Dense *layer, const float *x, int rows, int shares) 
     for (int row = 0; row < rows; row++)
         for (size_t i = 0; i < inputs; i++) across[i * lanes + row] = x[row * inputs + i];
     FOR_EACH_SHARE(share, shares) {
-        int first = share_start(outputs, share, shares), stop = share_start(outputs, share + 1, shares);
+        int first = share_start(outputs, share, shares),
+            stop = share_start(outputs, share + 1, shares);
         if (first == stop) continue;
         Strided weights = {layer->weights.values + first * inputs, inputs, 1};
         product(stop - first, lanes, inputs, weights, across, sums + first * lanes, REPLACE);

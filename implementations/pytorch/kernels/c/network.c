@@ -26,7 +26,8 @@ static size_t capsules_size(const Network *network) {
     return (size_t)network->routing.classes * network->routing.dimension;
 }
 
-static void route_all(const Network *network, const float *primary, int images, int shares, float *v) {
+static void route_all(const Network *network, const float *primary, int images, int shares,
+                      float *v) {
     FOR_EACH_SHARE(share, shares) {
         Routed routed = new_routed(&network->routing);
         int stop = share_start(images, share + 1, shares);
@@ -40,8 +41,8 @@ static void route_all(const Network *network, const float *primary, int images, 
 static double relu(double x) { return x <= 0 ? 0 : x; }
 
 /* One image's margin loss (eq. 7), its capsules' lengths, and the gradient of `weight` times it. */
-static double margin_loss(const Network *network, const float *v, const int64_t *labels, double weight,
-                          float *lengths, float *d_v) {
+static double margin_loss(const Network *network, const float *v, const int64_t *labels,
+                          double weight, float *lengths, float *d_v) {
     int n = network->routing.dimension;
     double loss = 0;
     for (int j = 0; j < network->routing.classes; j++, v += n, d_v += n) {
@@ -65,7 +66,8 @@ static int longest(const float *lengths, int classes, int except) {
 }
 
 /* The part of an image's capsules from which the decoder draws one of its objects. */
-static Range unmasked(const Network *network, const float *lengths, const int64_t *labels, int object) {
+static Range unmasked(const Network *network, const float *lengths, const int64_t *labels,
+                      int object) {
     int classes = network->routing.classes, n = network->routing.dimension, chosen = labels[object];
     if (network->decoder_mask == MASK_NONE) return (Range){0, classes * n};
     if (network->decoder_mask == MASK_PREDICTED) {
@@ -92,10 +94,11 @@ static double reconstruction_loss(const Network *network, AdamStep step, const f
         size_t image = row / objects;
         seen[row] = unmasked(network, lengths + image * network->routing.classes,
                              labels + image * objects, row % objects);
-        for (int e = seen[row].first; e < seen[row].stop; e++) masked[row * size + e] = v[image * size + e];
+        for (int e = seen[row].first; e < seen[row].stop; e++)
+            masked[row * size + e] = v[image * size + e];
     }
-    double error = decoder_step(network->decoder, network->decoder_depth, step, masked, targets, rows,
-                                network->reconstruction_weight, shares);
+    double error = decoder_step(network->decoder, network->decoder_depth, step, masked, targets,
+                                rows, network->reconstruction_weight, shares);
     for (int row = 0; row < rows; row++)
         for (int e = seen[row].first; e < seen[row].stop; e++)
             d_v[row / objects * size + e] += masked[row * size + e];
@@ -103,8 +106,8 @@ static double reconstruction_loss(const Network *network, AdamStep step, const f
     return network->reconstruction_weight * error;
 }
 
-static void route_all_back(const Network *network, const float *primary, const float *d_v, int images,
-                           float *d_primary) {
+static void route_all_back(const Network *network, const float *primary, const float *d_v,
+                           int images, float *d_primary) {
     const Routing *routing = &network->routing;
     size_t pairs = (size_t)routing->classes * routing->lower, size = primary_size(network);
     memset(routing->weights.gradient, 0, sizeof(float) * size * capsules_size(network));
@@ -131,10 +134,11 @@ EXPORTED double train_step(const Network *network, const AdamStep *step, const f
     route_all(network, primary, images, shares, v);
     double loss = 0;
     for (int image = 0; image < images; image++)
-        loss += margin_loss(network, v + image * size, labels + image * network->objects, 1.0 / images,
-                            lengths + image * classes, d_v + image * size) / images;
+        loss += margin_loss(network, v + image * size, labels + image * network->objects,
+                            1.0 / images, lengths + image * classes, d_v + image * size) / images;
     if (network->decoder_depth)
-        loss += reconstruction_loss(network, *step, v, lengths, labels, targets, images, shares, d_v);
+        loss +=
+            reconstruction_loss(network, *step, v, lengths, labels, targets, images, shares, d_v);
     route_all_back(network, primary, d_v, images, d_primary);
     stem_backward(&stem, pixels, images, shares, d_primary);
     adam_update_all(*step, network->updates, network->update_count, shares);
@@ -143,7 +147,8 @@ EXPORTED double train_step(const Network *network, const AdamStep *step, const f
     return loss;
 }
 
-EXPORTED void predict(const Network *network, const float *pixels, int images, int shares, float *v) {
+EXPORTED void predict(const Network *network, const float *pixels, int images, int shares,
+                      float *v) {
     float *primary = floats(images * primary_size(network));
     stem_predict(&network->stem, pixels, images, shares, primary);
     route_all(network, primary, images, shares, v);

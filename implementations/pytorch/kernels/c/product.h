@@ -11,5 +11,5 @@ typedef struct {
 
 typedef enum { REPLACE, ADD } Into;
 
-/* c (m × n) = or += a (m × k) · b (k × n). The rows of b and c are contiguous, and LANES divides n. */
+/* c (m × n) = or += a (m × k) · b (k × n). b and c are contiguous, and LANES divides n. */
 void product(int m, int n, int k, Strided a, const float *b, float *c, Into into);

@@ -50,8 +50,8 @@ static void squash(const Routing *routing, const float *s, int capsules, int n, 
 }
 
 /* `d_s` may be `s` or `d_v`. */
-static void squash_back(const Routing *routing, const float *s, int capsules, int n, const float *d_v,
-                        float *d_s) {
+static void squash_back(const Routing *routing, const float *s, int capsules, int n,
+                        const float *d_v, float *d_s) {
     for (int capsule = 0; capsule < capsules; capsule++, s += n, d_v += n, d_s += n) {
         Squash squash = squash_of(routing, s, n);
         double along = 0;
@@ -74,10 +74,12 @@ static void couple(const Routing *routing, Routed r) {
         float most = -INFINITY, sum = 0;
         for (int j = 0; j < classes; j++) {
             float agreement = dot(r.u_hat + (j * lower + i) * n, r.u_hat_sum + j * n, n);
-            float a = r.c[j * lower + i] = routing->attention ? agreement / routing->agreement_divisor : 0;
+            float a = r.c[j * lower + i] =
+                routing->attention ? agreement / routing->agreement_divisor : 0;
             if (a > most) most = a;
         }
-        for (int j = 0; j < classes; j++) sum += r.c[j * lower + i] = expf(r.c[j * lower + i] - most);
+        for (int j = 0; j < classes; j++)
+            sum += r.c[j * lower + i] = expf(r.c[j * lower + i] - most);
         for (int j = 0; j < classes; j++) r.c[j * lower + i] /= sum;
     }
 }
@@ -134,7 +136,8 @@ void route_back(const Routing *shared, const float *primary, Routed r, const flo
     const Routing routing = *shared;
     int classes = routing.classes, lower = routing.lower;
     int m = routing.lower_dimension, n = routing.dimension;
-    float *d_s = r.s, *d_a = floats((size_t)classes * lower), *d_u = zeros((size_t)lower * m, sizeof(vec));
+    float *d_s = r.s, *d_a = floats((size_t)classes * lower),
+          *d_u = zeros((size_t)lower * m, sizeof(vec));
     squash_back(&routing, r.s, classes, n, d_v, d_s);
     for (int j = 0; j < classes; j++)
         for (int pair = j * lower; pair < (j + 1) * lower; pair++) {

@@ -21,4 +21,5 @@ void free_routed(Routed);
 
 void route(const Routing *, const float *primary, Routed, float *v);
 /* After `route` on the same image. Adds to the parameters' gradients, and spoils `routed`. */
-void route_back(const Routing *, const float *primary, Routed routed, const float *d_v, float *d_primary);
+void route_back(const Routing *, const float *primary, Routed routed, const float *d_v,
+                float *d_primary);

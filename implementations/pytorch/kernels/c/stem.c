@@ -10,7 +10,9 @@ static Range share_of(int images, int share, int shares) {
     return (Range){share_start(images, share, shares), share_start(images, share + 1, shares)};
 }
 
-static Sheet new_sheet(int side, int maps) { return (Sheet){floats((size_t)side * side * maps), side}; }
+static Sheet new_sheet(int side, int maps) {
+    return (Sheet){floats((size_t)side * side * maps), side};
+}
 
 static double *sums_of(const Block *block, double *sums, int share) {
     return sums + (size_t)share * 2 * block->maps;
@@ -71,7 +73,8 @@ static Winograd plan_of(const Block *block) {
 
 static size_t filter_size(const Stem *stem, int n) {
     const Block *block = stem->blocks + n;
-    return (size_t)block->maps * (n ? plan_of(block).filter_planes * block->inputs : taps_of(block));
+    return (size_t)block->maps *
+           (n ? plan_of(block).filter_planes * block->inputs : taps_of(block));
 }
 
 typedef struct {
@@ -87,7 +90,9 @@ static Scratch new_scratch(const Block *block) {
                      floats(plan.planes * plan.output_plane)};
 }
 
-static void free_scratch(Scratch s) { free(s.x.at), free(s.y.at), free(s.x_planes), free(s.y_planes); }
+static void free_scratch(Scratch s) {
+    free(s.x.at), free(s.y.at), free(s.x_planes), free(s.y_planes);
+}
 
 static void later_block(const Block *block, const float *filters, Range range, double *sums) {
     Scratch s = new_scratch(block);
@@ -113,7 +118,8 @@ typedef struct {
 } Flow;
 
 static Flow new_flow(const Block *block, int images, int shares) {
-    return (Flow){floats((size_t)images * block->side * block->side * block->maps), new_sums(block, shares)};
+    return (Flow){floats((size_t)images * block->side * block->side * block->maps),
+                  new_sums(block, shares)};
 }
 
 static void later_block_back(const Block *block, const float *filters, int images, Range range,
@@ -283,7 +289,8 @@ static Flow primary_backward(const Stem *stem, int images, int shares, const flo
     return below;
 }
 
-static Flow later_backward(const Stem *stem, int n, int images, int shares, const float *d_normalised) {
+static Flow later_backward(const Stem *stem, int n, int images, int shares,
+                           const float *d_normalised) {
     const Block *block = stem->blocks + n;
     Winograd plan = plan_of(block);
     size_t size = filter_size(stem, n);

@@ -15,6 +15,7 @@ typedef struct {
 /* With the batch's statistics. Returns a copy that holds the maps for `stem_backward`. */
 Stem stem_forward(const Stem *, const float *pixels, int images, int shares, float *capsules);
 /* Replaces every parameter's gradient, and frees the maps. */
-void stem_backward(const Stem *, const float *pixels, int images, int shares, const float *d_capsules);
+void stem_backward(const Stem *, const float *pixels, int images, int shares,
+                   const float *d_capsules);
 /* With the moving statistics. */
 void stem_predict(const Stem *, const float *pixels, int images, int shares, float *capsules);

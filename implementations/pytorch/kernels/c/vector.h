@@ -34,7 +34,7 @@ typedef struct {
 #define UNROLLED _Pragma("GCC unroll 8")
 #define EXPORTED __attribute__((visibility("default")))
 
-/* Work is cut into a fixed number of shares, so that no sum depends on how threads are scheduled. */
+/* Work is cut into a fixed number of shares, so that no sum depends on the scheduler. */
 #define FOR_EACH_SHARE(share, shares)                                                  \
     _Pragma("omp parallel for schedule(static, 1)") for (int share = 0; share < shares; share++)
 
@@ -43,7 +43,7 @@ INLINE int max(int a, int b) { return a > b ? a : b; }
 INLINE int divide_up(int a, int b) { return (a + b - 1) / b; }
 INLINE int share_start(int items, int share, int shares) { return (long)items * share / shares; }
 
-/* Asks for the line a map's row or so past `address`, which need not exist: a prefetch never faults. */
+/* Asks for a line about a map's row past `address`. It need not exist: a prefetch never faults. */
 INLINE void fetch_ahead(const float *address) {
     __builtin_prefetch((const void *)((size_t)address + 8192), 0, 2);
 }

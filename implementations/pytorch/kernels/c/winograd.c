@@ -158,7 +158,8 @@ typedef enum { INPUT, OUTPUT } End;
 typedef enum { SPREAD, GATHER } Direction;
 
 INLINE void each_tile(const Scheme *scheme, const Winograd *plan, const End end,
-                      const Direction direction, const float *maps, const float *planes, int image) {
+                      const Direction direction, const float *maps, const float *planes,
+                      int image) {
     const float(*matrix)[MOST] = end == INPUT ? scheme->input : scheme->output;
     const int size = end == INPUT ? scheme->planes : scheme->outputs;
     const int step = end == INPUT ? scheme->outputs * scheme->stride : scheme->outputs;
