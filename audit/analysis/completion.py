@@ -57,6 +57,7 @@ class Completion:
     unfinished: list[OpenTraining] = field(default_factory=list)
     failed: list[OpenTraining] = field(default_factory=list)
     moved: list[Move] = field(default_factory=list)
+    data: str = ""
 
 
 def completions(evidence: Evidence) -> list[Completion]:
@@ -77,6 +78,7 @@ def _completion(manifest: Manifest, evidence: Evidence, failures: dict[str, str]
         backend=study.backend,
         study=study.id,
         canonical_data=study.data.canonical,
+        data=study.data.label,
         trainings=len(owners),
     )
     for trial, (arm, seed) in owners.items():

@@ -33,6 +33,8 @@ class TrialRow:
     study: str
     trial: str
     device: str
+    data_name: str
+    data_sha256: str
 
 
 def trials_table(evidence: Evidence) -> pd.DataFrame:
@@ -76,4 +78,6 @@ def _rows(results: StudyResults, arm: ArmResults) -> Iterator[TrialRow]:
                 study=results.id,
                 trial=trial.found.key,
                 device=trial.device,
+                data_name=study.data.title or study.data.label,
+                data_sha256=study.data.sha256,
             )

@@ -39,6 +39,9 @@ class Outlook:
     estimated_disk_bytes: int
     notes: list[str]
     data_files: list[str]
+    data_name: str
+    data_sha256: str
+    class_names: list[str]
 
 
 def outlook(options: RunOptions) -> Outlook:
@@ -82,4 +85,7 @@ def outlook(options: RunOptions) -> Outlook:
         estimated_disk_bytes=cost.disk_bytes,
         notes=[*plan.notes, *(f"{problem}; it will be redone" for problem in damaged)],
         data_files=list(map(str, plan.data_files)),
+        data_name=study.data.title,
+        data_sha256=study.data.sha256,
+        class_names=list(study.data.class_names),
     )

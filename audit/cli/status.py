@@ -30,12 +30,15 @@ def command(stores: tuple[Path, ...], as_json: bool) -> None:
         return
     if studies:
         print_table(
-            ("protocol", "budget", "backend", ">finished", ">diverged", ">unfinished", ">failed"),
+            (
+                *("protocol", "budget", "backend"),
+                *(">finished", ">diverged", ">unfinished", ">failed", "data"),
+            ),
             (
                 (
                     s.protocol + ("" if s.canonical_data else " (not the official data)"),
                     *(f"{s.budget}, {s.length}", s.backend, f"{s.finished:,}/{s.trainings:,}"),
-                    *(s.diverged, len(s.unfinished), len(s.failed)),
+                    *(s.diverged, len(s.unfinished), len(s.failed), s.data),
                 )
                 for s in studies
             ),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from audit.data import files
+from audit.data.names import storable, title_from
 from audit.errors import InputError
 
 BUNDLED = files.BUNDLED / "mnist"
@@ -75,6 +76,22 @@ def plain_name(path: Path) -> str:
     return path.name.lower().removesuffix(".gz").replace(".idx", "-idx")
 
 
+def own_title(paths: Paths) -> str:
+    """From the files' names where they say more than "MNIST", and otherwise from their folder."""
+    if QMNIST_TEST_IMAGES in map(plain_name, paths):
+        return "QMNIST"
+    file = paths[-1]
+    stem = re.sub(r"(?i)([-_. ]*test\.csv(\.gz)?|\.npz)$", "", file.name)
+    if len(paths) < len(IDX_NAMES) and stem.lower() not in ("", "mnist", "data"):
+        return storable(stem)
+    return title_from(_folder_of(file))
+
+
+def _folder_of(file: Path) -> Path:
+    nested = plain_name(file.parent) == plain_name(file)
+    return file.parent.parent if nested else file.parent
+
+
 def _folders(place: Path) -> list[Path]:
     # torchvision keeps its data sets side by side, and the one that is called MNIST is meant.
     named = _TORCHVISION[:1] if (place / _TORCHVISION[0]).is_dir() else _TORCHVISION[1:]
@@ -119,8 +136,7 @@ def _complete(found: _FileSet) -> _FileSet:
 
 def _set_of(file: Path) -> Paths:
     """A file that belongs to no set is taken for an .npz, whatever it is called."""
-    nested = plain_name(file.parent) == plain_name(file)
-    for found in _file_sets(file.parent.parent if nested else file.parent):
+    for found in _file_sets(_folder_of(file)):
         if any(file in paths for paths in found.found):
             return tuple(file if file in paths else paths[0] for paths in _complete(found).found)
     return (file,)

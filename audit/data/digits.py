@@ -17,10 +17,12 @@ from audit.data.digit_folders import (
     QMNIST_TEST_IMAGES,
     Paths,
     locate,
+    own_title,
     plain_name,
 )
 from audit.data.files import file_stamp
 from audit.data.interface import DataIdentity, DataSettings
+from audit.data.names import Names
 from audit.data.sampling import Indices, fixed_stream
 from audit.errors import InputError
 from audit.schema import content_hash
@@ -34,6 +36,18 @@ _OFFICIAL_HASHES = (
     "65a50cbbf4e906d70832878ad85ccda5333a97f0f4c3dd2ef09a8a9eef7101c5",
     "0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7",
     "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",
+)
+# Of its training and its test labels, from github.com/zalandoresearch/fashion-mnist.
+_FASHION_LABELS = (
+    "bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9",
+    "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34",
+)
+_FASHION = Names(
+    "Fashion-MNIST",
+    (
+        *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
+        *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
+    ),
 )
 _QMNIST_PARTS = {
     "QMNIST's reconstruction of MNIST's test digits": range(10_000),
@@ -105,6 +119,10 @@ def _load(paths: Paths) -> Digits:
     hashes = tuple(map(_idx_hash, arrays))
     held_out = _choose_holdout(train.labels)
     identity = _identity(hashes, len(train.labels), len(held_out), len(test.labels))
+    if not identity.canonical:
+        numbered = Names(own_title(paths), identity.class_names)
+        title, classes = _FASHION if hashes[1::2] == _FASHION_LABELS else numbered
+        identity = identity.model_copy(update={"title": title, "class_names": classes})
     return Digits(train, test, held_out, identity)
 
 

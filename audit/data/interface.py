@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import PositiveInt
+from pydantic import PositiveInt, model_validator
 
+from audit.data.names import OFFICIAL
 from audit.errors import InputError
 from audit.schema import Frozen
 from implementations.interface import Array, Batch, Labels
@@ -18,6 +19,7 @@ class DataIdentity(Frozen):
     """The content of a data set's files, whatever their names, place and compression."""
 
     name: str
+    """Of the `Dataset` that reads it. This release need not have one of that name."""
     sha256: str
     canonical: bool
     """Whether it is the official data. Other data runs, is labelled so, and decides no claim."""
@@ -26,6 +28,42 @@ class DataIdentity(Frozen):
     train_size_with_holdout: int
     """0 when this data is too small for a holdout."""
     test_size: int
+    title: str = ""
+    """The data's own name, such as its folder's. Copies under other names are still equal."""
+    class_names: tuple[str, ...] = ()
+    """By label."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_official_names(cls, values: Any) -> Any:
+        """Also for files from the first release, which stored no names."""
+        if not isinstance(values, dict) or values.get("name") not in OFFICIAL:
+            return values
+        title, classes = OFFICIAL[values["name"]]
+        return {"title": title if values.get("canonical") else "", "class_names": classes} | values
+
+    @property
+    def label(self) -> str:
+        """What to call it in print. Other data can never be taken for the official set."""
+        if self.canonical:
+            return self.title or self.name
+        if self.title:
+            return f"{self.title} (user's data {self.sha256[:8]})"
+        read_as = OFFICIAL[self.name].title if self.name in OFFICIAL else self.name
+        return f"{read_as} (not the official data)"
+
+    def class_name(self, label: int) -> str:
+        return self.class_names[label] if label < len(self.class_names) else str(label)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, DataIdentity) and self._content() == other._content()
+
+    def __hash__(self) -> int:
+        return hash(self._content())
+
+    def _content(self) -> tuple[object, ...]:
+        sizes = (self.train_size, self.train_size_with_holdout, self.test_size)
+        return self.name, self.sha256, self.canonical, sizes
 
 
 class DataSettings(Frozen):
@@ -138,8 +176,11 @@ class Dataset(ABC, Generic[SettingsT]):
     """One data set. `directory` is the user's `--data-dir`; bad files raise `InputError`."""
 
     name: ClassVar[str]
-    title: ClassVar[str]
     settings_type: type[SettingsT]
+
+    @property
+    def title(self) -> str:
+        return OFFICIAL[self.name].title if self.name in OFFICIAL else self.name
 
     @abstractmethod
     def identify(self, directory: Path | None) -> DataIdentity:

@@ -30,7 +30,6 @@ class MnistSettings(DigitSettings):
 
 class Mnist(Dataset[MnistSettings]):
     name = "mnist"
-    title = "MNIST"
     settings_type = MnistSettings
 
     def identify(self, directory: Path | None) -> DataIdentity:

@@ -53,7 +53,6 @@ class MultiMnistSettings(DigitSettings):
 
 class MultiMnist(Dataset[MultiMnistSettings]):
     name = "multimnist"
-    title = "MultiMNIST"
     settings_type = MultiMnistSettings
 
     def identify(self, directory: Path | None) -> DataIdentity:
@@ -61,6 +60,7 @@ class MultiMnist(Dataset[MultiMnistSettings]):
         return source.model_copy(
             update={
                 "name": self.name,
+                "title": self.title if source.canonical else f"pairs from {source.title}",
                 "train_size": source.train_size * PAIRS_PER_DIGIT,
                 "train_size_with_holdout": source.train_size_with_holdout * PAIRS_PER_DIGIT,
             }

@@ -1,6 +1,7 @@
 """The data sets that a protocol can name."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from audit.data.interface import Dataset
@@ -11,3 +12,8 @@ from audit.data.smallnorb import SmallNorb
 DATASETS: Mapping[str, Dataset[Any]] = {
     dataset.name: dataset for dataset in (Mnist(), SmallNorb(), MultiMnist())
 }
+
+
+@cache
+def default_settings(dataset: str) -> dict[str, Any]:
+    return dict(DATASETS[dataset].settings_type().model_dump(mode="json"))

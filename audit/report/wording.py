@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from audit.analysis.estimators import Estimate
 from audit.analysis.results import ArmResults, StudyResults
 from audit.data.interface import DataIdentity
-from audit.data.registry import DATASETS
 from audit.report.document import Code, Link, Note, Number, Text, joined
 from audit.study.claims import load_claims
 
@@ -66,8 +65,7 @@ def plain_arm(results: StudyResults, name: str) -> Text:
 
 
 def data_title(data: DataIdentity) -> str:
-    title = DATASETS[data.name].title
-    return title if data.canonical else f"{title} (not the official data)"
+    return data.label
 
 
 def arm_length(arm: ArmResults) -> str:

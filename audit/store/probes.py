@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 from pydantic import JsonValue, NonNegativeInt, PositiveInt, model_validator
 
 from audit.data.interface import DataIdentity
-from audit.data.registry import DATASETS
 from audit.schema import Frozen, content_hash
 from audit.store.documents import Kind
 from audit.store.record import Outcome
@@ -83,8 +82,7 @@ class Subject(Frozen):
 
     @property
     def data_title(self) -> str:
-        title = DATASETS[self.data.name].title
-        return title if self.data.canonical else f"{title} (not the official data)"
+        return self.data.label
 
     @property
     def title(self) -> str:

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from audit.data.interface import DataIdentity
 from audit.schema import Frozen
 from audit.store.documents import Kind
 from audit.study.settings import Metric
@@ -85,6 +86,8 @@ class Record(Frozen):
     """The mean total loss of each whole epoch. Empty if the first release began the trial."""
     training_errors: dict[int, Outcome] = Field(default_factory=dict)
     """On the unaugmented training set, by step: where a full-length trial keeps its model."""
+    data: DataIdentity | None = None
+    """With its name and its classes' names. The first release kept that in the manifest alone."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from audit.data.interface import DataIdentity
 from audit.schema import Frozen
 from audit.store.archives import Arrays, pack_arrays
 from audit.store.documents import DamagedError, Document, Kind, T
@@ -27,7 +28,8 @@ def pack_scores(scores: Mapping[tuple[str, int], Array], labels: Mapping[str, La
         f"{view}.{step}": np.rint(values * _SCORE_STEPS).astype(np.uint16)
         for (view, step), values in sorted(scores.items())
     }
-    arrays |= {f"{view}.labels": labels[view].astype(np.uint8) for view in sorted(labels)}
+    for view in sorted(labels):
+        arrays[f"{view}.labels"] = labels[view].astype(np.min_scalar_type(int(labels[view].max())))
     return pack_arrays(arrays, compress=True)
 
 
@@ -43,6 +45,8 @@ class SavedWeights(Frozen):
 
     trial: Trial
     step: int
+    data: DataIdentity | None = None
+    """What they were trained on, with the names of its classes."""
 
 
 WEIGHTS = Kind("weights", SavedWeights)

@@ -17,6 +17,9 @@ PlacedPatch = tuple[str, Patch]
 
 
 def data_settings(dataset: str, values: Raw) -> DataSettings:
+    """Of a data set that this release lacks, the settings that all share."""
+    if dataset not in DATASETS:
+        return DataSettings(**{k: v for k, v in values.items() if k in DataSettings.model_fields})
     settings: DataSettings = DATASETS[dataset].settings_type.model_validate(values)
     return settings
 

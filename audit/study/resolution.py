@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from audit.data.interface import DataIdentity
+from audit.data.names import OFFICIAL
 from audit.data.registry import DATASETS
 from audit.errors import InputError, unknown_name
 from audit.study.arms import ExpandedArm, check_levels_hold, expand_arms, level_patches
@@ -100,7 +101,7 @@ def resolve_study(
         protocol=protocol.name,
         source=protocol.name if shipped else Path(file.source).name,
         shipped=shipped,
-        title=protocol.title,
+        title=_title(protocol.title, data),
         description=protocol.description,
         data=data,
         backend=backend,
@@ -111,6 +112,13 @@ def resolve_study(
         axes={name: axis for name, axis in protocol.axes.items() if name in used},
         arms=arms,
     )
+
+
+def _title(title: str, data: DataIdentity) -> str:
+    """ "MNIST: ablations" is about MNIST only while it runs on MNIST."""
+    subject, colon, rest = title.partition(":")
+    about_official_data = colon and subject in (names.title for names in OFFICIAL.values())
+    return f"{data.label}:{rest}" if about_official_data and not data.canonical else title
 
 
 def _budget_name(file: ProtocolFile, asked: str | None) -> str:

@@ -2,7 +2,6 @@
 
 from audit.data.interface import DataIdentity
 from audit.schema import Frozen, content_hash
-from audit.study.patching import data_settings
 from audit.study.protocol import Axis, Budget, Keep
 from audit.study.settings import Settings
 from audit.study.trial import Trial
@@ -55,7 +54,7 @@ class Study(Frozen):
     def id(self) -> str:
         """Equal for runs whose results belong in one table. Rewording a protocol keeps it."""
         arms = [
-            (name, arm.trial.id, arm.baseline, arm.levels, _departures(arm, self.data.name))
+            (name, arm.trial.id, arm.baseline, arm.levels, _departures(arm))
             for name, arm in self.arms.items()
         ]
         fixed = (self.budget_name, self.budget.trials, self.budget.margin, self.stop_overridden)
@@ -64,7 +63,7 @@ class Study(Frozen):
         return content_hash((self.protocol, self.shipped, fixed, arms, *looks))[:12]
 
 
-def _departures(arm: Arm, dataset: str) -> object:
+def _departures(arm: Arm) -> object:
     """Those that have not acted yet too. Defaults stay out, as they do of a trial's identity."""
-    data = data_settings(dataset, arm.settings.data).model_dump(mode="json", exclude_defaults=True)
+    data = arm.trial.changed_data(arm.settings.data)
     return data, arm.settings.model_dump(include={"training", "analysis"}, exclude_defaults=True)

@@ -9,7 +9,7 @@ from pydantic import Field, JsonValue, PositiveInt, model_validator
 from pydantic_core import PydanticKnownError
 
 from audit.data.interface import DataIdentity, DataSettings
-from audit.data.registry import DATASETS
+from audit.data.registry import DATASETS, default_settings
 from audit.schema import Frozen, canonical_json, content_hash
 from audit.study.patching import data_settings
 from audit.study.plateau import FIRST_ACTIVE_EPOCH
@@ -27,6 +27,8 @@ class Trial(Frozen):
     dataset: str
     data_sha256: str
     data: dict[str, JsonValue]
+    data_defaults: dict[str, JsonValue] = Field(default_factory=dict)
+    """So that a release without this data set can still work out the identity."""
     model: Model
     batch_size: PositiveInt
     steps: PositiveInt
@@ -36,9 +38,16 @@ class Trial(Frozen):
     plateau: bool
     evaluation_steps: tuple[int, ...]
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_known_defaults(cls, values: Any) -> Any:
+        if isinstance(values, dict) and values.get("dataset") in DATASETS:
+            return values | {"data_defaults": default_settings(values["dataset"])}
+        return values
+
     @model_validator(mode="after")
-    def _known_data(self) -> Self:
-        if self.dataset not in DATASETS:
+    def _readable_data(self) -> Self:
+        if not self.data_defaults:
             raise PydanticKnownError("literal_error", {"expected": " or ".join(DATASETS)})
         data_settings(self.dataset, self.data)
         return self
@@ -46,6 +55,13 @@ class Trial(Frozen):
     @property
     def data_settings(self) -> DataSettings:
         return data_settings(self.dataset, self.data)
+
+    def changed_data(self, values: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        """Those of these settings of its data set that are not at their default."""
+        defaults = self.data_defaults
+        return {
+            k: value for k, value in values.items() if k not in defaults or defaults[k] != value
+        }
 
     @property
     def id(self) -> str:
@@ -63,9 +79,9 @@ class Trial(Frozen):
 
     def _identity(self) -> dict[str, Any]:
         # Defaults stay out, so that adding a setting leaves the stored trials their identity.
-        identity = self.model_dump(mode="json", exclude_defaults=True)
+        identity = self.model_dump(mode="json", exclude_defaults=True, exclude={"data_defaults"})
         identity["model"]["kind"] = self.model.kind
-        identity["data"] = self.data_settings.model_dump(mode="json", exclude_defaults=True)
+        identity["data"] = self.changed_data(self.data)
         return identity
 
     def with_seed(self, seed: int) -> "Trial":

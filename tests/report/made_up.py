@@ -43,7 +43,9 @@ def full_length(protocol="mnist-discrepancies", trials=6, looks=()):
 
 
 def on_other_data(original):
-    data = DataIdentity(**original.data.model_dump() | {"sha256": "f" * 64, "canonical": False})
+    data = DataIdentity(
+        **original.data.model_dump() | {"sha256": "f" * 64, "canonical": False, "title": ""}
+    )
     arms = {
         name: arm.model_copy(
             update={"trial": arm.trial.model_copy(update={"data_sha256": "f" * 64})}

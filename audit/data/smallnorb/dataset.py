@@ -12,7 +12,6 @@ from audit.data.smallnorb.source import Folder, Source
 
 class SmallNorb(Dataset[SmallNorbSettings]):
     name = "smallnorb"
-    title = "smallNORB"
     settings_type = SmallNorbSettings
 
     def identify(self, directory: Path | None) -> DataIdentity:

@@ -8,6 +8,7 @@ import numpy as np
 from audit.data import files
 from audit.data.cache import cache_directory, remembered_hash
 from audit.data.interface import DataIdentity
+from audit.data.names import title_from
 from audit.data.sampling import Indices
 from audit.data.smallnorb import mat, official
 from audit.errors import InputError
@@ -86,6 +87,8 @@ class Folder:
         held_out = np.flatnonzero(mat.INFO.read(info)[:, 0] == HELD_OUT_TOY)
         hashes = {file: self._sha256(file) for file in official.HASHES}
         identity = _identity(hashes, len(train.labels), len(held_out), len(test.labels))
+        if not identity.canonical:
+            identity = identity.model_copy(update={"title": title_from(self.path)})
         return Source(train, test, held_out, identity)
 
     def _split(self, images: str, labels: str) -> SplitFiles:

@@ -9,9 +9,6 @@ from audit.report.capsules.live import live_decoder_data
 from audit.store.evidence import Evidence, Found
 from audit.store.probes import DECODER, GRID_LIMIT, INSPECTION, VIEWS, CapsuleViews, Inspection
 
-# Other data sets' classes go by their numbers.
-_CLASS_NAMES = {"smallnorb": ("animal", "human", "airplane", "truck", "car")}
-
 
 @dataclass(frozen=True)
 class Section:
@@ -48,7 +45,7 @@ def _order(found: Found[Inspection]) -> tuple[bool, str, str, str]:
 
 def _section(evidence: Evidence, found: Found[Inspection], number: int) -> Section:
     subject = found.value.subject
-    names = _CLASS_NAMES.get(subject.data.name, tuple(map(str, range(subject.model.classes))))
+    names = tuple(map(subject.data.class_name, range(subject.model.classes)))
     arrays, decoder = (evidence.attachment(found, name) for name in (VIEWS, DECODER))
     views = CapsuleViews(**arrays) if arrays else None
     live = live_decoder_data(subject.model, views, decoder) if views and decoder else None

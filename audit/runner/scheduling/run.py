@@ -146,7 +146,9 @@ def _open_executor(options: RunOptions, progress: RunProgress) -> Executor:
 def write_manifest(store: Store, manifest: Manifest, progress: RunProgress) -> None:
     key = manifest.key
     try:
-        if store.read(MANIFEST, key):
+        # The data may have been given another name since.
+        stored = store.read(MANIFEST, key)
+        if stored and stored.value.study.data.title == manifest.study.data.title:
             return
     except DamagedError as error:
         progress.say(f"{error}; moved to {store.set_aside(store.path(MANIFEST, key))}")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from audit.data.interface import Pipeline
+from audit.data.interface import DataIdentity, Pipeline
 from audit.data.registry import DATASETS
 from audit.errors import InputError
 from audit.runner.trial.kernels import Built, build_network
@@ -40,7 +40,7 @@ class Advancer:
     def advance(self, task: Task, checkpoint: bytes | None) -> Advance:
         started = time.perf_counter()
         trial = task.trial
-        pipeline = _open_pipeline(trial, Path(task.data_dir) if task.data_dir else None)
+        data, pipeline = _open_data(trial, Path(task.data_dir) if task.data_dir else None)
         network, kernels, notice = self._network(trial, pipeline, task.computation.kernels)
         loop = TrialLoop(trial, task.keep, network, pipeline, checkpoint)
         reported = 0.0
@@ -53,6 +53,7 @@ class Advancer:
                 reported = now
         environment = self._environment | {"kernels": kernels}
         record = loop.record(environment, time.perf_counter() - started)
+        record = record.model_copy(update={"data": data})
         if record.status == "unfinished":
             return Advance(record, loop.reading(), loop.checkpoint(record), notice=notice)
         side_files = loop.snapshots.side_files(record, task.keep)
@@ -81,21 +82,21 @@ class Advancer:
 
 
 @cache
-def _prepared_data_hash(dataset: str, directory: Path | None) -> str:
+def _prepared_data(dataset: str, directory: Path | None) -> DataIdentity:
     DATASETS[dataset].prepare(directory)
-    return DATASETS[dataset].identify(directory).sha256
+    return DATASETS[dataset].identify(directory)
 
 
-def _open_pipeline(trial: Trial, directory: Path | None) -> Pipeline:
+def _open_data(trial: Trial, directory: Path | None) -> tuple[DataIdentity, Pipeline]:
     """A worker may be on another machine, with another release or another copy of the data."""
     if trial.numerics != NUMERICS_VERSION:
         raise InputError(
             f"the trial has numerics version {trial.numerics} and the worker "
             f"{NUMERICS_VERSION}; install the same release everywhere"
         )
-    if _prepared_data_hash(trial.dataset, directory) != trial.data_sha256:
+    if (data := _prepared_data(trial.dataset, directory)).sha256 != trial.data_sha256:
         raise InputError(
             f"the worker's copy of {trial.dataset} is not the one that the trial was planned "
             "on; point --data-dir at the same files"
         )
-    return DATASETS[trial.dataset].pipeline(directory, trial.data_settings)
+    return data, DATASETS[trial.dataset].pipeline(directory, trial.data_settings)

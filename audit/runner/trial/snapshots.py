@@ -20,7 +20,6 @@ from audit.store.side_files import (
     pack_scores,
     weights_name,
 )
-from audit.study.trial import Trial
 from implementations.interface import Array, Labels
 
 
@@ -44,9 +43,9 @@ class Snapshots:
             )
         for step in keep.model_steps(record.evaluations):
             left_out = decoder_tensors(trial.model) if trial.seed else set()
-            files[model_name(step)] = self._pack(trial, step, left_out, compress=True)
+            files[model_name(step)] = self._pack(record, step, left_out, compress=True)
         if keep.weights:
-            files |= {weights_name(step): self._pack(trial, step) for step in self.weights}
+            files |= {weights_name(step): self._pack(record, step) for step in self.weights}
         return files
 
     def _kept_scores(
@@ -64,11 +63,12 @@ class Snapshots:
         return kept
 
     def _pack(
-        self, trial: Trial, step: int, left_out: Collection[str] = (), *, compress: bool = False
+        self, record: Record, step: int, left_out: Collection[str] = (), *, compress: bool = False
     ) -> bytes:
         weights = self.weights[step]
         arrays = {name: weights[name] for name in sorted(weights) if name not in left_out}
-        return pack(WEIGHTS, SavedWeights(trial=trial, step=step), arrays, compress=compress)
+        saved = SavedWeights(trial=record.trial, step=step, data=record.data)
+        return pack(WEIGHTS, saved, arrays, compress=compress)
 
     def to_arrays(self) -> Arrays:
         arrays: dict[str, NDArray[Any]] = {}

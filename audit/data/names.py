@@ -1,0 +1,37 @@
+"""What data sets and their classes are called."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Names(NamedTuple):
+    title: str
+    classes: tuple[str, ...]
+
+
+_DIGITS = tuple("0123456789")
+OFFICIAL: Mapping[str, Names] = {
+    "mnist": Names("MNIST", _DIGITS),
+    "smallnorb": Names("smallNORB", ("animal", "human", "airplane", "truck", "car")),
+    "multimnist": Names("MultiMNIST", _DIGITS),
+}
+"""The paper's data sets."""
+
+_SAYS_NOTHING = {"raw", "data", "dataset", "datasets", "images"}
+
+
+def storable(name: str) -> str:
+    """A file's name as one line of text, spelt alike whichever system saved it."""
+    text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    line = re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda found: ascii(found[0])[1:-1], text)
+    return unicodedata.normalize("NFC", line)
+
+
+def title_from(place: Path) -> str:
+    """The name of a file or folder, or of the one above it if its own is such as `raw`."""
+    place = place.resolve()
+    names = [place.name if place.is_dir() else place.stem, place.parent.name]
+    return storable(next((n for n in names if n and n.lower() not in _SAYS_NOTHING), names[0]))
