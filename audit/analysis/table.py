@@ -34,7 +34,6 @@ class TrialRow:
     trial: str
     device: str
     data_name: str
-    data_sha256: str
 
 
 def trials_table(evidence: Evidence) -> pd.DataFrame:
@@ -78,6 +77,5 @@ def _rows(results: StudyResults, arm: ArmResults) -> Iterator[TrialRow]:
                 study=results.id,
                 trial=trial.found.key,
                 device=trial.device,
-                data_name=study.data.title or study.data.label,
-                data_sha256=study.data.sha256,
+                data_name=study.data.label,
             )
