@@ -84,6 +84,15 @@ def pixels(part):
     return np.array(values[::4]).reshape(height, -1)
 
 
+def values_in(part):
+    read = "cells => cells.map(cell => cell.getAttribute('aria-valuenow'))"
+    return part.get_by_role("spinbutton").evaluate_all(read)
+
+
+def state_of(part):
+    return values_in(part), pixels(part).tolist(), part.locator("form").inner_text()
+
+
 def assert_redrawn(part, before, expected):
     """The picture is the expected one, and the one before would not have passed for it."""
     now = pixels(part)
@@ -97,6 +106,14 @@ def test_keys_and_the_basis_switch_redraw_as_the_backend_does(store, tab):  # no
     assert part.get_by_role("spinbutton").first.get_attribute("aria-valuemin") == "-2"
     assert part.get_by_role("spinbutton").count() == 10 * 16
     shown = pixels(part)
+
+    cell(part, 7, 4).click()
+    shown, before = assert_redrawn(part, shown, oracle.picture(7, {})), state_of(part)
+    for key in ("Tab", "Tab", "Tab", "Shift+Tab"):
+        page.keyboard.press(key)
+        assert state_of(part) == before
+    page.keyboard.press("Enter")
+    shown = assert_redrawn(part, shown, oracle.picture(9, {}))
 
     cell(part, 2, 0).focus()
     for key in ("Tab", "ArrowRight", "End", "ArrowUp", "ArrowRight", "PageDown", "ArrowDown"):
@@ -112,6 +129,8 @@ def test_keys_and_the_basis_switch_redraw_as_the_backend_does(store, tab):  # no
     assert np.array_equal(pixels(part), by_keys)
     part.get_by_role("button", name="Reset").click()
     assert_redrawn(part, by_keys, oracle.picture(3, {}))
+    part.get_by_role("switch").check()
+    assert set(values_in(part)) == {"0.00"}
 
     part = section(page, "convolutional")
     shown = pixels(part)
@@ -120,7 +139,7 @@ def test_keys_and_the_basis_switch_redraw_as_the_backend_does(store, tab):  # no
     assert tab.errors == []
 
 
-def test_on_a_phone_it_fits_and_follows_a_finger_or_a_mouse(store, tab):  # noqa: F811
+def test_on_a_phone_it_fits_and_a_tap_chooses_and_a_swipe_scrolls(store, tab):  # noqa: F811
     page, oracle = tab.open(store / "capsules.html", PHONE_WIDTH), Oracle(SMALL_MNIST, "mnist")
     part = section(page, "<b>dense")
     shown = pixels(part)
@@ -138,17 +157,39 @@ def test_on_a_phone_it_fits_and_follows_a_finger_or_a_mouse(store, tab):  # noqa
     page.mouse.move(x, y)
     shown = assert_redrawn(part, shown, oracle.picture(5, {7: 1.5}))
 
-    x, y = middle(1, 3)
-    screen = page.context.new_cdp_session(page)
-    for kind, heights in (("touchStart", [y]), ("touchMove", [y + 90]), ("touchEnd", [])):
-        points = [{"x": x, "y": height} for height in heights]
-        screen.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
-    shown = assert_redrawn(part, shown, oracle.picture(1, {3: -2}))
+    cell(part, 1, 3).tap()
+    shown = assert_redrawn(part, shown, oracle.picture(1, {}))
     part.get_by_role("slider").fill("1")
     assert_redrawn(part, shown, oracle.picture(1, {3: 1}))
 
+    x, y = middle(8, 9)
+    before, top = state_of(part), page.evaluate("scrollY")
+    screen = page.context.new_cdp_session(page)
+    moves = [("touchMove", [y - distance]) for distance in (30, 60, 90, 120)]
+    for kind, heights in (("touchStart", [y]), *moves, ("touchEnd", [])):
+        points = [{"x": x, "y": height} for height in heights]
+        screen.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+    page.wait_for_function(f"() => scrollY > {top} + 60")
+    assert state_of(part) == before
+
+    assert "needs JavaScript" not in part.inner_text()
     assert MARKUP in part.inner_text()
     assert (tab.sideways_scroll(), tab.errors, tab.requests) == (0, [], [])
+
+
+def test_where_the_decoder_cannot_run_it_says_why_and_shows_no_controls(store, tab):  # noqa: F811
+    tab.page.add_init_script("delete window.DecompressionStream")
+    part = section(tab.open(store / "capsules.html"), "<b>dense")
+    part.get_by_text("This browser cannot run the live decoder").wait_for()
+    assert not part.locator("form").is_visible()
+
+    page = tab.page.context.browser.new_page(java_script_enabled=False)
+    page.goto((store / "capsules.html").as_uri())
+    part = section(page, "<b>dense")
+    assert part.get_by_text("needs JavaScript").is_visible()
+    assert not part.locator("form").is_visible()
+    assert "Loading" not in part.inner_text()
+    assert part.get_by_alt_text("Reconstruction", exact=True).first.is_visible()
 
 
 def test_each_network_gets_what_applies_to_it(store):

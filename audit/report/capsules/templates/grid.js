@@ -1,8 +1,9 @@
 // The live decoder's controls. Each row is a toolbar of spin buttons, with one stop for Tab.
+// Only a click, a tap or a key selects a cell: passing over it, by Tab or a swipe, changes nothing.
 
 const PIXELS_PER_UNIT = 30;
 const KEY_STEPS = { ArrowUp: 0.1, ArrowDown: -0.1, PageUp: 1, PageDown: -1 };
-const KEY_MOVES = { ArrowLeft: -1, ArrowRight: 1 };
+const KEY_MOVES = { ArrowLeft: -1, ArrowRight: 1, Enter: 0, " ": 0 };
 
 class Grid {
   constructor(form, paint) {
@@ -23,7 +24,7 @@ class Grid {
     value.addEventListener("input", () => this.set(value.valueAsNumber));
     principal.addEventListener("change", () => this.show());
     clear.addEventListener("click", () => {
-      for (const values of this.values) values.fill(0);
+      for (const values of this.bases.flat()) values.fill(0);
       this.show();
     });
     form.addEventListener("submit", (event) => event.preventDefault());
@@ -40,14 +41,15 @@ class Grid {
     cell.setAttribute("aria-valuemin", -this.limit);
     cell.setAttribute("aria-valuemax", this.limit);
     cell.tabIndex = column ? -1 : 0;
-    cell.addEventListener("focus", () => this.select(row, column));
-    cell.addEventListener("keydown", (event) => this.press(event));
-    cell.addEventListener("pointerdown", (event) => this.drag(cell, event));
+    cell.addEventListener("click", () => this.select(row, column));
+    cell.addEventListener("keydown", (event) => this.press(row, column, event));
+    cell.addEventListener("pointerdown", (event) => this.drag(row, column, event));
     return cell;
   }
 
   select(row, column) {
     this.cells[row].forEach((cell, n) => { cell.tabIndex = n === column ? 0 : -1; });
+    this.cells[row][column].focus({ preventScroll: true });
     this.row = row;
     this.column = column;
     this.show();
@@ -59,20 +61,22 @@ class Grid {
     this.show();
   }
 
-  press(event) {
+  press(row, column, event) {
     if (event.altKey || event.ctrlKey || event.metaKey) return;
     const { key } = event, targets = { Home: -this.limit, End: this.limit, 0: 0 };
+    if (!(key in KEY_STEPS || key in KEY_MOVES || key in targets)) return;
+    event.preventDefault();
+    const next = column + (KEY_MOVES[key] ?? 0);
+    this.select(row, this.cells[row][next] ? next : column);
     if (key in KEY_STEPS) this.set(this.value + KEY_STEPS[key]);
     else if (key in targets) this.set(targets[key]);
-    else if (key in KEY_MOVES) this.cells[this.row][this.column + KEY_MOVES[key]]?.focus();
-    else return;
-    event.preventDefault();
   }
 
-  drag(cell, down) {
-    if (down.button) return;
-    cell.focus({ preventScroll: true });
-    const start = this.value;
+  // A finger or a pen scrolls the page, and sets values with the slider.
+  drag(row, column, down) {
+    if (down.button || down.pointerType !== "mouse") return;
+    this.select(row, column);
+    const cell = this.cells[row][column], start = this.value;
     cell.setPointerCapture(down.pointerId);
     cell.onpointermove = (move) => this.set(start + (down.clientY - move.clientY) / PIXELS_PER_UNIT);
     cell.onlostpointercapture = () => { cell.onpointermove = null; };
@@ -111,12 +115,19 @@ class Grid {
   }
 }
 
-for (const form of document.querySelectorAll("form.live")) {
+// The notice stands in the page as it is written, since <noscript> misses a script that is blocked.
+for (const decoder of document.querySelectorAll(".decoder")) {
+  const form = decoder.querySelector("form"), notice = decoder.previousElementSibling;
   const data = JSON.parse(form.querySelector("script").textContent);
+  notice.textContent = "Loading the decoder.";
   loadPainter(data, form.querySelector("canvas")).then(
-    (paint) => new Grid(form, paint),
+    (paint) => {
+      new Grid(form, paint);
+      notice.remove();
+      decoder.hidden = false;
+    },
     (error) => {
-      form.querySelector(".drawn").textContent = "This browser cannot run the decoder";
+      notice.textContent = "This browser cannot run the live decoder. The rest of the page is complete.";
       throw error;
     },
   );
