@@ -124,6 +124,17 @@ class CompilingBackend(Protocol):
         """
 
 
+@runtime_checkable
+class UserCodeBackend(Protocol):
+    """Optional: a backend that can build a description with `user_code`, which `build` refuses."""
+
+    def build_with_user_code(self, description: Description, seed: int) -> Network:
+        """Runs that code. In float32, at the seed's initial state. Raises `UserCodeError`.
+
+        The state holds the user's tensors too, by names of the backend's choosing.
+        """
+
+
 class OpenBackend(Protocol):
     """What a backend registers: a call that sets its framework up, once in a process."""
 

@@ -53,6 +53,11 @@ def load(file: Path, name: str) -> Callable[..., Any]:
     sys.dont_write_bytecode = True
     with explained(file):
         exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    return defined(module, name, file)
+
+
+def defined(module: ModuleType, name: str, file: Path) -> Callable[..., Any]:
+    """The function or class of this name in the module that `file` made."""
     known = [key for key, value in vars(module).items() if callable(value)]
     if name not in known:
         if name in vars(module):
@@ -64,24 +69,24 @@ def load(file: Path, name: str) -> Callable[..., Any]:
 
 
 @contextmanager
-def explained(file: Path) -> Iterator[None]:
+def explained(file: Path, folder: Path | None = None) -> Iterator[None]:
     """Turn an exception that passed through `file`, or a module beside it, into `UserCodeError`.
 
-    Any other exception is left as it is.
+    Any other exception is left as it is. `folder` is where they ran, if not where `file` is.
     """
     try:
         yield
     except UserCodeError:
         raise
     except (Exception, SystemExit) as error:
-        if (message := explanation(error, file)) is None:
+        if (message := explanation(error, file, folder)) is None:
             raise
         raise UserCodeError(message) from error
 
 
-def explanation(error: BaseException, file: Path) -> str | None:
+def explanation(error: BaseException, file: Path, folder: Path | None = None) -> str | None:
     """The exception with the user's lines that led to it, innermost first. None without any."""
-    folder = file.resolve().parent
+    folder = folder or file.resolve().parent
     frames = traceback.extract_tb(error.__traceback__)
     places = [(frame.filename, frame.lineno, frame.line) for frame in frames]
     text = str(error)

@@ -11,7 +11,7 @@ from audit.runner.workers.remote_backend import RemoteBackend
 from audit.store.benchmark import Efficiency
 from audit.study.settings import Training
 from implementations.interface import Batch, Device, Kernels
-from implementations.models import NETWORKS, Description
+from implementations.models import NETWORKS, Description, closest_network
 from implementations.randomness import random_stream
 
 _SECONDS = 1.0
@@ -38,14 +38,9 @@ def relative_efficiencies(
 
 def most_similar_network(model: Description) -> str:
     """The convolutional decoder, where there is one, takes most of a step."""
-
-    def traits(network: Description) -> tuple[object, ...]:
-        return network.kind, network.decoder == "convolutional", network.image_shape
-
-    def likeness(name: str) -> list[bool]:
-        return [a == b for a, b in zip(traits(model), traits(NETWORKS[name]), strict=True)]
-
-    return max(NETWORKS, key=likeness)
+    slow = model.decoder == "convolutional"
+    alike = [n for n, network in NETWORKS.items() if (network.decoder == "convolutional") == slow]
+    return closest_network(model, alike)
 
 
 def _work_rates(

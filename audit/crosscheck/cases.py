@@ -8,7 +8,7 @@ from audit.study.arms import level_patches
 from audit.study.loading import ProtocolFile, load_protocol, shipped_protocols
 from audit.study.patching import resolve_settings
 from audit.study.resolution import arm_settings
-from implementations.models import NETWORKS, Description
+from implementations.models import NETWORKS, Description, closest_network
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def all_cases() -> list[Case]:
     for descriptions in (level_descriptions, _arm_descriptions):
         for file in files:
             for label, description in descriptions(file):
-                network = _network_of(description)
+                network = closest_network(description)
                 variant = None if description == NETWORKS[network] else label
                 if any((c.network, c.variant) == (network, variant) for c in cases.values()):
                     variant = f"{file.source}/{label}"
@@ -69,10 +69,3 @@ def level_descriptions(file: ProtocolFile) -> Iterator[tuple[str, Description]]:
 
 def _arm_descriptions(file: ProtocolFile) -> Iterator[tuple[str, Description]]:
     return ((name, settings.model) for name, settings in arm_settings(file).items())
-
-
-def _network_of(description: Description) -> str:
-    def task(model: Description) -> object:
-        return model.kind, model.image_shape, model.classes, model.objects
-
-    return next(name for name, network in NETWORKS.items() if task(network) == task(description))

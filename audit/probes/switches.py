@@ -12,7 +12,7 @@ from audit.study.patching import resolve_settings
 from audit.study.protocol import Axis, Level
 from audit.study.settings import Settings
 from audit.study.validation import validated
-from implementations.models import NETWORKS
+from implementations.models import NETWORKS, closest_network
 
 Setting = tuple[str, str]
 """A section of the settings, and a key in it."""
@@ -91,7 +91,7 @@ def _at_level(settings: Settings, dataset: str, axis: Axis, level: str) -> Setti
         raise InputError("this axis acts in training or selection, not on trained weights")
     raw, authors = settings.model_dump(), resolve_settings(dataset, [], dataset).model_dump()
     if settings.model.kind != authors["model"]["kind"]:
-        authors["model"] = asdict(NETWORKS[settings.model.kind])
+        authors["model"] = asdict(NETWORKS[closest_network(settings.model)])
     changes = _changes(axis.levels[level])
     for section, key in touched:
         if key not in raw[section]:

@@ -96,6 +96,8 @@ def _saved(path: Path, content: bytes, file: WeightsFile, dataset: str | None) -
     except DamagedError as error:
         raise InputError(str(error)) from None
     trial = saved.trial
+    for code in trial.model.user_code.values():
+        raise InputError(f"{path}: its network needs {code}, and no code in a weights file is run")
     if dataset not in (None, trial.dataset):
         raise InputError(f"{path}: trained on {trial.dataset}, but --dataset says {dataset}")
     authors = resolve_settings(trial.dataset, [], trial.dataset)

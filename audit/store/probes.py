@@ -13,7 +13,7 @@ from audit.store.record import Outcome
 from audit.study.patching import data_settings
 from audit.study.settings import Metric, Model
 from audit.study.trial import Trial
-from implementations.models import NETWORKS
+from implementations.models import NETWORKS, closest_network
 
 Transformation = Literal["translation-x", "translation-y", "rotation"]
 
@@ -78,7 +78,7 @@ class Subject(Frozen):
 
     @property
     def network_title(self) -> str:
-        return "CapsNet" if self.model.kind == "capsnet" else "Efficient-CapsNet"
+        return self.model.title
 
     @property
     def data_title(self) -> str:
@@ -97,7 +97,7 @@ class Subject(Frozen):
     @property
     def departures(self) -> dict[str, object]:
         """The network's and the data's settings that are not those of the authors' code."""
-        authors = NETWORKS["capsnet" if self.model.kind == "capsnet" else self.data.name]
+        authors = NETWORKS[closest_network(self.model)]
         model = {k: v for k, v in vars(self.model).items() if v != getattr(authors, k)}
         if self.weights.trial and self.weights.trial.model.decoder == authors.decoder:
             model.pop("decoder", None)  # It was trained, and only left out of the file.

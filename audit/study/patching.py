@@ -10,7 +10,7 @@ from audit.study.loading import Raw, load_axes, merged
 from audit.study.protocol import SECTIONS, Patch
 from audit.study.settings import Settings
 from audit.study.validation import Keys, dotted, validated
-from implementations.models import NETWORKS
+from implementations.models import NETWORKS, listed
 
 PlacedPatch = tuple[str, Patch]
 """A patch, after the place in a file where it was written."""
@@ -44,7 +44,10 @@ def resolve_settings(dataset: str, patches: Sequence[PlacedPatch], owner: str) -
         return f"{setters[-1] if setters else owner}.{dotted(keys)}"
 
     data = validated(DATASETS[dataset].settings_type, raw["data"], lambda k: place(("data", *k)))
-    raw |= {"model": merged(asdict(network), raw["model"]), "data": data.model_dump(mode="json")}
+    raw |= {
+        "model": merged(asdict(listed(network)), raw["model"]),
+        "data": data.model_dump(mode="json"),
+    }
     settings = validated(Settings, raw, place)
 
     for field in ("image_side", "image_channels", "classes", "objects"):

@@ -2,15 +2,15 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, JsonValue
+from pydantic import AfterValidator, Field, JsonValue
 
 from audit.schema import Frozen
 from audit.study import limits
-from implementations.models import Description
+from implementations.models import Description, listed
 
 Rule = Literal["best-test", "best-validation", "last"]
 Metric = Literal["per-object", "all-objects"]
-Model = Annotated[Description, Field(discriminator="kind")]
+Model = Annotated[Description, Field(discriminator="kind"), AfterValidator(listed)]
 
 
 class Training(Frozen):

@@ -16,6 +16,7 @@ from audit.study.plateau import FIRST_ACTIVE_EPOCH
 from audit.study.protocol import Budget
 from audit.study.settings import Model, Settings
 from audit.version import NUMERICS_VERSION
+from implementations.models import listed
 
 _ID_LENGTH = 20
 
@@ -80,7 +81,9 @@ class Trial(Frozen):
     def _identity(self) -> dict[str, Any]:
         # Defaults stay out, so that adding a setting leaves the stored trials their identity.
         identity = self.model_dump(mode="json", exclude_defaults=True, exclude={"data_defaults"})
-        identity["model"]["kind"] = self.model.kind
+        identity["model"]["kind"] = listed(self.model).kind
+        for part, code in self.model.user_code.items():
+            identity["model"][part] = {"name": code.name, "sha256": code.sha256}
         identity["data"] = self.changed_data(self.data)
         return identity
 

@@ -66,8 +66,9 @@ def _explain(error: Mapping[str, Any], schema: dict[str, Any]) -> str:
         return "this key is required; add it"
     if kind == "value_error":
         return str(error["ctx"]["error"])
-    if kind == "literal_error" and isinstance(value, str) and "enum" in schema:
-        return unknown_name("value", value, schema["enum"])
+    choices = [name for option in schema.get("anyOf", [schema]) for name in option.get("enum", ())]
+    if kind == "literal_error" and isinstance(value, str) and choices:
+        return unknown_name("value", value, choices)
     shown = json.dumps(value, ensure_ascii=False)[:80]
     if kind in _EXPECTED:
         return f"expected {_EXPECTED[kind]}, not {shown}"

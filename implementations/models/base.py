@@ -9,6 +9,7 @@ from typing import ClassVar, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from implementations.kept_code import UserCode
 from implementations.parameters import (
     ZEROS,
     Initialiser,
@@ -59,6 +60,7 @@ class CapsuleNetwork(ABC):
     never change a default, and give a new field the default that keeps today's behaviour.
     """
 
+    title: ClassVar[str]
     _MAY_BE_ZERO: ClassVar[tuple[str, ...]] = ("reconstruction_weight",)
 
     image_side: int = 28
@@ -102,6 +104,16 @@ class CapsuleNetwork(ABC):
     @property
     def image_shape(self) -> tuple[int, int, int]:
         return self.image_side, self.image_side, self.image_channels
+
+    @property
+    def user_code(self) -> dict[str, UserCode]:
+        """By the field that each fills."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, UserCode)}
+
+    def refuse_user_code(self) -> None:
+        """For builders that would otherwise put a part of their own in its place."""
+        for code in self.user_code.values():
+            raise NotImplementedError(f"{code} is run only by `build_with_user_code`")
 
     @abstractmethod
     def classifier_layers(self) -> tuple[Layer, ...]:

@@ -17,6 +17,7 @@ from implementations.parameters import ZEROS, Layer, Parameter, glorot_uniform
 class CapsNetDescription(CapsuleNetwork):
     """The defaults are the baseline as the Efficient-CapsNet repository builds it."""
 
+    title: ClassVar[str] = "CapsNet"
     _MAY_BE_ZERO: ClassVar[tuple[str, ...]] = ("reconstruction_weight", "routing_iterations")
 
     kind: Literal["capsnet"] = "capsnet"

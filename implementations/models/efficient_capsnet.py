@@ -1,9 +1,10 @@
 """The description of Efficient-CapsNet (Mazzia, Salvetti and Chiaberge, 2021)."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal, Self
 
+from implementations.kept_code import UserCode
 from implementations.models.base import (
     CapsuleNetwork,
     InitialiserFor,
@@ -39,26 +40,32 @@ class Convolution:
 class EfficientCapsNetDescription(CapsuleNetwork):
     """The defaults are the MNIST network as the authors' code has it."""
 
+    title: ClassVar[str] = "Efficient-CapsNet"
+
     kind: Literal["efficient-capsnet"] = "efficient-capsnet"
     conv1: Convolution = Convolution(32, 5, 1)
     conv2: Convolution = Convolution(64, 3, 1)
     conv3: Convolution = Convolution(64, 3, 1)
     conv4: Convolution = Convolution(128, 3, 2)
-    activation: Literal["relu", "leaky-relu"] = "relu"
+    activation: Literal["relu", "leaky-relu"] | UserCode = "relu"
     normalisation: Literal["batch", "instance"] = "batch"
     norm_order: Literal["after-activation", "before-activation"] = "after-activation"
     primary_kernel: int | Literal["whole-map"] = "whole-map"
     """A kernel smaller than the last map sees only its top-left corner."""
     routing_scale: Literal["output", "input"] = "output"
     """Agreement is divided by the root of the output, or of the input, capsules' dimension."""
-    coupling: Literal["attention", "uniform"] = "attention"
+    coupling: Literal["attention", "uniform"] | UserCode = "attention"
     """Uniform coupling is 1 / classes; the log priors are still added to it."""
     log_priors: bool = True
     """Without them, the tensor does not exist."""
     stop_gradient: bool = False
     """Whether the agreement scores are constants to the gradient."""
-    squash: Literal["exponential", "sabour"] = "exponential"
+    squash: Literal["exponential", "sabour"] | UserCode = "exponential"
     """For both the primary and the class capsules."""
+
+    def without_user_code(self) -> Self:
+        """With the authors' own part in place of each of the user's."""
+        return replace(self, **{part: getattr(MNIST, part) for part in self.user_code})
 
     @property
     def stem(self) -> tuple[Convolution, ...]:

@@ -16,15 +16,20 @@ from implementations.interface import (
     Network,
     Precision,
 )
-from implementations.models import CapsNetDescription, Description, EfficientCapsNetDescription
+from implementations.models import CapsNetDescription, Description, EfficientCapsNetDescription, UserNetworkDescription
 from implementations.pytorch.base import CapsuleModel
 from implementations.pytorch.capsnet import CapsNet
 from implementations.pytorch.efficient_capsnet import EfficientCapsNet
 from implementations.pytorch.kernels import choice
+from implementations.pytorch.user_models import SeededNetwork, UserModel, WithUserParts
 
 MODELS: dict[type, Callable[..., CapsuleModel]] = {
     EfficientCapsNetDescription: EfficientCapsNet,
     CapsNetDescription: CapsNet,
+}
+USER_MODELS: dict[type, Callable[..., CapsuleModel]] = {
+    EfficientCapsNetDescription: WithUserParts,
+    UserNetworkDescription: UserModel,
 }
 
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
@@ -48,6 +53,10 @@ class TorchBackend:
         # A new model is float32, so float64 weights are whole only if loaded after converting it.
         model.to(self.device, _DTYPES[precision]).load_weights(weights)
         return choice.on_stock_kernels(model)
+
+    def build_with_user_code(self, description: Description, seed: int) -> Network:
+        model = USER_MODELS[type(description)](description, seed).to(self.device)
+        return SeededNetwork(choice.with_fast_dense_layers(model), seed)
 
     def build_compiled(
         self, description: Description, weights: Mapping[str, Array], cache: Path

@@ -54,7 +54,7 @@ class PrimaryCapsules(nn.Module):
         self.side, self.dimension = description.primary_side, description.primary_dimension
         self.kernel = nn.Parameter(torch.empty(self.side, self.side, 1, description.conv4.maps))
         self.bias = nn.Parameter(torch.empty(description.conv4.maps))
-        self.squash = Squash(description.squash)
+        self.squash = Squash(str(description.squash))
 
     def forward(self, maps: Tensor) -> Tensor:
         seen = maps.permute(0, 2, 3, 1)[:, : self.side, : self.side]  # (B, 9, 9, 128)
@@ -71,7 +71,7 @@ class SelfAttentionRouting(nn.Module):
         dimensions = (description.primary_dimension, description.class_dimension)
         self.weights = nn.Parameter(torch.empty(*pairs, *dimensions))
         self.log_priors = nn.Parameter(torch.empty(*pairs, 1)) if description.log_priors else None
-        self.squash = Squash(description.squash)
+        self.squash = Squash(str(description.squash))
 
     def predictions(self, u: Tensor) -> Tensor:
         return torch.einsum("bid,jide->bjie", u, self.weights)  # eq. 5
@@ -109,6 +109,7 @@ class EfficientCapsNet(CapsuleModel):
         weights: Mapping[str, Array] | None = None,
     ) -> None:
         super().__init__()
+        description.refuse_user_code()
         self.description = description
         self.stem = Stem(description)
         self.primary = PrimaryCapsules(description)

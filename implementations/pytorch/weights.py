@@ -27,8 +27,13 @@ class Slot(NamedTuple):
 
 def slots(model: nn.Module) -> dict[str, Slot]:
     """Tensors outside PyTorch's own layers must have their canonical name and shape."""
-    found = {}
+    found: dict[str, Slot] = {}
     for path, tensor in model.state_dict(keep_vars=True).items():
+        if path.startswith("user."):
+            # A user's tensors have no canonical form. One that is tied to another counts once.
+            if isinstance(tensor, Tensor) and not any(tensor is s.tensor for s in found.values()):
+                found[path] = Slot(tensor, tuple(range(tensor.ndim)))
+            continue
         if not tensor.is_floating_point():
             continue
         layer, _, name = path.rpartition(".")

@@ -8,15 +8,20 @@ import keras
 import tensorflow as tf
 
 from implementations.interface import Array, Device, DeviceError, Network, Precision
-from implementations.models import CapsNetDescription, Description, EfficientCapsNetDescription
+from implementations.models import CapsNetDescription, Description, EfficientCapsNetDescription, UserNetworkDescription
 from implementations.tensorflow.capsnet import CapsNet
 from implementations.tensorflow.capsule_model import CapsuleModel
 from implementations.tensorflow.efficient_capsnet import EfficientCapsNet
 from implementations.tensorflow.network import KerasNetwork
+from implementations.tensorflow.user_models import UserModel, WithUserParts
 
 MODELS: dict[type, type[CapsuleModel]] = {
     EfficientCapsNetDescription: EfficientCapsNet,
     CapsNetDescription: CapsNet,
+}
+USER_MODELS: dict[type, type[CapsuleModel]] = {
+    EfficientCapsNetDescription: WithUserParts,
+    UserNetworkDescription: UserModel,
 }
 
 
@@ -59,6 +64,10 @@ class TensorFlowBackend:
         gc.collect()
         model = MODELS[type(description)](description, weights=weights, dtype=precision)
         return KerasNetwork(model)
+
+    def build_with_user_code(self, description: Description, seed: int) -> Network:
+        gc.collect()
+        return KerasNetwork(USER_MODELS[type(description)](description, seed))
 
     def environment(self) -> dict[str, str]:
         return {

@@ -37,14 +37,15 @@ class EfficientCapsNet(CapsuleModel):
     def __init__(
         self, description: EfficientCapsNetDescription = MNIST, seed: int = 0, **options: Any
     ) -> None:
+        description.refuse_user_code()
         super().__init__(description, seed, **options)
 
     def build_classifier(self) -> None:
         description = self.description
         convolution = partial(keras.layers.Conv2D, kernel_initializer="zeros", dtype=self.dtype)
         normalisation = partial(NORMALISATIONS[description.normalisation], dtype=self.dtype)
-        self.activate = ACTIVATIONS[description.activation]
-        self.squash = SQUASHES[description.squash]
+        self.activate = ACTIVATIONS[str(description.activation)]
+        self.squash = SQUASHES[str(description.squash)]
         self.stem = [
             (
                 convolution(conv.maps, conv.kernel, conv.stride, name=f"stem.conv{n}"),

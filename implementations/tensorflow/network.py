@@ -91,7 +91,7 @@ class KerasNetwork:
         with tf.GradientTape() as tape:
             outputs = self._model.call((images, labels), training=True)
             loss = self._model.loss_terms(outputs, labels, targets)["loss"]
-        return loss, tape.gradient(loss, self._trainable)
+        return loss, tape.gradient(loss, self._trainable, unconnected_gradients="zero")
 
     def _update(
         self,

@@ -9,7 +9,7 @@ from audit.runner.trial.kernels import Built
 from audit.runner.workers.process import WorkerProcess, checked_backend
 from audit.runner.workers.wire import Message
 from implementations.interface import Array, Batch, Device, Precision, State
-from implementations.models import Description
+from implementations.models import Description, listed
 
 
 class RemoteBackend:
@@ -48,7 +48,7 @@ class RemoteBackend:
         return {
             "handle": handle,
             "release": handle - self.KEPT_NETWORKS,
-            "description": asdict(description),
+            "description": asdict(listed(description)),
             "weights": dict(weights),
         }
 

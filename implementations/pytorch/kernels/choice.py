@@ -20,12 +20,16 @@ _LANES = 16
 
 
 def on_stock_kernels(model: CapsuleModel) -> TorchNetwork:
+    return TorchNetwork(with_fast_dense_layers(model))
+
+
+def with_fast_dense_layers(model: CapsuleModel) -> CapsuleModel:
     weight = next(model.parameters())
     if model.decoder and weight.is_cpu and weight.dtype == torch.float32 and onednn.is_available():
         for name, layer in list(model.decoder.named_children()):
             if isinstance(layer, nn.Linear):
                 model.decoder.add_module(name, onednn.OneDnnLinear(layer))
-    return TorchNetwork(model)
+    return model
 
 
 def on_compiled_kernels(
@@ -42,7 +46,8 @@ def _is_served(description: EfficientCapsNetDescription) -> bool:
     if description.decoder == "dense":
         widths += description.decoder_widths
     return (
-        description.normalisation == "batch"
+        not description.user_code
+        and description.normalisation == "batch"
         and description.decoder in ("dense", "none")
         and all(conv.kernel == 3 and conv.stride <= 2 for conv in description.stem[1:])
         and all(width % _LANES == 0 for width in widths)

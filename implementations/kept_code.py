@@ -1,0 +1,152 @@
+"""A copy of a user's code, which travels with a trial and is kept in its record."""
+
+import hashlib
+import json
+import linecache
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from importlib.util import decode_source, module_from_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Self
+
+from implementations.local_imports import imported_names, local_imports
+from implementations.user_code import UserCodeError, defined, explained, read_source
+
+# Every record and every arm of a manifest holds a copy.
+MAX_BYTES = 250_000
+
+_BACKEND_OF = {"torch": "torch", "tensorflow": "tensorflow", "keras": "tensorflow"}
+
+
+@dataclass(frozen=True)
+class UserCode:
+    """`FILE.py:NAME` as it was when it was read. Only `load` runs it."""
+
+    file: str = field(compare=False)
+    """Without its folder. It is for messages, and no part of a trial's identity."""
+    name: str
+    source: str = field(repr=False)
+    modules: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    """The path and source of each file beside it that it imports."""
+
+    @classmethod
+    def read(cls, file: Path, name: str) -> Self:
+        """The same text gives the same copy, whatever its encoding and line ends."""
+        source, folder = _text(file), file.resolve().parent
+        beside = local_imports(file.resolve(), folder)
+        modules = tuple((path.as_posix(), _text(folder / path)) for path in beside)
+        _check_size(file, len(source) + sum(len(text) for _, text in modules))
+        return cls(file.name.encode(errors="replace").decode(), name, source, modules)
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.name}"
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(json.dumps([self.source, self.modules]).encode()).hexdigest()
+
+    @property
+    def backend(self) -> str | None:
+        """The one whose framework it imports, unless it imports both or neither."""
+        sources = (self.source, *(text for _, text in self.modules))
+        names = {name[0] for text in sources for name in imported_names(text)}
+        backends = {backend for name, backend in _BACKEND_OF.items() if name in names}
+        return backends.pop() if len(backends) == 1 else None
+
+    def load(self) -> Callable[..., Any]:
+        """Run the copy afresh, and return its function or class. No file is read or written."""
+        importer = _Importer(self)
+        importer.install()
+        with self.explained():
+            module = importer.run_main()
+        return defined(module, self.name, Path(self.file))
+
+    def check_shape(self, role: str, given: tuple[int, ...], returned: tuple[int, ...]) -> None:
+        """Broadcasting would let many a wrong shape pass."""
+        expected = given[:-1] if role == "coupling" else given
+        if returned != expected:
+            raise UserCodeError(
+                f"{self} was given the shape {given} and returned {returned}; "
+                f"the {role} must return {expected}"
+            )
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Turn an exception that passed through this code into `UserCodeError`."""
+        with explained(Path(self.file), _imaginary_folder(self)):
+            yield
+
+
+def _text(file: Path) -> str:
+    if file.is_file():
+        _check_size(file, file.stat().st_size)
+    try:
+        text = decode_source(read_source(file))
+    except (SyntaxError, UnicodeDecodeError):
+        raise UserCodeError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(text, file, "exec", dont_inherit=True)
+    except (SyntaxError, ValueError, RecursionError) as error:
+        line = f", line {number}" if (number := getattr(error, "lineno", None)) else ""
+        raise UserCodeError(f"{file}{line}: {type(error).__name__}: {error.args[0]}") from None
+    return text
+
+
+def _check_size(file: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise UserCodeError(
+            f"{file} and the files that it imports are kept with every record, so they may be "
+            f"at most {MAX_BYTES:,} bytes; install the rest as a package"
+        )
+
+
+def _imaginary_folder(code: UserCode) -> Path:
+    return Path("/copy-of-the-code-alone", code.sha256[:12]).absolute()
+
+
+class _Importer(MetaPathFinder, Loader):
+    """Serves the copy's modules from memory, by their own names and to relative imports."""
+
+    def __init__(self, code: UserCode) -> None:
+        self._code = code
+        self._sources = {Path(path): text for path, text in code.modules}
+        self._package = f"user_code_{code.sha256[:12]}"
+
+    def install(self) -> None:
+        # Two ideas may each have a `layers.py` of their own.
+        for name, module in list(sys.modules.items()):
+            if type(module) is ModuleType and isinstance(vars(module).get("__loader__"), _Importer):
+                del sys.modules[name]
+        others = (f for f in sys.meta_path if not isinstance(f, _Importer) or f._code != self._code)
+        sys.meta_path[:] = [self, *others]
+
+    def run_main(self) -> ModuleType:
+        module = module_from_spec(ModuleSpec(f"{self._package}.main", self))
+        sys.modules[module.__name__] = module
+        self._run(module, Path(self._code.file), self._code.source)
+        return module
+
+    def find_spec(self, fullname: str, path: object, target: object = None) -> ModuleSpec | None:
+        folder = Path(*(part for part in fullname.split(".") if part != self._package))
+        is_package = not folder.parts or any(folder in known.parents for known in self._sources)
+        file = folder / "__init__.py" if is_package else folder.with_suffix(".py")
+        if not is_package and file not in self._sources:
+            return None
+        return ModuleSpec(fullname, self, loader_state=file, is_package=is_package)
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__ is not None
+        file = module.__spec__.loader_state
+        self._run(module, file, self._sources.get(file, ""))
+
+    def _run(self, module: ModuleType, file: Path, source: str) -> None:
+        path = module.__file__ = str(_imaginary_folder(self._code) / file)
+        linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
+        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
