@@ -1,6 +1,7 @@
 """Loads `FILE.py:NAME`, and shows what goes wrong in it at the user's own file and line."""
 
 import hashlib
+import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -28,7 +29,7 @@ def parse_reference(reference: str) -> tuple[Path, str]:
         raise UserCodeError(
             f"{reference!r} is not FILE.py:NAME, a Python file and a function or class in it"
         )
-    return Path(file).expanduser(), name
+    return Path(os.path.expanduser(file)), name  # noqa: PTH111 (Path's raises for an unknown user)
 
 
 def read_source(file: Path) -> bytes:
@@ -36,6 +37,8 @@ def read_source(file: Path) -> bytes:
         return file.read_bytes()
     except OSError as error:
         raise UserCodeError(f"cannot read {file}: {error.strerror}") from error
+    except ValueError as error:
+        raise UserCodeError(f"cannot read {str(file)!a}: {error}") from error
 
 
 def load(file: Path, name: str) -> Callable[..., Any]:

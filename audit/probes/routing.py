@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from audit.probes.capsule_statistics import principal_axes
 from audit.probes.probe import Probe
 from implementations.interface import Array, Batch, Labels, Network
-from implementations.models import CapsNetDescription
+from implementations.models import CapsNetDescription, EfficientCapsNetDescription
 
 SHOWN_ITERATIONS = 5
 
@@ -27,7 +27,7 @@ def routing_views(
         return _dynamic(_stages(network, *shown), probe.arrays["routing.bias"])
     network = probe.build(model)
     views = {"coupling": _stages(network, *shown)["routing.coupling"][0]}
-    if model.log_priors:
+    if isinstance(model, EfficientCapsNetDescription) and model.log_priors:
         views["log_priors"] = probe.arrays["routing.log_priors"][..., 0]
     return views | _attention(network, *examples)
 

@@ -1,6 +1,7 @@
 """Limits on input, far above real use, past which it is refused at once."""
 
 PROTOCOL_BYTES = 1_000_000
+EXTENDED_FILES = 20
 ARMS = 500
 LEVELS = 2_000
 LIST_ITEMS = 2_000

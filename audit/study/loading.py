@@ -1,10 +1,12 @@
 """Reads protocol and axis files, as people and their editors save them."""
 
 import json
+import os
 import re
 import tomllib
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -13,8 +15,11 @@ from typing import Any
 from audit.data.registry import DATASETS
 from audit.errors import InputError, unknown_name
 from audit.study import limits
+from audit.study.grids import expand_grids
 from audit.study.protocol import PROTOCOL_FORMAT, AxisFile, Protocol
+from audit.study.references import CODE_KEYS, is_reference, move_references, read_references
 from audit.study.validation import Keys, dotted, validated
+from implementations.kept_code import UserCode
 
 Raw = dict[str, Any]
 
@@ -36,6 +41,10 @@ class ProtocolFile:
     protocol: Protocol
     source: str
     """What to pass to `--protocol`: a shipped protocol's name, or the path as it was given."""
+    code: Mapping[str, UserCode] = field(default_factory=dict)
+    """By each `FILE.py:NAME` in it."""
+    grids: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The arms that each arm with lists of values has become."""
 
     def error(self, keys: Keys, problem: str) -> InputError:
         return InputError(f"{self.source}: {dotted(keys)}: {problem}")
@@ -80,21 +89,19 @@ def load_protocol(source: str | Path) -> ProtocolFile:
         label = label.lower()
         raw = shipped_toml(f"{label}.toml")
     else:
-        raw = _extended(parse(_read(Path(source)), label), label)
+        raw = _extended(Path(source), label)
         raw.setdefault("name", _as_utf8(Path(source).stem).lower())
-    if type(version := raw.get("format")) is int and version > PROTOCOL_FORMAT:
-        raise InputError(
-            f"{label}: format {version} is newer than this release reads ({PROTOCOL_FORMAT}); "
-            "upgrade capsnet-audit"
-        )
     dataset = raw.get("dataset")
     if isinstance(dataset, str) and dataset not in DATASETS:
         raise InputError(f"{label}: dataset: {unknown_name('data set', dataset, DATASETS)}")
     if isinstance(dataset, str):
         raw = merged({"axes": _axis_file(dataset)["axes"]}, raw)
-    return ProtocolFile(
-        validated(Protocol, raw, lambda keys: f"{label}: {dotted(keys)}"), _as_utf8(label)
-    )
+    code = read_references(raw, Path(source).parent, label)
+    grids: dict[str, tuple[str, ...]] = {}
+    if isinstance(raw.get("arms"), dict):
+        raw["arms"], grids = expand_grids(raw["arms"], label)
+    protocol = validated(Protocol, raw, lambda keys: f"{label}: {dotted(keys)}")
+    return ProtocolFile(protocol, _as_utf8(label), code, grids)
 
 
 @cache
@@ -155,6 +162,8 @@ def _folded(value: Any, label: str, keys: tuple[str, ...]) -> Any:
     if len(keys) > _MAX_DEPTH:
         raise InputError(f"{label}: {dotted(keys)}: nested more deeply than any setting is")
     if isinstance(value, str):
+        if keys == ("extends",) or (keys[-1] in CODE_KEYS and is_reference(value)):
+            return value.strip()
         return value if (_PROSE | _PATHS).intersection(keys[-1:]) else folded_name(value)
     if isinstance(value, list):
         if len(value) > limits.LIST_ITEMS:
@@ -190,26 +199,49 @@ def _read(path: Path) -> bytes:
     return content
 
 
-def _extended(raw: Raw, label: str) -> Raw:
-    """Lay the file over the shipped protocol that it `extends`, if any."""
+def _extended(path: Path, label: str, children: tuple[Path, ...] = ()) -> Raw:
+    """The file, laid over the protocol that it `extends`, if any."""
+    raw = parse(_read(path), label)
+    if type(version := raw.get("format")) is int and version > PROTOCOL_FORMAT:
+        raise InputError(
+            f"{label}: format {version} is newer than this release reads ({PROTOCOL_FORMAT}); "
+            "upgrade capsnet-audit"
+        )
     if (parent := raw.pop("extends", None)) is None:
         return raw
-    if parent not in shipped_protocols():
-        problem = unknown_name("protocol", str(parent), shipped_protocols())
-        raise InputError(f"{label}: extends: {problem}")
-    inherited = shipped_toml(f"{parent}.toml")
+    inherited = _parent(str(parent), (*children, path), f"{label}: extends")
     for own in ("name", "title", "description"):
-        del inherited[own]
-    budgets = raw.get("budgets")
-    for name, budget in budgets.items() if isinstance(budgets, dict) else ():
-        # A stop in epochs replaces one in steps.
-        if isinstance(budget, dict) and "epochs" in budget:
-            inherited["budgets"].get(name, {}).pop("steps", None)
+        inherited.pop(own, None)
+    own_budgets, parents_budgets = (_tables(each.get("budgets")) for each in (raw, inherited))
+    for name in own_budgets.keys() & parents_budgets.keys():
+        budget, parents = own_budgets[name], parents_budgets[name]
+        # Either kind of stop replaces the other.
+        for stop in ("steps", "epochs") if budget.keys() & {"steps", "epochs"} else ():
+            parents.pop(stop, None)
         # The looks were fixed for the parent's number of trials.
-        parents = inherited["budgets"].get(name, {})
-        if isinstance(budget, dict) and budget.get("trials") not in (None, parents.get("trials")):
+        if budget.get("trials") not in (None, parents.get("trials")):
             parents.pop("looks", None)
     return merged(inherited, raw)
+
+
+def _parent(name: str, children: tuple[Path, ...], place: str) -> Raw:
+    if folded_name(name) in shipped_protocols():
+        return shipped_toml(f"{folded_name(name)}.toml")
+    if not os.path.isfile(path := children[-1].parent / name):  # noqa: PTH113 (it never raises)
+        problem = unknown_name("protocol", name, shipped_protocols())
+        raise InputError(f"{place}: {problem} (nor is there a file {path})")
+    if any(path.samefile(child) for child in children):
+        raise InputError(f"{place}: {path} extends itself, directly or through other files")
+    if len(children) == limits.EXTENDED_FILES:
+        raise InputError(f"{place}: more than the limit of {limits.EXTENDED_FILES} files in a row")
+    inherited = _extended(path, str(path), children)
+    move_references(inherited, Path(name).parent)
+    return inherited
+
+
+def _tables(value: Any) -> dict[str, Raw]:
+    items = value.items() if isinstance(value, dict) else ()
+    return {name: table for name, table in items if isinstance(table, dict)}
 
 
 def _axis_file(dataset: str) -> Raw:

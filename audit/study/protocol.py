@@ -37,8 +37,8 @@ def _leaves(table: Table, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ..
 class Patch(Frozen):
     """Changes to the settings. They are checked once they are applied."""
 
-    network: Name | None = None
-    """The model description that `model` starts from."""
+    network: str | None = None
+    """The model description that `model` starts from, or `FILE.py:NAME`."""
     model: Table = Field(default_factory=dict)
     data: Table = Field(default_factory=dict)
     training: Table = Field(default_factory=dict)

@@ -68,7 +68,8 @@ def _explain(error: Mapping[str, Any], schema: dict[str, Any]) -> str:
         return str(error["ctx"]["error"])
     choices = [name for option in schema.get("anyOf", [schema]) for name in option.get("enum", ())]
     if kind == "literal_error" and isinstance(value, str) and choices:
-        return unknown_name("value", value, choices)
+        takes_code = {"$ref": "#/$defs/UserCode"} in schema.get("anyOf", ())
+        return unknown_name("value", value, [*choices, "FILE.py:NAME"] if takes_code else choices)
     shown = json.dumps(value, ensure_ascii=False)[:80]
     if kind in _EXPECTED:
         return f"expected {_EXPECTED[kind]}, not {shown}"
