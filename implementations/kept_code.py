@@ -39,7 +39,7 @@ class UserCode:
     def read(cls, file: Path, name: str) -> Self:
         """The same text gives the same copy, whatever its encoding and line ends."""
         source, folder = _text(file), file.resolve().parent
-        beside = local_imports(file.resolve(), folder)
+        beside = local_imports([file.resolve()], folder)
         modules = tuple((path.as_posix(), _text(folder / path)) for path in beside)
         _check_size(file, len(source) + sum(len(text) for _, text in modules))
         return cls(file.name.encode(errors="replace").decode(), name, source, modules)

@@ -2,7 +2,7 @@
 
 import ast
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from implementations.user_code import read_source
@@ -29,9 +29,9 @@ def imported_names(source: str | bytes, package: tuple[str, ...] = ()) -> Iterat
             yield from ((*module, alias.name) for alias in node.names)
 
 
-def local_imports(file: Path, folder: Path) -> list[Path]:
-    """Those that it imports directly or through one another, by their paths in `folder`."""
-    found, waiting = set(), [file.relative_to(folder)]
+def local_imports(files: Iterable[Path], folder: Path) -> list[Path]:
+    """Those that they import directly or through one another, by their paths in `folder`."""
+    found, waiting = set(), [file.relative_to(folder) for file in files]
     while waiting:
         importer = waiting.pop()
         for name in imported_names(read_source(folder / importer), importer.parent.parts):

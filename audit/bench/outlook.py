@@ -19,6 +19,8 @@ class ArmOutlook:
     worker_seconds: float
     """For what is not stored. Shared trainings count for the first arm that has them."""
     trial_ids: dict[int, str]
+    reused: int
+    """Of those stored, the ones that are in the published evidence alone."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Outlook:
     data_name: str
     data_sha256: str
     class_names: list[str]
+    reused: int
 
 
 def outlook(options: RunOptions) -> Outlook:
@@ -65,6 +68,7 @@ def outlook(options: RunOptions) -> Outlook:
                 first_acts_at_epoch=arm.first_acts_at_epoch,
                 worker_seconds=round(sum(uncounted.pop(t, 0) for t in trial_ids.values()), 1),
                 trial_ids=trial_ids,
+                reused=len(plan.reused.keys() & trial_ids.values()),
             )
         )
     damaged = [problem for held in plan.holdings.values() for problem in held.damaged.values()]
@@ -88,4 +92,5 @@ def outlook(options: RunOptions) -> Outlook:
         data_name=study.data.title,
         data_sha256=study.data.sha256,
         class_names=list(study.data.class_names),
+        reused=len(plan.reused),
     )

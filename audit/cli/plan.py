@@ -53,6 +53,8 @@ def command(as_json: bool, **values: Any) -> None:
 
 def _note(arm: ArmOutlook) -> str:
     notes = [f"shares the trials of {arm.same_trials_as}"] if arm.same_trials_as else []
+    if arm.reused:
+        notes.append(f"reuses {arm.reused:,} published")
     if arm.first_acts_at_epoch:
         notes.append(f"first acts at epoch {arm.first_acts_at_epoch}")
     return "; ".join(notes)

@@ -20,7 +20,8 @@ def print_summary(summary: RunSummary) -> None:
     counts = {
         "finished": summary.finished,
         "diverged": summary.diverged,
-        "already stored": summary.already_stored,
+        "already stored": summary.already_stored - summary.reused,
+        "reused from the published evidence": summary.reused,
         "failed": summary.failed,
         "left for the next run": summary.remaining,
     }

@@ -32,6 +32,11 @@ _WHAT: tuple[Callable[[Command], Command], ...] = (
     click.option(
         "--repair", is_flag=True, help="Train stored trials again if they lack a side file."
     ),
+    click.option(
+        "--reuse/--no-reuse",
+        default=None,
+        help="Take published trials instead of training them. [default: for a protocol of your own]",
+    ),
 )
 _HOW: tuple[Callable[[Command], Command], ...] = (
     options.device,

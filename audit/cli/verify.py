@@ -34,6 +34,11 @@ from implementations.interface import Device
     show_default=True,
     help="Of a longer trial, replay only about this much.",
 )
+@click.option(
+    "--run-code",
+    is_flag=True,
+    help="Also replay records that hold a user's code. It runs with all your rights.",
+)
 @options.device
 @options.data_dir
 @options.as_json
@@ -42,6 +47,7 @@ def command(
     sample: int,
     trials: tuple[str, ...],
     max_steps: int,
+    run_code: bool,
     device: Device,
     data_dir: Path | None,
     as_json: bool,
@@ -66,7 +72,9 @@ def command(
         if unlisted:
             click.echo(unlisted_line(unlisted))
 
-    replayer = Replayer(evidence, LocalExecutor(default_jobs(device), device), data_dir)
+    replayer = Replayer(
+        evidence, LocalExecutor(default_jobs(device), device), data_dir, run_code=run_code
+    )
     records, obstacles = replayer.sample(sample, trials) if sample or trials else ([], {})
     replays = replayer.replay(records, max_steps)
     passed = not (integrity.problems or impossible or any(replay.problem for replay in replays))

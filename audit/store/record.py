@@ -88,6 +88,8 @@ class Record(Frozen):
     """On the unaugmented training set, by step: where a full-length trial keeps its model."""
     data: DataIdentity | None = None
     """With its name and its classes' names. The first release kept that in the manifest alone."""
+    parameters: NonNegativeInt | None = None
+    """The classifier's trainable ones, where a user's code keeps the description from telling."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

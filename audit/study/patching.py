@@ -1,19 +1,28 @@
 """Applies patches to the authors' settings, and checks the result."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, fields
 
 from audit.data.interface import DataSettings
 from audit.data.registry import DATASETS
 from audit.errors import InputError, unknown_name
 from audit.study.loading import Raw, load_axes, merged
 from audit.study.protocol import SECTIONS, Patch
+from audit.study.references import PARTS, is_reference
 from audit.study.settings import Settings
 from audit.study.validation import Keys, dotted, validated
-from implementations.models import NETWORKS, listed
+from implementations.kept_code import UserCode
+from implementations.models import NETWORKS, Description, UserNetworkDescription, listed
+from implementations.models.base import CapsuleNetwork
 
 PlacedPatch = tuple[str, Patch]
 """A patch, after the place in a file where it was written."""
+
+# The task, the decoder and the loss: all that is left to set around a network of the user's own.
+_AROUND_NETWORK = {f.name for f in fields(CapsuleNetwork)} - {
+    "primary_dimension",
+    "class_dimension",
+}
 
 
 def data_settings(dataset: str, values: Raw) -> DataSettings:
@@ -24,8 +33,17 @@ def data_settings(dataset: str, values: Raw) -> DataSettings:
     return settings
 
 
-def resolve_settings(dataset: str, patches: Sequence[PlacedPatch], owner: str) -> Settings:
-    """Later patches win. A problem that no single patch caused is put down to `owner`."""
+def resolve_settings(
+    dataset: str,
+    patches: Sequence[PlacedPatch],
+    owner: str,
+    code: Mapping[str, UserCode] | None = None,
+) -> Settings:
+    """Later patches win. A problem that no single patch caused is put down to `owner`.
+
+    `code` holds what each `FILE.py:NAME` among them names.
+    """
+    code = code or {}
     own = load_axes(dataset).settings
     network = own_network = NETWORKS[str(own.network)]
     raw = own.model_dump(include=set(SECTIONS))
@@ -33,11 +51,20 @@ def resolve_settings(dataset: str, patches: Sequence[PlacedPatch], owner: str) -
         raw = merged(raw, patch.model_dump(include=set(SECTIONS)))
         if "kind" in patch.model:
             raise InputError(f"{origin}.model.kind: choose a network with the key 'network'")
-        if patch.network is not None:
+        if patch.network in code:
+            network = _user_network(code[patch.network], own_network)
+        elif patch.network is not None:
             if patch.network not in NETWORKS:
-                problem = unknown_name("network", patch.network, NETWORKS)
+                problem = unknown_name("network", patch.network, [*NETWORKS, "FILE.py:NAME"])
                 raise InputError(f"{origin}.network: {problem}")
             network = NETWORKS[patch.network]
+
+    if isinstance(network, UserNetworkDescription):
+        _check_model_keys_act(patches, network)
+        raw["model"] = {key: value for key, value in raw["model"].items() if key in _AROUND_NETWORK}
+    for part in PARTS:
+        if is_reference(value := raw["model"].get(part)):
+            raw["model"][part] = asdict(code[value])
 
     def place(keys: Keys) -> str:
         setters = [origin for origin, patch in patches if _sets(patch, keys)]
@@ -63,6 +90,18 @@ def resolve_settings(dataset: str, patches: Sequence[PlacedPatch], owner: str) -
         if used and not data.holdout:
             raise InputError(f'{place(keys)}: needs validation data; add levels.holdout = "on"')
     return settings
+
+
+def _user_network(code: UserCode, ours: Description) -> UserNetworkDescription:
+    return UserNetworkDescription(network=code, **{k: getattr(ours, k) for k in _AROUND_NETWORK})
+
+
+def _check_model_keys_act(patches: Sequence[PlacedPatch], network: UserNetworkDescription) -> None:
+    """What `settings` says of our networks is for the other arms. In this arm it is a slip."""
+    for origin, patch in patches:
+        shared = origin.endswith(": settings") and patch.network is None
+        for key in () if shared else sorted(patch.model.keys() - _AROUND_NETWORK):
+            raise InputError(f"{origin}.model.{key}: does not act on {network.network}; remove it")
 
 
 def _sets(patch: Patch, keys: Keys) -> bool:

@@ -60,4 +60,6 @@ def _places(raw: dict[str, Any]) -> Iterator[tuple[Keys, dict[str, Any], str]]:
 
 def _inside(table: Any, keys: tuple[str, ...]) -> list[tuple[tuple[str, ...], Any]]:
     inner = table.get(keys[-1]) if isinstance(table, dict) else None
-    return [((*keys, name), item) for name, item in inner.items()] if isinstance(inner, dict) else []
+    return (
+        [((*keys, name), item) for name, item in inner.items()] if isinstance(inner, dict) else []
+    )

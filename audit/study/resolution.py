@@ -15,7 +15,7 @@ from audit.study.protocol import Budget, Keep, Patch
 from audit.study.settings import Settings
 from audit.study.study import Arm, Study
 from audit.study.trial import Trial, make_trial
-from implementations.registry import BUILT_IN
+from implementations.registry import BUILT_IN, plug_in_sha256
 
 DEFAULT_BUDGET = "quick"
 
@@ -37,7 +37,9 @@ def arm_settings(file: ProtocolFile, budget_name: str | None = None) -> dict[str
     settings = {}
     for name, arm in expand_arms(file).items():
         patches = [*shared, *level_patches(file, arm.levels), *arm.own_patches]
-        settings[name] = resolve_settings(protocol.dataset, patches, f"{file.source}: arms.{name}")
+        settings[name] = resolve_settings(
+            protocol.dataset, patches, f"{file.source}: arms.{name}", file.code
+        )
         check_levels_hold(file, name, arm, patches)
     return settings
 
@@ -67,12 +69,13 @@ def resolve_study(
     against = {name: arm.definition.against for name, arm in expanded.items()}
     against |= {name: other for name, other in budget.against.items() if other in expanded}
     other_backend = next(name for name in BUILT_IN if name != backend)
+    digests = {backend: plug_in_sha256(backend)}
 
     trials: dict[str, Trial] = {}
     for name, arm in expanded.items():
         _check_view(file, name, settings[name], data)
         runs_on = backend if arm.definition.backend == "same" else other_backend
-        trials[name] = make_trial(settings[name], budget, data, runs_on)
+        trials[name] = make_trial(settings[name], budget, data, runs_on, digests.get(runs_on))
     ids = {name: trial.id for name, trial in trials.items()}
     first_with_id = {trial_id: name for name, trial_id in reversed(ids.items())}
 
@@ -150,7 +153,7 @@ def _check_unused_parts(file: ProtocolFile) -> None:
                 raise file.error(keys, "the code's level changes nothing; use [settings] for that")
             if name != axis.code and (axis_name, name) not in used:
                 patches = level_patches(file, {**level.needs, axis_name: name})
-                resolve_settings(protocol.dataset, patches, patches[-1][0])
+                resolve_settings(protocol.dataset, patches, patches[-1][0], file.code)
 
 
 def _possible_on(

@@ -51,6 +51,10 @@ class Study(Frozen):
     arms: dict[str, Arm]
 
     @property
+    def runs_users_code(self) -> bool:
+        return any(arm.trial.runs_users_code for arm in self.arms.values())
+
+    @property
     def id(self) -> str:
         """Equal for runs whose results belong in one table. Rewording a protocol keeps it."""
         arms = [

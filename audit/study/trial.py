@@ -17,6 +17,7 @@ from audit.study.protocol import Budget
 from audit.study.settings import Model, Settings
 from audit.version import NUMERICS_VERSION
 from implementations.models import listed
+from implementations.registry import BUILT_IN
 
 _ID_LENGTH = 20
 
@@ -38,6 +39,8 @@ class Trial(Frozen):
     """For each epoch that starts before the stop."""
     plateau: bool
     evaluation_steps: tuple[int, ...]
+    backend_sha256: str | None = None
+    """Of a plug-in's code. The numerics version answers for the built-in backends."""
 
     @model_validator(mode="before")
     @classmethod
@@ -63,6 +66,11 @@ class Trial(Frozen):
         return {
             k: value for k, value in values.items() if k not in defaults or defaults[k] != value
         }
+
+    @property
+    def runs_users_code(self) -> bool:
+        """In its network, or as its backend."""
+        return bool(self.model.user_code) or self.backend not in BUILT_IN
 
     @property
     def id(self) -> str:
@@ -91,7 +99,13 @@ class Trial(Frozen):
         return self.model_copy(update={"seed": seed})
 
 
-def make_trial(settings: Settings, budget: Budget, data: DataIdentity, backend: str) -> Trial:
+def make_trial(
+    settings: Settings,
+    budget: Budget,
+    data: DataIdentity,
+    backend: str,
+    backend_sha256: str | None = None,
+) -> Trial:
     """The trial for seed 0: the beginning of the real schedule, up to the budget's stop."""
     training = settings.training
     values = data_settings(data.name, settings.data)
@@ -110,6 +124,7 @@ def make_trial(settings: Settings, budget: Budget, data: DataIdentity, backend: 
     return Trial(
         numerics=NUMERICS_VERSION,
         backend=backend,
+        backend_sha256=backend_sha256,
         seed=0,
         dataset=data.name,
         data_sha256=data.sha256,

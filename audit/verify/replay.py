@@ -5,6 +5,7 @@ import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -31,7 +32,7 @@ from audit.verify.comparison import (
     score_difference,
 )
 from audit.version import NUMERICS_VERSION
-from implementations.registry import is_installed
+from implementations.registry import is_installed, plug_in_sha256
 
 DEFAULT_SAMPLE = 2
 DEFAULT_MAX_STEPS = 2_000
@@ -51,7 +52,16 @@ class Replay:
 
 
 class Replayer:
-    def __init__(self, evidence: Evidence, executor: Executor, data_dir: Path | None) -> None:
+    def __init__(
+        self,
+        evidence: Evidence,
+        executor: Executor,
+        data_dir: Path | None,
+        *,
+        run_code: bool = False,
+    ) -> None:
+        self._run_code = run_code
+        self._plug_in_sha256 = cache(plug_in_sha256)
         self._evidence = evidence
         self._executor = executor
         self._data_dir = data_dir
@@ -61,8 +71,12 @@ class Replayer:
         """Why this trial cannot be trained here, if it cannot."""
         if trial.numerics != NUMERICS_VERSION:
             return "they have another numerics version"
+        if trial.model.user_code and not self._run_code:
+            return "they hold a user's code, which only --run-code runs"
         if not is_installed(trial.backend):
             return f"{trial.backend} is not installed"
+        if trial.backend_sha256 not in (None, self._plug_in_sha256(trial.backend)):
+            return f"they used another version of the backend {trial.backend}"
         data = self._identity(trial.dataset)
         if data is None or data.sha256 != trial.data_sha256:
             return f"they used another copy of {trial.dataset}; see --data-dir"

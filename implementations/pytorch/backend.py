@@ -16,7 +16,12 @@ from implementations.interface import (
     Network,
     Precision,
 )
-from implementations.models import CapsNetDescription, Description, EfficientCapsNetDescription, UserNetworkDescription
+from implementations.models import (
+    CapsNetDescription,
+    Description,
+    EfficientCapsNetDescription,
+    UserNetworkDescription,
+)
 from implementations.pytorch.base import CapsuleModel
 from implementations.pytorch.capsnet import CapsNet
 from implementations.pytorch.efficient_capsnet import EfficientCapsNet

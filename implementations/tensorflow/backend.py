@@ -8,7 +8,12 @@ import keras
 import tensorflow as tf
 
 from implementations.interface import Array, Device, DeviceError, Network, Precision
-from implementations.models import CapsNetDescription, Description, EfficientCapsNetDescription, UserNetworkDescription
+from implementations.models import (
+    CapsNetDescription,
+    Description,
+    EfficientCapsNetDescription,
+    UserNetworkDescription,
+)
 from implementations.tensorflow.capsnet import CapsNet
 from implementations.tensorflow.capsule_model import CapsuleModel
 from implementations.tensorflow.efficient_capsnet import EfficientCapsNet

@@ -9,6 +9,7 @@ from audit.data.registry import DATASETS
 from audit.runner.scheduling.jobs import START, Job
 from audit.runner.scheduling.planning import Plan, RunOptions, make_plan
 from audit.runner.scheduling.progress import RunProgress
+from audit.runner.scheduling.rehearsal import rehearse
 from audit.runner.scheduling.run import RunSummary, drive, opened_runner, write_manifest
 from audit.runner.trial.provenance import has_uncommitted_code
 from audit.store.evidence import Evidence
@@ -38,6 +39,7 @@ class Campaign:
         with opened_runner(self._options, self._progress) as (runner, executor):
             jobs = self._jobs()
             say(f"{len(jobs):,} trainings to run; a look may add more")
+            rehearse(jobs, runner, executor, self._options.deadline(started))
             results = drive(jobs, runner, executor, self._options.deadline(started), self._jobs)
         summary = RunSummary.of(results, 0, 0, started)
         return replace(summary, remaining=len(self._jobs()) - summary.failed)
@@ -68,6 +70,7 @@ class Campaign:
             backend=stage.backend,
             arms=stage.arms,
             trials=max(stage.seeds) + 1,
+            reuse=False,
         )
         if options not in self._plans:
             plan = self._plans[options] = make_plan(options)

@@ -12,6 +12,7 @@ from audit.runner.scheduling.executors import Slot
 from audit.runner.scheduling.heartbeats import Heartbeats
 from audit.runner.scheduling.jobs import Holding, Job, holding
 from audit.runner.scheduling.progress import RunProgress
+from audit.runner.trial.keeping import Keeping
 from audit.runner.trial.provenance import timestamp
 from audit.runner.trial.task import Advance, Reading, Task
 from audit.runner.workers.process import WorkerError, WorkerLostError
@@ -52,6 +53,15 @@ class JobRunner:
         finally:
             lock.release()
 
+    def task(self, job: Job, keep: Keeping) -> Task:
+        return Task(
+            trial=job.trial,
+            keep=keep,
+            data_dir=str(self.data_dir) if self.data_dir else None,
+            seconds=self.checkpoint_seconds,
+            computation=job.computation,
+        )
+
     def _attempt_with_lock(self, job: Job, slot: Slot) -> Result:
         found = holding(self.store, job)
         if found.complete:
@@ -61,19 +71,15 @@ class JobRunner:
             self.progress.say(f"{job.label}: {problem}; moved to {self.store.set_aside(path)}")
         keep = job.keep
         if found.record:
-            self.progress.say(f"{job.label}: training it again, as asked, for its side files")
+            copied = job.retrain_copy == found.record.sha256
+            why = "in place of the published record" if copied else "for its side files"
+            self.progress.say(f"{job.label}: training it again, as asked, {why}")
             had = found.record.attachments
             weights = keep.weights or any(map(is_dispensable, had))
             keep = keep.model_copy(
                 update={"scores": keep.scores or SCORES in had, "weights": weights}
             )
-        task = Task(
-            trial=job.trial,
-            keep=keep,
-            data_dir=str(self.data_dir) if self.data_dir else None,
-            seconds=self.checkpoint_seconds,
-            computation=job.computation,
-        )
+        task = self.task(job, keep)
         if found.checkpoint:
             self.progress.say(f"{job.label}: resuming at step {found.position.steps:,}")
         try:

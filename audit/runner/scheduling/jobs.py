@@ -29,7 +29,9 @@ class Job:
     computation: Computation = field(default_factory=Computation)
     retrain_for_weights: bool = False
     retrain_for_side_files: bool = False
-    """Only these two, which the user must ask for, have a sound record trained again."""
+    retrain_copy: str | None = None
+    """The checksum of the published record. Only these three, which the user must ask for, have
+    a sound record trained again."""
 
     @classmethod
     def of(cls, label: str, trial: Trial, data: DataIdentity) -> Self:
@@ -78,7 +80,9 @@ def _check_record(store: Store, job: Job, found: Holding) -> None:
             found.lacking.append("it was stored without its model")
         weightless = not any(is_dispensable(n) and not problem for n, problem in problems.items())
     found.complete = not (
-        (job.retrain_for_side_files and found.lacking) or (job.retrain_for_weights and weightless)
+        (job.retrain_for_side_files and found.lacking)
+        or (job.retrain_for_weights and weightless)
+        or job.retrain_copy == found.record.sha256
     )
 
 

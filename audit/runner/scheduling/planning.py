@@ -1,13 +1,14 @@
 """From a run's options to its manifest and its list of jobs."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 
 from audit.data.registry import DATASETS
 from audit.errors import InputError, unknown_name
 from audit.runner.scheduling.jobs import Holding, Job, holding
+from audit.runner.scheduling.reuse import refusing_copies, reusable
 from audit.runner.trial.keeping import Keeping, model_rule
 from audit.runner.trial.task import Computation
 from audit.runner.trial.workload import Workload
@@ -17,14 +18,15 @@ from audit.store.locations import DEFAULT_STORE
 from audit.store.manifest import Manifest
 from audit.store.store import Store
 from audit.study import limits
-from audit.study.arms import ExpandedArm, expand_arms
-from audit.study.loading import folded_name, load_protocol
+from audit.study.arms import expand_arms
+from audit.study.loading import ProtocolFile, folded_name, load_protocol
 from audit.study.protocol import Keep
 from audit.study.resolution import Stop, resolve_study
 from audit.study.settings import Rule
 from audit.study.study import Study
+from audit.study.trial import Trial
 from implementations.interface import Device, Kernels
-from implementations.registry import is_installed
+from implementations.registry import BUILT_IN, is_installed
 
 DEFAULT_CHECKPOINT_SECONDS = 60.0
 
@@ -52,6 +54,8 @@ class RunOptions:
     kernels: Kernels = "auto"
     threads: int = 1
     repair: bool = False
+    reuse: bool | None = None
+    """By default only a protocol of the user's own takes trials from the published evidence."""
 
     def __post_init__(self) -> None:
         ranges = {
@@ -94,6 +98,8 @@ class Plan:
     holdings: dict[str, Holding]
     notes: list[str]
     data_files: tuple[Path, ...]
+    reused: dict[str, Holding]
+    """Those of the holdings that are the published evidence's, and not yet the store's."""
 
     @property
     def pending(self) -> list[Job]:
@@ -108,7 +114,7 @@ def make_plan(options: RunOptions) -> Plan:
     backend = checked_backend(options.backend, local=options.scheduler is None)
     stop = Stop(options.steps, options.epochs) if options.steps or options.epochs else None
     study = resolve_study(file, options.budget, stop, backend, options.data_path)
-    arms, notes = _runnable_arms(study, expand_arms(file), options)
+    arms, notes = _runnable_arms(study, file, options)
     seeds = range(options.first_seed, options.first_seed + (options.trials or study.budget.trials))
     if len(arms) * len(seeds) > limits.PLANNED_TRIALS:
         raise InputError(
@@ -117,7 +123,13 @@ def make_plan(options: RunOptions) -> Plan:
         )
     manifest, jobs = _expand(study, arms, seeds, options)
     store = Store(Path(options.store))
+    if options.reuse is False:
+        jobs = refusing_copies(jobs, store)
     holdings = {job.id: holding(store, job) for job in jobs}
+    reuse = not study.shipped if options.reuse is None else options.reuse
+    reused = reusable(jobs, holdings, store) if reuse else {}
+    holdings |= reused
+    notes += _reuse_notes(manifest, reused.keys())
     notes += [
         f"{job.label}: {problem}. Its record stands; --repair trains it again"
         for job in jobs
@@ -125,14 +137,15 @@ def make_plan(options: RunOptions) -> Plan:
         for problem in holdings[job.id].lacking
     ]
     data_files = DATASETS[study.data.name].files(options.data_path)
-    return Plan(manifest, jobs, holdings, notes + _caveats(study, arms), data_files)
+    return Plan(manifest, jobs, holdings, notes + _caveats(study, arms), data_files, reused)
 
 
 def _runnable_arms(
-    study: Study, defined: dict[str, ExpandedArm], options: RunOptions
+    study: Study, file: ProtocolFile, options: RunOptions
 ) -> tuple[list[str], list[str]]:
     """An arm that cannot run here is an error if it was asked for, and otherwise a note."""
-    asked = [folded_name(name) for name in options.arms]
+    defined = expand_arms(file)
+    asked = [arm for name in map(folded_name, options.arms) for arm in file.grids.get(name, [name])]
     for name in asked:
         if name not in defined:
             raise InputError(f"--arm: {unknown_name('arm', name, defined)}")
@@ -146,6 +159,10 @@ def _runnable_arms(
             obstacle = f"this copy of {study.data.name} is too small for a holdout"
         elif not (options.scheduler or is_installed(backend := study.arms[name].trial.backend)):
             obstacle = f"{backend} is not installed"
+        elif mismatch := _other_framework(study.arms[name].trial):
+            if defined[name].definition.backend == "same":
+                raise InputError(f"arm {name}: {mismatch}; choose that with --backend")
+            obstacle = mismatch
         else:
             arms.append(name)
             continue
@@ -153,6 +170,21 @@ def _runnable_arms(
             raise InputError(f"--arm: cannot run {name}: {obstacle}")
         notes.append(f"leaving out the arm {name}: {obstacle}")
     return arms, notes
+
+
+def _other_framework(trial: Trial) -> str | None:
+    """Found without running the code, since two frameworks can crash in one process."""
+    for code in trial.model.user_code.values():
+        if trial.backend in BUILT_IN and (needed := code.backend) not in (None, trial.backend):
+            return f"it would run on {trial.backend}, but {code} is written for {needed}"
+    return None
+
+
+def _reuse_notes(manifest: Manifest, reused: Set[str]) -> list[str]:
+    counts = {arm: len(reused & set(seeds.values())) for arm, seeds in manifest.trials.items()}
+    arms = ", ".join(f"{arm} ({count:,})" for arm, count in counts.items() if count)
+    remedy = "--no-reuse trains them here"
+    return [f"reusing trials from the published evidence: {arms}; {remedy}"] if arms else []
 
 
 def _expand(
@@ -199,6 +231,8 @@ def _caveats(study: Study, arms: list[str]) -> list[str]:
     notes = []
     if not study.data.canonical:
         notes.append(f"this is not the official {study.data.name} data, so it decides no claim")
+    if study.backend not in BUILT_IN:
+        notes.append(f"{study.backend} is a plug-in, so its results decide no claim")
     for name in arms:
         trial = study.arms[name].trial
         asked = study.budget.steps or (study.budget.epochs or 0) * trial.steps_per_epoch

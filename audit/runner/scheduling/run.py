@@ -6,7 +6,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Self
@@ -21,6 +21,8 @@ from audit.runner.scheduling.job_runner import JobRunner, Result
 from audit.runner.scheduling.jobs import START, Job
 from audit.runner.scheduling.planning import DEFAULT_CHECKPOINT_SECONDS, Plan, RunOptions, make_plan
 from audit.runner.scheduling.progress import RunProgress
+from audit.runner.scheduling.rehearsal import rehearse
+from audit.runner.scheduling.reuse import copy_published
 from audit.store.archives import Arrays
 from audit.store.documents import DamagedError
 from audit.store.evidence import Evidence
@@ -41,6 +43,8 @@ class RunSummary:
     remaining: int
     """Left by the time limit. Running again takes them up."""
     seconds: float
+    reused: int = 0
+    """Of those already stored, the ones that this run took from the published evidence."""
 
     @classmethod
     def of(cls, results: Counter[Result], stored: int, pending: int, started: float) -> Self:
@@ -69,9 +73,11 @@ def run(options: RunOptions, *, quiet: bool = False) -> RunSummary:
     progress.say(f"{len(plan.jobs):,} trainings: {stored:,} stored, {len(pending):,} to run")
 
     with opened_runner(options, progress) as (runner, executor):
+        rehearse(pending, runner, executor, options.deadline(started))
         write_manifest(runner.store, plan.manifest, progress)
+        copy_published(plan.reused, runner.store)
         results = drive(pending, runner, executor, options.deadline(started))
-    return RunSummary.of(results, stored, len(pending), started)
+    return replace(RunSummary.of(results, stored, len(pending), started), reused=len(plan.reused))
 
 
 @contextlib.contextmanager

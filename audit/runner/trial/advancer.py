@@ -3,24 +3,34 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from audit.data.interface import DataIdentity, Pipeline
 from audit.data.registry import DATASETS
 from audit.errors import InputError
+from audit.runner.trial.first_batch import trainable_parameters, try_first_batch
 from audit.runner.trial.kernels import Built, build_network
 from audit.runner.trial.loop import TrialLoop
 from audit.runner.trial.task import Advance, Reading, Task
 from audit.study.trial import Trial
 from audit.version import NUMERICS_VERSION
-from implementations.interface import Backend, Kernels
+from implementations.interface import Backend, Kernels, State, UserCodeBackend
 from implementations.models import Description
 
 # Tracing a network again costs seconds. This keeps all of one seed's MNIST networks.
 _CACHED_PARAMETERS = 12_000_000
 _CACHED_NETWORKS = 8
 _REPORT_SECONDS = 0.25
+
+
+class _UsersNetwork(NamedTuple):
+    trial: Trial
+    built: Built
+    start: State
+    parameters: int
 
 
 class Advancer:
@@ -36,15 +46,26 @@ class Advancer:
         self._stop = stop
         self._report = report
         self._networks: dict[tuple[Description, Kernels], Built] = {}
+        self._users_network: _UsersNetwork | None = None
 
     def advance(self, task: Task, checkpoint: bytes | None) -> Advance:
+        with ExitStack() as explaining:
+            for code in task.trial.model.user_code.values():
+                explaining.enter_context(code.explained())
+            return self._advance(task, checkpoint)
+
+    def _advance(self, task: Task, checkpoint: bytes | None) -> Advance:
         started = time.perf_counter()
         trial = task.trial
         data, pipeline = _open_data(trial, Path(task.data_dir) if task.data_dir else None)
-        network, kernels, notice = self._network(trial, pipeline, task.computation.kernels)
-        loop = TrialLoop(trial, task.keep, network, pipeline, checkpoint)
+        start = parameters = None
+        if trial.model.user_code:
+            _, (network, kernels, notice), start, parameters = self._with_user_code(task, pipeline)
+        else:
+            network, kernels, notice = self._network(trial, pipeline, task.computation.kernels)
+        loop = TrialLoop(trial, task.keep, network, pipeline, checkpoint, start)
         reported = 0.0
-        for _ in loop.work():
+        for _ in () if task.rehearsal else loop.work():
             now = time.perf_counter()
             if self._stop.is_set() or now - started >= task.seconds:
                 break
@@ -53,7 +74,9 @@ class Advancer:
                 reported = now
         environment = self._environment | {"kernels": kernels}
         record = loop.record(environment, time.perf_counter() - started)
-        record = record.model_copy(update={"data": data})
+        record = record.model_copy(update={"data": data, "parameters": parameters})
+        if task.rehearsal:
+            return Advance(record, loop.reading(), notice=notice)
         if record.status == "unfinished":
             return Advance(record, loop.reading(), loop.checkpoint(record), notice=notice)
         side_files = loop.snapshots.side_files(record, task.keep)
@@ -71,6 +94,27 @@ class Advancer:
             built.network.train_step(batch, trial.rates[0])
         self._networks[model, kernels] = built
         return built
+
+    def _with_user_code(self, task: Task, pipeline: Pipeline) -> _UsersNetwork:
+        """Made anew for each trial, since only the user's code knows how its tensors start."""
+        trial = task.trial
+        if self._users_network and self._users_network.trial == trial and not task.rehearsal:
+            return self._users_network
+        if not isinstance(self._backend, UserCodeBackend):
+            raise InputError(f"the backend {trial.backend} cannot run FILE.py:NAME")
+        self._users_network = None
+        network = self._backend.build_with_user_code(trial.model, trial.seed)
+        start, batch = network.state(), next(pipeline.batches(trial.seed, 0, trial.batch_size))
+        notes = []
+        if task.rehearsal:
+            notes = try_first_batch(network, trial.model, batch, trial.rates[0])
+        else:
+            network.predict(batch.images)
+            network.train_step(batch, trial.rates[0])
+        built = Built(network, notice="\n".join(notes) or None)
+        ready = _UsersNetwork(trial, built, start, trainable_parameters(network.state()))
+        self._users_network = None if task.rehearsal else ready
+        return ready
 
     def _make_room_for(self, model: Description) -> None:
         while self._networks:

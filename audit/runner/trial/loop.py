@@ -54,7 +54,9 @@ class TrialLoop:
         network: Network,
         pipeline: Pipeline,
         checkpoint: bytes | None = None,
+        start: State | None = None,
     ) -> None:
+        """`start` is for a network whose description does not know all its initial values."""
         self.trial = trial
         self.status: Literal["finished", "diverged", "unfinished"] = "unfinished"
         self.curve = LossCurve.of(trial)
@@ -71,7 +73,7 @@ class TrialLoop:
         self._earlier = Provenance()
         self._training_seconds = self._evaluation_seconds = 0.0
         if checkpoint is None:
-            network.restore(State(trial.model.initial_weights(trial.seed)))
+            network.restore(start or State(trial.model.initial_weights(trial.seed)))
         else:
             self._resume(*unpack(CHECKPOINT, checkpoint, "the checkpoint"))
 

@@ -27,6 +27,8 @@ class Task(Frozen):
     data_dir: str | None
     seconds: float
     computation: Computation = Computation()
+    rehearsal: bool = False
+    """Only try the user's code on one batch."""
 
 
 class Reading(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Self
 from audit.data.interface import DataIdentity
 from audit.store.checkpoint import Position
 from audit.study.trial import Trial
-from implementations.models import Description
+from implementations.models import NETWORKS, Description, UserNetworkDescription, closest_network
 from implementations.parameters import operation_count
 
 # Adam and the dense layers are bound by memory: each step, a parameter costs about this much.
@@ -16,7 +16,9 @@ _OPERATIONS_PER_PARAMETER = 100
 
 @lru_cache
 def inference_work(model: Description) -> int:
-    """Operations for one image."""
+    """Operations for one image. A user's own network is guessed to take as many as ours."""
+    if isinstance(model, UserNetworkDescription):
+        model = NETWORKS[closest_network(model)]
     return operation_count(model.classifier_layers())
 
 

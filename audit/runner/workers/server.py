@@ -20,21 +20,33 @@ from audit.runner.workers.signals import ending_signals
 from audit.runner.workers.wire import Message, receive, send
 from audit.study.settings import Model
 from implementations.interface import Backend, Batch, DeviceError, Network, Precision, State
-from implementations.registry import open_backend
+from implementations.registry import open_backend, plug_in_sha256
+from implementations.user_code import UserCodeError
 
 
 class Operations:
     """What a driver can ask for."""
 
     def __init__(
-        self, backend: Backend, stop: threading.Event, report: Callable[[object], None]
+        self,
+        backend: Backend,
+        backend_sha256: str | None,
+        stop: threading.Event,
+        report: Callable[[object], None],
     ) -> None:
+        self._backend_sha256 = backend_sha256
         self._backend = backend
         self._networks: dict[int, Network] = {}
         self._advancer = Advancer(backend, self.environment(), stop, report)
 
     def advance(self, task: Message, checkpoint: bytes | None) -> Message:
-        return self._advancer.advance(Task.model_validate(task), checkpoint).to_message()
+        asked = Task.model_validate(task)
+        if asked.trial.backend_sha256 not in (None, self._backend_sha256):
+            raise InputError(
+                f"the worker's copy of the backend {asked.trial.backend} is not the one that the "
+                "trial was planned with; install the same everywhere, and run again"
+            )
+        return self._advancer.advance(asked, checkpoint).to_message()
 
     def environment(self) -> dict[str, str]:
         return machine_environment() | self._backend.environment()
@@ -89,6 +101,8 @@ def _explained(error: Exception) -> Message:
         return {"bad_input": str(error)}
     if isinstance(error, NotImplementedError):
         return {"unsupported": str(error)}
+    if isinstance(error, UserCodeError):
+        return {"error": str(error), "traceback": ""}
     trace = "".join(traceback.format_exception(error))
     return {"error": f"{type(error).__name__}: {error}".splitlines()[0], "traceback": trace}
 
@@ -111,12 +125,15 @@ def main(backend_name: str, device: Any, threads: str) -> None:
     threading.Thread(target=_listen, args=listener, daemon=True).start()
 
     try:
+        sha256 = plug_in_sha256(backend_name)
         backend = open_backend(backend_name, device, int(threads))
     except Exception as error:
         while requests.get():
             send(replies, _explained(error))
         return
-    operations = Operations(backend, stop, lambda progress: send(replies, {"progress": progress}))
+    operations = Operations(
+        backend, sha256, stop, lambda progress: send(replies, {"progress": progress})
+    )
     while request := requests.get():
         try:
             result = getattr(operations, request["operation"])(**request["arguments"])

@@ -1,0 +1,43 @@
+"""Has a worker try each arm's user code, so that a slip stops the run before it begins."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Sequence
+
+from audit.errors import InputError
+from audit.runner.scheduling.executors import Executor
+from audit.runner.scheduling.job_runner import JobRunner
+from audit.runner.scheduling.jobs import Job
+from audit.runner.workers.process import WorkerError
+
+
+def rehearse(
+    jobs: Sequence[Job], runner: JobRunner, executor: Executor, deadline: float | None
+) -> None:
+    """One job for each network. It stores nothing."""
+    networks = {(job.trial.backend, job.trial.model): job for job in reversed(jobs)}
+    own = [job for job in jobs if job.trial.model.user_code]
+    firsts = [job for job in own if networks[job.trial.backend, job.trial.model] is job]
+    if not firsts:
+        return
+    runner.progress.say("trying your code on one batch")
+    with contextlib.closing(executor.open_slot(0)) as slot:
+        # A cluster may have no worker yet, and the code may never return.
+        timer = threading.Timer(deadline - time.monotonic(), slot.kill) if deadline else None
+        try:
+            if timer:
+                timer.start()
+            for job in sorted(firsts, key=lambda job: job.trial.backend):
+                task = runner.task(job, job.keep).model_copy(update={"rehearsal": True})
+                try:
+                    notice = slot.advance(task, None, lambda _: None).notice
+                except WorkerError as error:
+                    if deadline and time.monotonic() >= deadline:
+                        return
+                    raise InputError(f"{job.label}, on its first batch: {error}") from None
+                for line in (notice or "").splitlines():
+                    runner.progress.say_once(f"note: {line}")
+        finally:
+            if timer:
+                timer.cancel()

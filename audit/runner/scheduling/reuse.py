@@ -1,0 +1,53 @@
+"""Takes trials from the published evidence instead of training them again."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from audit.errors import AuditError
+from audit.runner.scheduling.jobs import Holding, Job, holding
+from audit.store.locations import published_store
+from audit.store.record import RECORD
+from audit.store.store import Store
+
+
+def reusable(
+    jobs: Sequence[Job], holdings: Mapping[str, Holding], store: Store
+) -> dict[str, Holding]:
+    """What is published of the jobs that `store` has not begun, if it has all that they keep."""
+    fresh = [job for job in jobs if holdings[job.id] == Holding()]
+    found = _published(fresh, store)
+    return {key: held for key, held in found.items() if held.complete and not held.lacking}
+
+
+def refusing_copies(jobs: Sequence[Job], store: Store) -> list[Job]:
+    """The jobs, told to train again wherever an earlier run took the published record."""
+    hashes = {
+        key: held.record.sha256 for key, held in _published(jobs, store).items() if held.record
+    }
+    return [replace(job, retrain_copy=hashes.get(job.id)) for job in jobs]
+
+
+def copy_published(reused: Mapping[str, Holding], store: Store) -> None:
+    """So that the store can be reported on its own, anywhere."""
+    for key, held in reused.items():
+        assert held.record is not None
+        source = Store(published_store())
+        side_files = (source.attachment_path(RECORD, key, name) for name in held.record.attachments)
+        # The record goes last: it is what makes the others count.
+        for path in (*filter(Path.exists, side_files), source.path(RECORD, key)):
+            if not store.path(RECORD, key).exists():
+                source.copy_to(store, path)
+
+
+def _published(jobs: Sequence[Job], store: Store) -> dict[str, Holding]:
+    source = Store(published_store())
+    if store.root.resolve() == source.root.resolve():
+        return {}
+    keys, found = set(source.keys(RECORD)), {}
+    for job in (job for job in jobs if job.id in keys):
+        try:
+            found[job.id] = holding(source, job)
+        except AuditError:
+            continue  # One that cannot be read is trained, as if it were not there.
+    return found

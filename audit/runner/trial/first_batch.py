@@ -1,0 +1,57 @@
+"""Tries a network that has a user's code in it on one batch, before any trial is begun."""
+
+import math
+
+import numpy as np
+
+from implementations.interface import Array, Batch, Network, State
+from implementations.models import Description, UserNetworkDescription
+from implementations.user_code import UserCodeError
+
+
+def try_first_batch(network: Network, model: Description, batch: Batch, rate: float) -> list[str]:
+    """What the user should know. Raises `UserCodeError`, or whatever the framework does."""
+    code, start = ", ".join(map(str, model.user_code.values())), network.state()
+    capsules = network.predict(batch.images)
+    if capsules.shape[:2] != (expected := (len(batch.images), model.classes)):
+        raise UserCodeError(
+            f"{code}: the output's shape begins {capsules.shape[:2]}, not {expected}"
+        )
+    if not np.isfinite(capsules).all():
+        raise UserCodeError(f"{code}: the network's output is NaN or infinite")
+    if not math.isfinite(network.train_step(batch, rate)):
+        raise UserCodeError(f"{code}: the loss is NaN or infinite")
+    after = network.state()
+    # After one step, the first moments are a multiple of the gradients.
+    if unsound := [name for name, m in after.first_moments.items() if not np.isfinite(m).all()]:
+        raise UserCodeError(
+            f"{code}: the output is finite, but the gradient of {unsound[-1]} is NaN or infinite "
+            "(as that of a root is at zero)"
+        )
+    if not any(moment.any() for moment in _classifier_moments(after)):
+        raise UserCodeError(f"{code}: no gradient reaches any of the classifier's parameters")
+
+    notes = []
+    if isinstance(model, UserNetworkDescription):
+        decoder = "" if model.decoder == "none" else " and the decoder"
+        output = "logits, which train with cross-entropy"
+        if (dimension := capsules.shape[2]) > 1:
+            output = f"capsules of {dimension}, which train with the margin loss{decoder}"
+        notes.append(f"{code} has {trainable_parameters(after):,} parameters, and returns {output}")
+    network.restore(start)
+    network.train_step(batch, rate)
+    if not all(map(np.array_equal, after.weights.values(), network.state().weights.values())):
+        notes.append(
+            f"{code} gave two results from the same state and batch, so its trials will not "
+            "resume or replay exactly"
+        )
+    return notes
+
+
+def trainable_parameters(state: State) -> int:
+    """The classifier's. Known once it has taken a step."""
+    return sum(moment.size for moment in _classifier_moments(state))
+
+
+def _classifier_moments(state: State) -> list[Array]:
+    return [m for name, m in state.first_moments.items() if not name.startswith("decoder.")]
