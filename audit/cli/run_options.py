@@ -35,7 +35,7 @@ _WHAT: tuple[Callable[[Command], Command], ...] = (
     click.option(
         "--reuse/--no-reuse",
         default=None,
-        help="Take published trials instead of training them. [default: for a protocol of your own]",
+        help="Take published trials instead of training them. [default: in your own protocols]",
     ),
 )
 _HOW: tuple[Callable[[Command], Command], ...] = (

@@ -46,8 +46,9 @@ def expand_grids(arms: Table, label: str) -> tuple[Table, dict[str, tuple[str, .
 def _dimensions(arm: Table, grids: dict[str, tuple[str, ...]]) -> Dimensions:
     settable = {key: value for key, value in arm.items() if key in ("network", "levels", *SECTIONS)}
     base = arm.get("base")
-    inherited = {("base",): list(grids[base])} if isinstance(base, str) and base in grids else {}
-    return {**inherited, **dict(_lists(settable, ()))}
+    if isinstance(base, str) and base in grids:
+        settable = {"base": list(grids[base])} | settable
+    return dict(_lists(settable, ()))
 
 
 def _lists(table: Table, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], list[Any]]]:

@@ -51,7 +51,7 @@ def resolve_settings(
         raw = merged(raw, patch.model_dump(include=set(SECTIONS)))
         if "kind" in patch.model:
             raise InputError(f"{origin}.model.kind: choose a network with the key 'network'")
-        if patch.network in code:
+        if is_reference(patch.network):
             network = _user_network(code[patch.network], own_network)
         elif patch.network is not None:
             if patch.network not in NETWORKS:

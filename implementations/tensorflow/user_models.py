@@ -44,12 +44,13 @@ class WithUserParts(EfficientCapsNet):
             "coupling": ["coupling"],
             "activation": [f"activation{n + 1}" for n in range(len(description.stem))],
         }
-        parts = {}
+        parts: dict[str, Part] = {}
         for role, code in description.user_code.items():
             found = _loaded(code, seed)
             parts |= {place: Part(role, code, found) for place in places[role]}
         if "coupling" in parts:
-            vars(self.routing)["coupling"] = parts["coupling"]
+            # Not `setattr`, which has Keras track the layer a second time.
+            object.__setattr__(self.routing, "coupling", parts["coupling"])
         self.user = parts
         self.class_capsules(_trial_images(description))
 
