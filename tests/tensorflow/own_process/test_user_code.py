@@ -1,0 +1,50 @@
+import pytest
+
+from tests.ideas.on_a_backend import Promises
+from tests.tensorflow.own_process import small
+
+
+@pytest.fixture
+def backend():
+    return small.backend()
+
+
+class TestTensorFlow(Promises):
+    SOURCE = """import keras, tensorflow as tf
+from keras import layers
+def raises(s):
+    return s * (1 / 0)
+def sabour(s):
+    n = tf.norm(s, axis=-1, keepdims=True)
+    return n**2 / (1 + n**2) * s / (n + 1e-7)
+def uniform(u): return tf.fill(tf.shape(u)[:3], 0.1)
+def leaky_relu(x): return tf.nn.leaky_relu(x, 0.3)
+def drops_axis(s): return tf.reduce_sum(s, -1)
+def forgets(*_): pass
+def nan(s): return tf.math.log(-1 - s**2)
+def nan_gradient(s): return s + tf.sqrt(tf.nn.relu(-s**2) * s)
+def unrepeatable(s): return s + tf.random.normal(tf.shape(s))
+
+class Scaled(layers.Layer):
+    def build(self, shape): self.scale = self.add_weight((), keras.initializers.Constant(0.5))
+    def call(self, x): return tf.tanh(self.scale * x)
+
+keras.utils.set_random_seed(0)
+def flat(*rest): return keras.Sequential([layers.Flatten(), *rest])
+def linear(): return flat(layers.Dense(10))
+def nine_classes(): return flat(layers.Dense(9))
+def with_softmax(): return flat(layers.Dense(10, "softmax"))
+def with_dropout(): return flat(layers.BatchNormalization(), layers.Dropout(0.5), layers.Dense(10))
+def capsules():
+    images = keras.Input((28, 28, 1))
+    x = layers.Flatten()(images)
+    return keras.Model(images, [layers.Reshape((10, 3))(layers.Dense(30)(x)), layers.Dense(2)(x)])
+def regularised():
+    ones, penalty = keras.initializers.Ones(), keras.regularizers.L2(0.5)
+    return flat(layers.Dense(10, None, True, "zeros", ones, bias_regularizer=penalty))
+"""
+
+    def test_regularisers_count_as_they_do_in_fit(self, backend):
+        trial = self.trial('network = "Idea.py:regularised"')
+        loss = backend.build_with_user_code(trial.model, 0).train_step(self.batch(trial), 0.01)
+        assert loss == pytest.approx(2.302585 + 0.5 * 10)
