@@ -103,13 +103,16 @@ def analyse(evidence: Evidence) -> Findings:
     for own in protocols.values():
         own.sort(key=lambda study: study.strength, reverse=True)
     probes = _by_key(evidence, EQUIVARIANCE)
-    claims = {key: judge(c, studies, probes, evidence) for key, c in published.claims.items()}
+    # A user's code is not the paper's: its results are not even shown beside a claim.
+    ours = [results for results in studies if not results.study.runs_users_code]
+    our_probes = [probe for probe in probes if not probe.subject.runs_users_code]
+    claims = {key: judge(c, ours, our_probes, evidence) for key, c in published.claims.items()}
     scores, inspections = _by_key(evidence, WEIGHTS_SCORE), _by_key(evidence, INSPECTION)
     checks = current_crosschecks(evidence)
     observed = {
         key: found
         for key, result in claims.items()
-        if (found := observe(result, studies, probes, published.disputed_labels, evidence))
+        if (found := observe(result, ours, our_probes, published.disputed_labels, evidence))
     }
     return Findings(published, claims, protocols, scores, probes, inspections, checks, observed)
 

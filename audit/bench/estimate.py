@@ -86,22 +86,24 @@ def estimate(plan: Plan, device: Device, jobs: int, *, local: bool = True) -> Co
     pending = plan.pending
     crowd = min(jobs, len(pending)) if local and pending else 1
     speeds = {
-        backend: worker_speed(backend, device, crowd, computation)
+        (backend, computation): worker_speed(backend, device, crowd, computation)
         for backend, computation in {(job.trial.backend, job.computation) for job in pending}
     }
     workers = [(0.0, "")] * jobs
     job_seconds = {}
     for job in pending:
         backend = job.trial.backend
-        job_seconds[job.id] = speeds[backend].seconds(job, *plan.holdings[job.id].position)
+        speed = speeds[backend, job.computation]
+        job_seconds[job.id] = speed.seconds(job, *plan.holdings[job.id].position)
         free_at, loaded = workers[0]
-        start_up = 0 if loaded == backend else speeds[backend].start_up_seconds
+        start_up = 0 if loaded == backend else speed.start_up_seconds
         heapq.heapreplace(workers, (free_at + start_up + job_seconds[job.id], backend))
     return Cost(
         seconds=max(workers)[0],
         disk_bytes=sum(_disk_bytes(job, plan) for job in pending),
         jobs=jobs,
-        measured=all(speed.measured for speed in speeds.values()),
+        measured=all(speed.measured for speed in speeds.values())
+        and not any(job.trial.model.user_code for job in pending),
         job_seconds=job_seconds,
     )
 

@@ -14,6 +14,7 @@ from audit.study.patching import data_settings
 from audit.study.settings import Metric, Model
 from audit.study.trial import Trial
 from implementations.models import NETWORKS, closest_network
+from implementations.registry import BUILT_IN
 
 Transformation = Literal["translation-x", "translation-y", "rotation"]
 
@@ -88,6 +89,12 @@ class Subject(Frozen):
     def title(self) -> str:
         switches = "".join(f", {axis}={level}" for axis, level in self.switched.items())
         return f"{self.network_title} on {self.data_title}{switches}"
+
+    @property
+    def runs_users_code(self) -> bool:
+        """Whether a plug-in scored the weights, or trained them."""
+        trial = self.weights.trial
+        return self.backend not in BUILT_IN or (trial is not None and trial.runs_users_code)
 
     @property
     def trained_on_other_data(self) -> bool:

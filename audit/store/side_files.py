@@ -19,13 +19,14 @@ from implementations.models import Description
 SCORES = "scores"
 
 # Lengths lie in [0, 1]. Rounding them to this grid halves the file, and moves none by over 0.0005.
+# A user's capsules may be longer, and stop at 64.
 _SCORE_STEPS = 1024
 
 
 def pack_scores(scores: Mapping[tuple[str, int], Array], labels: Mapping[str, Labels]) -> bytes:
     """`scores` by view and step, each (examples, classes); `labels` by view."""
     arrays: dict[str, NDArray[Any]] = {
-        f"{view}.{step}": np.rint(values * _SCORE_STEPS).astype(np.uint16)
+        f"{view}.{step}": np.rint(values * _SCORE_STEPS).clip(max=2**16 - 1).astype(np.uint16)
         for (view, step), values in sorted(scores.items())
     }
     for view in sorted(labels):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from audit.analysis.findings import analyse
@@ -7,6 +9,8 @@ from audit.store.probes import EQUIVARIANCE, WeightsFile
 from audit.store.store import Store
 from audit.study.claims import ClaimCell, load_claims
 from audit.study.loading import load_protocol, shipped_protocols
+from implementations.kept_code import UserCode
+from implementations.models import MNIST
 from tests.report.made_up import World, equivariance, fill, full_length, on_other_data, study
 
 
@@ -169,3 +173,15 @@ def test_claims_name_real_arms_and_appear_in_a_table():
             scale = 1 if claim.printed.endswith("%") else scale
             figure = claim.printed.partition("±")[0].rstrip("KG %")
             assert float(figure) * scale == pytest.approx(claim.value)
+
+
+@pytest.mark.parametrize(
+    "change", [{"backend": "myport"}, {"model": replace(MNIST, squash=UserCode("a.py", "f", ""))}]
+)
+def test_a_users_code_is_not_held_against_a_claim(tmp_path, change):
+    made = full_length()
+    arm = made.arms["reported"]
+    own = arm.model_copy(update={"trial": arm.trial.model_copy(update=change)})
+    made = made.model_copy(update={"arms": made.arms | {"reported": own}})
+    first = claims(tmp_path, made, 0.26, scores=False)["mnist-error"].first
+    assert (first.verdict, first.obstacles, first.measured) == ("not tested", ("not-run",), None)

@@ -204,6 +204,7 @@ def _expand(
     }
     ids = {name: study.arms[name].trial.ids(seeds) for name in workloads}
 
+    stock = options.computation.model_copy(update={"kernels": "stock"})
     jobs: dict[tuple[str, int], Job] = {}
     for seed in seeds:
         for name, leader in leaders.items():
@@ -219,7 +220,7 @@ def _expand(
                         weights=options.save_weights or (seed == 0 and "weights" in keep[leader]),
                         models=frozenset(models[leader]),
                     ),
-                    computation=options.computation,
+                    computation=stock if trial.model.user_code else options.computation,
                     retrain_for_weights=options.save_weights,
                     retrain_for_side_files=options.repair,
                 )

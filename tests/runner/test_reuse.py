@@ -1,0 +1,45 @@
+"""A user's protocol takes trials from the published evidence, and a shipped one trains them."""
+
+import json
+import shutil
+
+from audit import api
+from audit.store.record import RECORD
+from audit.store.store import Store
+from tests.runner.harness import REPOSITORY, TINY
+
+
+def test_the_example_reuses_the_real_baseline_and_a_shipped_protocol_does_not(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    plan = api.plan(REPOSITORY / "examples" / "idea.toml", budget="standard")
+    assert [(arm.stored, arm.reused) for arm in plan.arms] == [(30, 30), (0, 0), (0, 0), (0, 0)]
+    assert api.plan(REPOSITORY / "examples" / "idea.toml", save_weights=True).reused == 0
+    monkeypatch.chdir(REPOSITORY)
+    assert api.plan("mnist-discrepancies", store=tmp_path).stored == 0
+    assert api.plan("mnist-discrepancies", store=tmp_path, reuse=True).to_run == 0
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_run_copies_what_is_sound_says_so_and_can_train_it_after_all(work, undisturbed):
+    published = Store(
+        shutil.copytree(undisturbed.folder / "runs", work.folder / "reports/evidence")
+    )
+    work.protocol(TINY + "[arms.faster]\ntraining.learning_rate = 1e-3")
+    plan = json.loads(
+        work.audit("plan", "--protocol", "tiny.toml", "--backend", "fake", "--json").stdout
+    )
+    code = plan["arms"][0]["trial_ids"]
+    published.attachment_path(RECORD, code["1"], "scores").write_bytes(b"damaged")
+
+    result = work.run("--arm", "code", "--arm", "faster")
+    assert "reusing trials from the published evidence: code (1); --no-reuse" in result.stderr
+    assert "3 finished, 1 reused from the published evidence" in result.stdout
+    assert work.results()[code["0"]] == undisturbed.results()[code["0"]]
+    work.audit("verify", "--store", "runs", "--sample", "0")
+
+    copy = Store(work.folder / "runs").path(RECORD, code["0"])
+    assert copy.read_bytes() == published.path(RECORD, code["0"]).read_bytes()
+    assert "1 finished, 1 already stored" in work.run("--arm", "code", "--no-reuse").stdout
+    assert copy.read_bytes() != published.path(RECORD, code["0"]).read_bytes()
