@@ -6,7 +6,8 @@ import socket
 import psutil
 import pytest
 
-from tests.runner.harness import Workspace, finish, has_ended, wait_until, workers_of
+from implementations.registry import is_installed
+from tests.runner.harness import TINY, Workspace, finish, has_ended, wait_until, workers_of
 
 distributed = pytest.importorskip("distributed", reason="Dask is an optional extra")
 
@@ -69,3 +70,16 @@ def test_an_unreachable_scheduler_is_bad_input(work):
         result = work.run("--scheduler", f"tcp://127.0.0.1:{deaf.getsockname()[1]}", expect=2)
     assert "--scheduler: cannot reach" in result.stderr
     assert not (work.folder / "runs").exists()
+
+
+@pytest.mark.skipif(not is_installed("torch"), reason="PyTorch is not installed")
+def test_a_users_code_travels_with_its_tasks(work, cluster):
+    work.protocol(TINY + '[arms.mine]\nmodel.activation = "idea.py:halved"')
+    (work.folder / "parts.py").write_text("half = 0.5")
+    (work.folder / "idea.py").write_text(
+        "import os, parts\n"
+        "assert not any(map(os.path.exists, ('idea.py', __file__, parts.__file__)))\n"
+        "def halved(x): return parts.half * x"
+    )
+    options = ("--backend", "torch", "--arm", "mine", "--trials", "1", "--steps", "2")
+    assert "1 finished" in finish(start(work, cluster, *options)).stdout

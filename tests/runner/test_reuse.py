@@ -13,9 +13,9 @@ def test_the_example_reuses_the_real_baseline_and_a_shipped_protocol_does_not(
     tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    plan = api.plan(REPOSITORY / "examples" / "idea.toml", budget="standard")
+    plan = api.plan(REPOSITORY / "examples" / "your_idea.toml", budget="standard")
     assert [(arm.stored, arm.reused) for arm in plan.arms] == [(30, 30), (0, 0), (0, 0), (0, 0)]
-    assert api.plan(REPOSITORY / "examples" / "idea.toml", save_weights=True).reused == 0
+    assert api.plan(REPOSITORY / "examples" / "your_idea.toml", save_weights=True).reused == 0
     monkeypatch.chdir(REPOSITORY)
     assert api.plan("mnist-discrepancies", store=tmp_path).stored == 0
     assert api.plan("mnist-discrepancies", store=tmp_path, reuse=True).to_run == 0

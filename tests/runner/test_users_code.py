@@ -68,7 +68,7 @@ def test_a_slip_stops_the_run_before_any_trial_and_a_later_one_fails_its_trial(w
 
 @needs_torch
 def test_the_example_runs(work):
-    example = shutil.copytree(REPOSITORY / "examples", work.folder / "examples") / "idea.toml"
+    example = shutil.copytree(REPOSITORY / "examples", work.folder / "examples") / "your_idea.toml"
     (work.folder / "short.toml").write_text(
         f"extends = '{example}'\n[budgets.quick]\ntrials = 1\nsteps = 2\ndata.test_examples = 20"
     )

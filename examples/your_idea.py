@@ -1,4 +1,4 @@
-"""Two ideas in PyTorch. Try them with: audit run --protocol examples/idea.toml"""
+"""Two ideas in PyTorch. Try them with: audit run --protocol examples/your_idea.toml"""
 
 import torch
 from torch import nn
