@@ -82,7 +82,7 @@ def _at_looks(
     runs = [
         (results.study.budget, selected_probes(results.planned(claim.arm), probes))
         for results in studies
-        if results.study.budget.looks and _is_full_length(claim, results)
+        if results.study.budget.looks and is_full_length(claim, results)
     ]
     if not any(by_seed for _, by_seed in runs):
         return None
@@ -95,7 +95,7 @@ def _at_looks(
     return replace(found, obstacles=("few-trials",))
 
 
-def _is_full_length(claim: EquivarianceClaim, results: StudyResults) -> bool:
+def is_full_length(claim: EquivarianceClaim, results: StudyResults) -> bool:
     study = results.study
     return study.shipped and study.data.canonical and study.arms[claim.arm].whole_schedule
 
@@ -105,7 +105,7 @@ def _probe_obstacles(
 ) -> tuple[Obstacle, ...]:
     subject, trial = probe.subject, probe.subject.weights.trial
     # A study with looks decides at those alone.
-    unscheduled = [r for r in studies if _is_full_length(claim, r) and not r.study.budget.looks]
+    unscheduled = [r for r in studies if is_full_length(claim, r) and not r.study.budget.looks]
     fully_trained = trial is not None and any(
         results.study.arms[claim.arm].trial == trial.with_seed(0) for results in unscheduled
     )

@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from audit.cli import options
+from audit.cli.probing import shown_progress
 from audit.cli.run import print_summary
 from audit.cli.run_options import machine_options
 from audit.errors import InputError
@@ -12,6 +13,7 @@ from audit.runner.scheduling.planning import RunOptions
 from audit.store.locations import CAMPAIGN_STORE, PUBLISHED_STORE
 from audit.store.publishing import PUBLISHED_BYTES, publish, published_bytes
 from audit.study.order import load_order
+from implementations.interface import Device
 
 
 @click.command("campaign")
@@ -42,6 +44,12 @@ from audit.study.order import load_order
     help="Train nothing: copy finished trials into the evidence, and write its report again.",
 )
 @click.option(
+    "--table-5",
+    "table_5",
+    is_flag=True,
+    help="Train nothing: run the paper's Table 5 on each published seed that lacks it.",
+)
+@click.option(
     "--out",
     type=options.FOLDER,
     help="Where --publish writes the report. [default: published, beside the evidence]",
@@ -53,6 +61,7 @@ def command(
     order: Path | None,
     dry_run: bool,
     publishing: bool,
+    table_5: bool,
     out: Path | None,
     **machine: Any,
 ) -> None:
@@ -60,14 +69,17 @@ def command(
 
     Stop it at any time, and run it again to go on. --publish is safe while it runs.
     """
-    if dry_run and publishing:
-        raise InputError("give --dry-run or --publish, not both")
+    if dry_run + publishing + table_5 > 1:
+        raise InputError("give only one of --dry-run, --publish and --table-5")
     if out and not publishing:
         raise InputError("--out acts only with --publish")
     if publishing:
         _publish(store, evidence, out or evidence.parent / "published")
         return
     work = load_order(order)
+    if table_5:
+        _measure_table_5(evidence, work.backend, machine["device"], machine["data_dir"])
+        return
     campaign = Campaign(work, evidence, RunOptions(work.steps[0].protocol, store=store, **machine))
     if not dry_run:
         print_summary(campaign.run())
@@ -77,6 +89,16 @@ def command(
     for stage in stages if dry_run else ():
         seeds = ", ".join(map(str, stage.seeds))
         click.echo(f"{stage.protocol} {', '.join(stage.arms)}: seeds {seeds}")
+
+
+def _measure_table_5(evidence: Path, backend: str, device: Device, data_dir: Path | None) -> None:
+    from audit.probes.every_seed import measure_every_seed
+    from audit.probes.probe import Setup
+
+    with shown_progress() as progress:
+        for path in measure_every_seed(evidence, Setup(backend, device, data_dir), progress):
+            click.echo(path)
+    click.echo("Every published seed has Table 5. --publish puts it in the report.", err=True)
 
 
 def _publish(store: Path, evidence: Path, out: Path) -> None:

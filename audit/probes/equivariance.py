@@ -74,7 +74,7 @@ def measure_equivariance(
 def network_shares(
     probe: Probe, resampling: Resampling, progress: Progress = unreported
 ) -> dict[Transformation, VarianceShares]:
-    network = probe.build()
+    network = probe.build_fastest()
     parts: dict[Transformation, list[NDArray[np.float64]]] = {kind: [] for kind in AMOUNTS}
     done = 0
     for images, labels in _blocks(probe.view):

@@ -16,7 +16,7 @@ from audit.runner.workers.remote_backend import RemoteBackend
 from audit.store.probes import Subject
 from audit.study.settings import Metric
 from audit.study.validation import validated
-from implementations.interface import Array, Backend, Device, Network
+from implementations.interface import Array, Device, Network
 from implementations.models import Description
 
 Progress = Callable[[int, int], None]
@@ -47,7 +47,7 @@ class Probe:
     metric: Metric
     view: View
     arrays: Mapping[str, Array]
-    backend: Backend
+    backend: RemoteBackend
 
     def build(
         self, model: Description | None = None, arrays: Mapping[str, Array] | None = None
@@ -58,6 +58,13 @@ class Probe:
             return self.backend.build(model, {p.name: arrays[p.name] for p in model.parameters()})
         except NotImplementedError as error:
             raise InputError(f"{self.subject.backend} cannot build this network: {error}") from None
+
+    def build_fastest(self) -> Network:
+        """The subject's network on the kernels that a trial would get, for a long experiment."""
+        try:
+            return self.backend.build_fastest(self.subject.model, self.arrays).network
+        except NotImplementedError:
+            return self.build()
 
     def finite(self, outputs: Array) -> Array:
         if not np.isfinite(outputs).all():

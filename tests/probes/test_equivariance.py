@@ -59,7 +59,7 @@ def centroid_probe(label):
         return np.stack([np.ones_like(places), places], axis=1)
 
     return SimpleNamespace(
-        build=lambda: SimpleNamespace(predict=predict),
+        build_fastest=lambda: SimpleNamespace(predict=predict),
         finite=lambda values: values,
         view=ChunkedView(23, lambda at: (image.repeat(len(at), 0), np.full((len(at), 1), label))),
         subject=SimpleNamespace(weights=SimpleNamespace(name="w")),
