@@ -98,7 +98,7 @@ def _measure_table_5(evidence: Path, backend: str, device: Device, data_dir: Pat
     with shown_progress() as progress:
         for path in measure_every_seed(evidence, Setup(backend, device, data_dir), progress):
             click.echo(path)
-    click.echo("Every published seed has Table 5. --publish puts it in the report.", err=True)
+    click.echo("No full-length seed lacks Table 5. --publish puts it in the report.", err=True)
 
 
 def _publish(store: Path, evidence: Path, out: Path) -> None:
