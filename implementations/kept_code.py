@@ -1,5 +1,6 @@
 """A copy of a user's code, which travels with a trial and is kept in its record."""
 
+import ast
 import hashlib
 import json
 import linecache
@@ -50,6 +51,13 @@ class UserCode:
     @property
     def sha256(self) -> str:
         return hashlib.sha256(json.dumps([self.source, self.modules]).encode()).hexdigest()
+
+    @property
+    def place(self) -> str:
+        """The file, with the line of its function or class if it is written there."""
+        nodes = ast.parse(self.source).body
+        lines = [node.lineno for node in nodes if getattr(node, "name", None) == self.name]
+        return f"{self.file}, line {lines[-1]}" if lines else self.file
 
     @property
     def backend(self) -> str | None:

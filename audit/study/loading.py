@@ -228,8 +228,8 @@ def _parent(name: str, children: tuple[Path, ...], place: str) -> Raw:
     if folded_name(name) in shipped_protocols():
         return shipped_toml(f"{folded_name(name)}.toml")
     if not os.path.isfile(path := children[-1].parent / name):  # noqa: PTH113 (it never raises)
-        problem = unknown_name("protocol", name, shipped_protocols())
-        raise InputError(f"{place}: {problem} (nor is there a file {path})")
+        unknown = unknown_name("protocol", name, shipped_protocols())
+        raise InputError(f"{place}: {f'there is no file {path}' if path.suffix else unknown}")
     if any(path.samefile(child) for child in children):
         raise InputError(f"{place}: {path} extends itself, directly or through other files")
     if len(children) == limits.EXTENDED_FILES:

@@ -124,6 +124,7 @@ class Promises:
             ("model.squash", "nan_gradient", "output is finite, but the gradient of .* is NaN"),
             ("model.squash", "Sabour", "Idea.py defines no 'Sabour'; did you mean 'sabour'"),
             ("network", "nine_classes", r"returns the shape \(3, 9\) for 3 images"),
+            ("network", "sabour", r"^Idea.py, line 5 \(sabour\): TypeError.*\n.* 28×28×1, in 10"),
             ("network", "with_softmax", "returns probabilities; leave out its softmax"),
             ("network", "forgets", "^Idea.py:forgets returns a NoneType, not a"),
         ],

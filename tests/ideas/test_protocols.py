@@ -171,7 +171,7 @@ def test_a_slip_names_its_place(text, message):
 
 @pytest.mark.parametrize(
     ("parent", "message"),
-    [("other.toml", "extends itself"), ("absent.toml", r"nor is there a file own/absent\.toml")],
+    [("other.toml", "extends itself"), ("absent.toml", r"there is no file own/absent\.toml")],
 )
 def test_a_bad_parent_is_named(parent, message):
     write("own/other.toml", 'extends = "idea.toml"')

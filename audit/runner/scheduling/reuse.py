@@ -1,11 +1,15 @@
 """Takes trials from the published evidence instead of training them again."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from filelock import Timeout
+
 from audit.errors import AuditError
 from audit.runner.scheduling.jobs import Holding, Job, holding
+from audit.store.activity import trial_lock
 from audit.store.locations import published_store
 from audit.store.record import RECORD
 from audit.store.store import Store
@@ -30,14 +34,16 @@ def refusing_copies(jobs: Sequence[Job], store: Store) -> list[Job]:
 
 def copy_published(reused: Mapping[str, Holding], store: Store) -> None:
     """So that the store can be reported on its own, anywhere."""
+    source = Store(published_store())
     for key, held in reused.items():
         assert held.record is not None
-        source = Store(published_store())
         side_files = (source.attachment_path(RECORD, key, name) for name in held.record.attachments)
-        # The record goes last: it is what makes the others count.
-        for path in (*filter(Path.exists, side_files), source.path(RECORD, key)):
+        # Another run may have begun or finished the trial since this one was planned.
+        with suppress(Timeout), trial_lock(store, key).acquire(blocking=False):
             if not store.path(RECORD, key).exists():
-                source.copy_to(store, path)
+                # The record goes last: it is what makes the others count.
+                for path in (*filter(Path.exists, side_files), source.path(RECORD, key)):
+                    source.copy_to(store, path)
 
 
 def _published(jobs: Sequence[Job], store: Store) -> dict[str, Holding]:

@@ -11,7 +11,11 @@ from typing import NamedTuple
 from audit.data.interface import DataIdentity, Pipeline
 from audit.data.registry import DATASETS
 from audit.errors import InputError
-from audit.runner.trial.first_batch import trainable_parameters, try_first_batch
+from audit.runner.trial.first_batch import (
+    put_down_to_the_user,
+    trainable_parameters,
+    try_first_batch,
+)
 from audit.runner.trial.kernels import Built, build_network
 from audit.runner.trial.loop import TrialLoop
 from audit.runner.trial.task import Advance, Reading, Task
@@ -50,6 +54,8 @@ class Advancer:
 
     def advance(self, task: Task, checkpoint: bytes | None) -> Advance:
         with ExitStack() as explaining:
+            if task.rehearsal:
+                explaining.enter_context(put_down_to_the_user(task.trial.model))
             for code in task.trial.model.user_code.values():
                 explaining.enter_context(code.explained())
             return self._advance(task, checkpoint)

@@ -1,12 +1,31 @@
 """Tries a network that has a user's code in it on one batch, before any trial is begun."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
+from audit.errors import AuditError
 from implementations.interface import Array, Batch, Network, State
 from implementations.models import Description, UserNetworkDescription
 from implementations.user_code import UserCodeError
+
+
+@contextmanager
+def put_down_to_the_user(model: Description) -> Iterator[None]:
+    """For failures that pass through no line of theirs, as a `Sequential`'s or a gradient's."""
+    try:
+        yield
+    except (UserCodeError, AuditError):
+        raise
+    except Exception as error:
+        places = " or ".join(f"{code.place} ({code.name})" for code in model.user_code.values())
+        side, _, channels = model.image_shape
+        raise UserCodeError(
+            f"{places}: {type(error).__name__}: {str(error).strip()}\n"
+            f"  the images are {side}×{side}×{channels}, in {model.classes:,} classes"
+        ) from error
 
 
 def try_first_batch(network: Network, model: Description, batch: Batch, rate: float) -> list[str]:
