@@ -7,9 +7,14 @@ from statistics import fmean
 import pytest
 
 from audit import api
+from audit.analysis.selection import select
+from audit.probes.packaging import packaged_files, packaged_trial
 from audit.store.publishing import PUBLISHED_BYTES, published_bytes
+from audit.store.record import RECORD
 from audit.store.store import Store
 from audit.verify.integrity import check_integrity
+from implementations.model_file import PACKAGED
+from tests.probes.commands import audit_json
 
 REPORTS = Path(__file__).parents[1] / "reports"
 EVIDENCE, PUBLISHED = REPORTS / "evidence", REPORTS / "published"
@@ -61,3 +66,13 @@ def test_the_published_500_step_trials_agree_with_the_authors_code(backend):
     their_error = 100 * fmean(authors["test_errors"]) / authors["test_size"]
     assert abs(ours.error_percent.mean() - their_error) <= 0.7
     assert abs(ours.mean_train_loss.mean() - fmean(authors["mean_train_loss"])) <= 0.012
+
+
+@pytest.mark.skipif(not PACKAGED.exists(), reason="no model is packaged")
+@pytest.mark.parametrize("backend", ["torch", "tensorflow"])
+def test_the_packaged_model_is_the_published_trials_and_makes_its_errors(backend, tmp_path):
+    for path, content in packaged_files([EVIDENCE]).items():
+        assert path.read_bytes() == content, path
+    record = Store(EVIDENCE).read(RECORD, packaged_trial().id).value
+    recorded = select(record.evaluations, "best-validation").views["test"].missed
+    assert audit_json("evaluate", PACKAGED, tmp_path, "--backend", backend)["errors"] == recorded

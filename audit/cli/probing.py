@@ -24,7 +24,7 @@ _OPTIONS = (
         "--weights",
         type=click.Path(dir_okay=False, path_type=Path),
         required=True,
-        help="A Keras .h5 file, a PyTorch state_dict, or a trial's weights or checkpoint.",
+        help="A Keras, PyTorch or safetensors file, or a trial's weights or checkpoint.",
     ),
     click.option(
         "--dataset",

@@ -14,6 +14,7 @@ Source = Path | bytes
 
 GZIP_MAGIC = b"\x1f\x8b"
 ZIP_MAGIC = b"PK\x03\x04"
+SAFETENSORS_START = rb'.{4}\0{4}\{"'
 FETCH_AGAIN = "Download or copy it again"
 
 HEAD_BYTES = 512
@@ -42,7 +43,7 @@ _BEGINNINGS = (
     (rb"\x93NUMPY", "a single NumPy array (.npy)", _OTHER_FILE),
     (rb"\x80\x02\x8a\x0al\xfc\x9c", "a PyTorch file in the old format", _SAVE_STATE),
     (rb"\x80[\x02-\x05]", "a Python pickle, which could run code", "Save it in another format"),
-    (rb'.{4}\0{4}\{"', "a safetensors file", _OTHER_FILE),
+    (SAFETENSORS_START, "a safetensors file", _OTHER_FILE),
     (rb"\0\0[\x08-\x0e][\x01-\x04]", "an IDX file", _OTHER_FILE),
     (rb"[\x51-\x56]\x4c\x3d\x1e", "a smallNORB matrix", _OTHER_FILE),
     (rb"MATLAB \d", "a MATLAB file", _OTHER_FILE),
@@ -52,11 +53,7 @@ _BEGINNINGS = (
 _MEMBERS = (
     (r"[^/]+/constants\.pkl", "a TorchScript program", _SAVE_STATE),
     (r"[^/]+/data\.pkl", "a PyTorch file", _OTHER_FILE),
-    (
-        r"model\.weights\.h5",
-        "a whole Keras model (.keras)",
-        "Its weights alone are the `model.weights.h5` that unzipping it gives",
-    ),
+    (r"model\.weights\.h5", "a whole Keras model (.keras)", _OTHER_FILE),
     (r"[^/]+\.npy", "an archive of NumPy arrays (.npz)", _OTHER_FILE),
     (r".*\.xml\.rels", "an Office document", "Save a table as CSV"),
 )

@@ -1,10 +1,13 @@
-"""Reads Keras's `.h5` weights.
+"""Reads Keras's `.h5` weights, and the `.keras` files of our own models.
 
 In Keras 2 files, such as the authors', layer names vary, so order and shape decide. In the Keras 3
 files that our own models save, the layers have their canonical names.
 """
 
 import io
+import json
+import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, zip_longest
@@ -12,15 +15,18 @@ from typing import Any
 
 import h5py
 
-from audit.data.wrong_files import FETCH_AGAIN
+from audit.data.wrong_files import FETCH_AGAIN, wrong_file
 from audit.errors import InputError
-from audit.probes.named_tensors import as_float32, fit_network
+from audit.probes.named_tensors import as_float32, first_misfit, fit_network
 from implementations.interface import Array
+from implementations.model_file import description_from
 from implementations.models import NETWORKS, Description
 from implementations.parameters import Parameter
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
+WHOLE_MODEL_WEIGHTS = "model.weights.h5"
 
+_MAX_CONFIG_BYTES = 2**20
 _MAX_NAMES = 10_000
 _NORM_TENSORS = ("gamma", "beta", "moving_mean", "moving_variance")
 # h5py reports damage under all of these.
@@ -66,6 +72,38 @@ def read_keras(content: bytes, networks: Sequence[str]) -> tuple[Description, di
             }
     except _DAMAGE as error:
         raise InputError(f"cut short or damaged ({error}). {FETCH_AGAIN}") from None
+
+
+def read_whole_model(content: bytes, most_bytes: int) -> tuple[Description, dict[str, Array]]:
+    """Its configuration is read as data: nothing that it names is imported."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if (
+                archive.getinfo("config.json").file_size > _MAX_CONFIG_BYTES
+                or archive.getinfo(WHOLE_MODEL_WEIGHTS).file_size > most_bytes
+            ):
+                raise InputError("a Keras model that unpacks to far more than our models do")
+            if (description := _described(archive.read("config.json"))) is None:
+                raise InputError(wrong_file(content, "a model from `implementations.tensorflow`"))
+            with h5py.File(io.BytesIO(archive.read(WHOLE_MODEL_WEIGHTS))) as file:
+                tensors = _named_tensors(file)
+                if problem := first_misfit(description, tensors):
+                    raise InputError(problem)
+                names = (parameter.name for parameter in description.parameters())
+                return description, {name: as_float32(tensors[name]) for name in names}
+    except (*_DAMAGE, zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise InputError(f"cut short or damaged ({error}). {FETCH_AGAIN}") from None
+
+
+def _described(config: bytes) -> Description | None:
+    try:
+        values = json.loads(config)["config"]["description"]
+    except (ValueError, KeyError, TypeError):
+        return None
+    try:
+        return description_from(values)
+    except ValueError as error:
+        raise InputError(str(error)) from None
 
 
 def _tensors(file: Any) -> Iterator[_Tensor]:

@@ -84,10 +84,8 @@ def torch_tensors(content: bytes, most_bytes: int) -> dict[str, Array]:
         ):
             raise InputError("a PyTorch file from a big-endian machine, which is not read")
         state = _state_dict(_Unpickler(io.BytesIO(archive.read(f"{root}/data.pkl"))).load())
-        return dict(
-            _canonical(name, _array(archive.read(f"{root}/data/{view.storage}"), view))
-            for name, view in state.items()
-            if not name.endswith(".num_batches_tracked")
+        return _canonical_tensors(
+            {n: _array(archive.read(f"{root}/data/{v.storage}"), v) for n, v in state.items()}
         )
     except InputError:
         raise
@@ -95,6 +93,18 @@ def torch_tensors(content: bytes, most_bytes: int) -> dict[str, Array]:
         raise InputError(
             f"a PyTorch file, cut short or damaged ({error!r:.100}). {FETCH_AGAIN}"
         ) from None
+
+
+def state_dict_tensors(state: Mapping[str, Array]) -> dict[str, Array]:
+    """The same, for a `state_dict` that was read from another kind of file."""
+    prefixes = [name.removesuffix(_LANDMARK) for name in state if name.endswith(_LANDMARK)]
+    if len(prefixes) != 1:
+        raise InputError(
+            "not the tensors of one model from `implementations`: "
+            f"{len(prefixes)} of them are called {_LANDMARK}"
+        )
+    own = {n.removeprefix(prefixes[0]): v for n, v in state.items() if n.startswith(prefixes[0])}
+    return _canonical_tensors(own)
 
 
 def _state_dict(saved: object) -> dict[str, _View]:
@@ -127,6 +137,11 @@ def _array(storage: bytes, view: _View) -> Array:
     size = np.dtype(view.dtype).itemsize
     strides = [stride * size for stride in view.strides]
     return np.ndarray(view.shape, view.dtype, storage, view.offset * size, strides)
+
+
+def _canonical_tensors(state: Mapping[str, Array]) -> dict[str, Array]:
+    kept = (item for item in state.items() if not item[0].endswith(".num_batches_tracked"))
+    return dict(_canonical(name, values) for name, values in kept)
 
 
 def _canonical(name: str, values: Array) -> tuple[str, Array]:

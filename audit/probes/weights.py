@@ -1,18 +1,22 @@
-"""Opens a Keras or PyTorch file, saved weights or a checkpoint, told apart by content."""
+"""Opens a file of trained weights. Its content decides which kind it is."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
+from pydantic import ValidationError
+from safetensors import SafetensorError
 
 from audit.data.registry import DATASETS
-from audit.data.wrong_files import wrong_file, zip_members
+from audit.data.wrong_files import FETCH_AGAIN, SAFETENSORS_START, wrong_file, zip_members
 from audit.errors import InputError, unknown_name
 from audit.probes import keras_file, torch_file
-from audit.probes.named_tensors import first_misfit, fit_network
+from audit.probes.named_tensors import as_float32, first_misfit, fit_network
 from audit.runner.trial.loop import checkpoint_weights
 from audit.store.archives import Arrays, kind_name, unpack
 from audit.store.checkpoint import CHECKPOINT, checkpoint_paths, furthest_checkpoint
@@ -22,8 +26,10 @@ from audit.store.side_files import WEIGHTS, SavedWeights, decoder_tensors
 from audit.store.store import Store
 from audit.study.patching import resolve_settings
 from audit.study.settings import Settings
+from audit.study.validation import dotted
 from implementations.interface import Array
-from implementations.models import NETWORKS
+from implementations.model_file import ModelFile, UndescribedError, read_model_file
+from implementations.models import NETWORKS, Description
 
 MAX_FILE_BYTES = 2**30
 
@@ -46,9 +52,18 @@ class Weights:
     """The model and data settings that they were trained under."""
     arrays: Mapping[str, Array]
 
+    def as_model_file(self) -> ModelFile:
+        """Loading it gives these weights again, with their trial if they have one."""
+        model, file = self.settings.model, self.file
+        origin = file.model_dump(mode="json", include={"trial", "step"}) if file.trial else {}
+        arrays = {p.name: as_float32(self.arrays[p.name]) for p in model.parameters()}
+        return ModelFile(model, arrays, origin)
 
-def load_weights(path: Path, dataset: str | None = None, note: str = "") -> Weights:
-    """A framework's file needs `dataset`. Saved weights know theirs, and it is only checked."""
+
+def load_weights(
+    path: Path, dataset: str | None = None, note: str = "", *, assumed: str | None = None
+) -> Weights:
+    """A file that names its data set is checked against `dataset`; others need it, or `assumed`."""
     if dataset is not None and (dataset := dataset.lower()) not in DATASETS:
         raise InputError(f"--dataset: {unknown_name('data set', dataset, DATASETS)}")
     path = _current_checkpoint(path)
@@ -60,13 +75,17 @@ def load_weights(path: Path, dataset: str | None = None, note: str = "") -> Weig
         released=_git_name(content) in _RELEASED,
         note=_printable(note),
     )
-    members = zip_members(content) or []
-    if content.startswith(keras_file.SIGNATURE):
-        weights = _undescribed(path, content, file, dataset)
+    members, likely = zip_members(content) or [], dataset or assumed
+    if content.startswith(keras_file.SIGNATURE) or keras_file.WHOLE_MODEL_WEIGHTS in members:
+        weights = _of_a_framework(path, content, file, likely)
     elif torch_file.is_torch_file(members):
-        weights = _undescribed(path, content, file.model_copy(update={"format": "torch"}), dataset)
+        file = file.model_copy(update={"format": "torch"})
+        weights = _of_a_framework(path, content, file, likely)
+    elif re.match(SAFETENSORS_START, content, re.DOTALL):
+        file = file.model_copy(update={"format": "safetensors"})
+        weights = _safetensors(path, content, file, dataset, assumed)
     elif "document.npy" in members:
-        weights = _saved(path, content, file, dataset)
+        weights = _of_a_trial(path, *_unpacked(path, content), file, dataset)
     else:
         raise InputError(f"{path}: {wrong_file(content, 'a weights file that we read')}")
     if problem := first_misfit(weights.settings.model, weights.arrays) or _first_unusable(weights):
@@ -74,27 +93,77 @@ def load_weights(path: Path, dataset: str | None = None, note: str = "") -> Weig
     return weights
 
 
-def _undescribed(path: Path, content: bytes, file: WeightsFile, dataset: str | None) -> Weights:
-    """A framework's own file, which holds tensors and no settings."""
+def _of_a_framework(path: Path, content: bytes, file: WeightsFile, dataset: str | None) -> Weights:
+    """A framework's own file, which says nothing of the data."""
     if dataset is None:
         raise InputError(f"{path} is a {file.framework} file: name its data set with --dataset")
-    authors = resolve_settings(dataset, [], dataset)
-    networks = [name for name, model in NETWORKS.items() if _task(model) == _task(authors.model)]
+    networks = [
+        name for name, model in NETWORKS.items() if _task(model) == _task(_authors(dataset))
+    ]
     try:
         if file.format == "torch":
             model, arrays = fit_network(torch_file.torch_tensors(content, MAX_FILE_BYTES), networks)
-        else:
+        elif file.format == "safetensors":
+            model, arrays = fit_network(_state_dict(content), networks)
+        elif content.startswith(keras_file.SIGNATURE):
             model, arrays = keras_file.read_keras(content, networks)
+        else:
+            model, arrays = keras_file.read_whole_model(content, MAX_FILE_BYTES)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    return _without_a_trial(path, model, arrays, file, dataset)
+
+
+def _state_dict(content: bytes) -> dict[str, Array]:
+    try:
+        return torch_file.state_dict_tensors(safetensors.numpy.load(content))
+    except SafetensorError as error:
+        raise InputError(f"cut short or damaged ({error}). {FETCH_AGAIN}") from None
+    except (KeyError, TypeError) as error:
+        raise InputError(f"NumPy lacks its type of number ({error}); save it in float32") from None
+
+
+def _safetensors(
+    path: Path, content: bytes, file: WeightsFile, dataset: str | None, assumed: str | None
+) -> Weights:
+    try:
+        read = read_model_file(path)
+    except UndescribedError:
+        return _of_a_framework(path, content, file, dataset or assumed)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    if "trial" in read.origin:
+        try:
+            saved = SavedWeights.model_validate(read.origin)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise InputError(f"{path}: {dotted(problem['loc'])}: {problem['msg']}") from None
+        return _of_a_trial(path, saved, dict(read.weights), file, dataset)
+    fitting = (name for name in DATASETS if _task(_authors(name)) == _task(read.description))
+    if (dataset := dataset or next(fitting, None)) is None:
+        raise InputError(f"{path}: its network takes none of {', '.join(DATASETS)}")
+    return _without_a_trial(path, read.description, read.weights, file, dataset)
+
+
+def _authors(dataset: str) -> Description:
+    return resolve_settings(dataset, [], dataset).model
+
+
+def _without_a_trial(
+    path: Path, model: Description, arrays: Mapping[str, Array], file: WeightsFile, dataset: str
+) -> Weights:
+    authors = resolve_settings(dataset, [], dataset)
+    if _task(model) != _task(authors.model):
+        raise InputError(
+            f"{path}: not a network for {dataset}: it takes {model.image_shape} images "
+            f"of {model.classes} classes"
+        )
     return Weights(file, dataset, authors.model_copy(update={"model": model}), arrays)
 
 
-def _saved(path: Path, content: bytes, file: WeightsFile, dataset: str | None) -> Weights:
-    try:
-        saved, arrays = _unpacked(path, content)
-    except DamagedError as error:
-        raise InputError(str(error)) from None
+def _of_a_trial(
+    path: Path, saved: SavedWeights, arrays: Arrays, file: WeightsFile, dataset: str | None
+) -> Weights:
     trial = saved.trial
     for code in trial.model.user_code.values():
         raise InputError(f"{path}: its network needs {code}, and no code in a weights file is run")
@@ -112,9 +181,12 @@ def _saved(path: Path, content: bytes, file: WeightsFile, dataset: str | None) -
 
 
 def _unpacked(path: Path, content: bytes) -> tuple[SavedWeights, Arrays]:
-    if kind_name(content, path) != CHECKPOINT.name:
-        return unpack(WEIGHTS, content, path)
-    checkpoint, arrays = unpack(CHECKPOINT, content, path)
+    try:
+        if kind_name(content, path) != CHECKPOINT.name:
+            return unpack(WEIGHTS, content, path)
+        checkpoint, arrays = unpack(CHECKPOINT, content, path)
+    except DamagedError as error:
+        raise InputError(str(error)) from None
     step, weights = checkpoint_weights(checkpoint, arrays)
     return SavedWeights(trial=checkpoint.record.trial, step=step), weights
 

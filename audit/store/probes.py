@@ -26,7 +26,7 @@ class WeightsFile(Frozen):
     name: str
     """Without its folder. Like `note`, it is the user's text."""
     sha256: str
-    format: Literal["keras", "torch", "saved"]
+    format: Literal["keras", "torch", "safetensors", "saved"]
     released: bool = False
     """Whether it is, byte for byte, one of the four files that the authors published."""
     trial: Trial | None = None
@@ -43,7 +43,7 @@ class WeightsFile(Frozen):
     @property
     def framework(self) -> str:
         """Of a file that `audit run` did not save."""
-        return "PyTorch" if self.format == "torch" else "Keras"
+        return {"torch": "PyTorch", "keras": "Keras"}.get(self.format, self.format)
 
     @property
     def origin(self) -> str:
@@ -98,7 +98,7 @@ class Subject(Frozen):
 
     @property
     def trained_on_other_data(self) -> bool:
-        """As far as is known: a Keras or PyTorch file does not say."""
+        """As far as is known: only saved weights say."""
         return self.weights.trial is not None and self.weights.trial.data_sha256 != self.data.sha256
 
     @property

@@ -1,12 +1,16 @@
 """What the capsule networks share: the decoder, the loss, and the exchange of weights."""
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from implementations.interface import Array
+from implementations.model_file import FilePath, ModelFile
+from implementations.models import Description
 from implementations.models.base import CapsuleNetwork
 from implementations.pytorch.capsules import lengths, margin_loss
 from implementations.pytorch.decoders import DECODERS
@@ -96,6 +100,12 @@ class CapsuleModel(nn.Module):
 
     def load_weights(self, weights: Mapping[str, Array]) -> None:
         write(slots(self), weights)
+
+    def save_safetensors(self, path: FilePath) -> None:
+        """With its description, for `pretrained(path)` on either backend."""
+        Path(path).write_bytes(
+            ModelFile(cast(Description, self.description), self.weights()).to_bytes()
+        )
 
 
 def _longest(scores: Tensor, labels: Tensor) -> Tensor:

@@ -18,14 +18,23 @@ from implementations.interface import Backend, Device
 if TYPE_CHECKING:
     from implementations.tensorflow.capsnet import CapsNet
     from implementations.tensorflow.efficient_capsnet import EfficientCapsNet
+    from implementations.tensorflow.loading import pretrained
     from implementations.tensorflow.losses import margin_loss, reconstruction_mse
 
-__all__ = ["CapsNet", "EfficientCapsNet", "margin_loss", "open_backend", "reconstruction_mse"]
+__all__ = [
+    "CapsNet",
+    "EfficientCapsNet",
+    "margin_loss",
+    "open_backend",
+    "pretrained",
+    "reconstruction_mse",
+]
 
 _DEFINED_IN = {
     "CapsNet": "capsnet",
     "EfficientCapsNet": "efficient_capsnet",
     "margin_loss": "losses",
+    "pretrained": "loading",
     "reconstruction_mse": "losses",
 }
 
@@ -62,3 +71,8 @@ def _import_tensorflow_quietly() -> None:
     finally:
         os.dup2(standard_error, 2)
         os.close(standard_error)
+
+
+# `keras.saving.load_model` knows only the models that have been imported.
+if "keras" in sys.modules and sys.modules["keras"].backend.backend() == "tensorflow":
+    import_module(f"{__name__}.loading")

@@ -15,6 +15,7 @@ from implementations.tensorflow.layers import Shape, relu
 from implementations.tensorflow.squash import sabour_squash
 
 
+@keras.saving.register_keras_serializable("capsnet_audit")
 class CapsNet(CapsuleModel):
     """By default, the MNIST baseline. `CapsuleModel` shows how to call and train it."""
 

@@ -1,13 +1,17 @@
 """What the Keras models share: class scores, the decoder, the loss and named weights."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self, cast
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from implementations.interface import Array
+from implementations.model_file import FilePath, ModelFile, description_from
+from implementations.models import Description
 from implementations.models.base import CapsuleNetwork
 from implementations.tensorflow.decoders import DECODERS, decoder_masks
 from implementations.tensorflow.folding import folded_capsules
@@ -37,7 +41,6 @@ class CapsuleModel(keras.Model):
         model.fit((images, labels), {"lengths": labels, "reconstructions": images})
 
     It starts from `weights` if they are given, otherwise from `description.initial_weights(seed)`.
-    Store it with `save_weights`; Keras's whole-model format is not supported.
     """
 
     def __init__(
@@ -58,6 +61,14 @@ class CapsuleModel(keras.Model):
             build_chain(self.decoder, (description.classes * description.class_dimension,))
         self.built = True
         self.assign_weights(description.initial_weights(seed) if weights is None else weights)
+
+    def get_config(self) -> dict[str, Any]:
+        options = {"name": self.name, "trainable": self.trainable, "dtype": self.dtype}
+        return {"description": asdict(self.description), **options}
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Self:
+        return cls(**{**config, "description": description_from(config["description"])})
 
     def build_classifier(self) -> None:
         """Create and build the layers, named as in the description's parameter table."""
@@ -132,3 +143,8 @@ class CapsuleModel(keras.Model):
         for name, variable in self.named_weights().items():
             # A copy, because TensorFlow may adopt an array's memory.
             variable.assign(np.array(weights[name], variable.dtype))
+
+    def save_safetensors(self, path: FilePath) -> None:
+        """With its description, for `pretrained(path)` on either backend."""
+        weights = {name: variable.numpy() for name, variable in self.named_weights().items()}
+        Path(path).write_bytes(ModelFile(cast(Description, self.description), weights).to_bytes())

@@ -29,6 +29,7 @@ ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
 NORMALISATIONS = {"batch": BatchNormalisation, "instance": InstanceNormalisation}
 
 
+@keras.saving.register_keras_serializable("capsnet_audit")
 class EfficientCapsNet(CapsuleModel):
     """By default, the MNIST network. `CapsuleModel` shows how to call and train it."""
 

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+from scipy import ndimage
+
+from audit.data.handwriting import NoDigitError, as_mnist
+from tests.data.pasted import STYLES, first_digits, painted
+
+DIGITS, _ = first_digits(1000)
+
+
+def likeness(prepared, digits):
+    """Correlations, at the best of the shifts that rounding the centre of mass can cause."""
+    flat = digits.reshape(-1, 784) / np.linalg.norm(digits.reshape(-1, 784), axis=1)[:, None]
+    shifted = [np.roll(prepared, (y, x), (0, 1)).ravel() for y in (-1, 0, 1) for x in (-1, 0, 1)]
+    return (flat @ np.array(shifted).T).max(axis=1) / np.linalg.norm(prepared)
+
+
+def seven(side, width, at=(0, 0), page=None):
+    picture = Image.new("L", page or (side, side), 255)
+    points = np.array([[0.3, 0.2], [0.7, 0.2], [0.45, 0.8]]) * side + at
+    ImageDraw.Draw(picture).line(points.ravel().tolist(), 0, width, "curve")
+    return picture
+
+
+def test_mnists_own_digits_are_left_nearly_as_they_are():
+    prepared = np.array([as_mnist(Image.fromarray(digit)) for digit in DIGITS[:100]])
+    assert (np.abs(prepared.astype(int) - DIGITS[:100]).max(axis=(1, 2)) <= 8).mean() > 0.85
+
+
+@pytest.mark.parametrize("style", STYLES, ids=lambda style: style.__name__)
+def test_a_pasted_digit_comes_back_as_itself_among_a_thousand(style):
+    random = np.random.default_rng(0)
+    for n in (0, 1, 3, 4, 8, 11, 18, 61):
+        prepared = as_mnist(style(DIGITS[n], random))
+        assert likeness(prepared, DIGITS).argmax() == n
+        assert max(np.ptp(np.nonzero(prepared), axis=1)) + 1 == 20
+        assert ndimage.center_of_mass(prepared) == pytest.approx((14, 14), abs=0.51)
+
+
+def test_a_thin_line_or_a_small_digit_on_a_large_page_is_as_legible_as_any():
+    bold = as_mnist(seven(200, 12))
+    for picture in (seven(500, 1), seven(2000, 3), seven(50, 3, (2500, 100), (3000, 2000))):
+        prepared = as_mnist(picture)
+        assert likeness(prepared, bold[None])[0] > 0.9
+        assert prepared.sum() == pytest.approx(bold.sum(), rel=0.3)
+
+
+def test_a_plain_bar_is_a_one_and_not_a_card():
+    picture = Image.new("L", (200, 200), 255)
+    picture.paste(0, (90, 30, 115, 170))
+    assert np.ptp(np.nonzero(as_mnist(picture)), axis=1).tolist() == [19, 3]
+
+
+def test_a_picture_without_one_digit_is_refused():
+    noise = np.random.default_rng(0).normal(200, 8, (90, 120, 3)).astype(np.uint8)
+    shading = np.tile(np.linspace(120, 230, 300).astype(np.uint8), (200, 1))
+    speck, empty_card = Image.new("L", (99, 99), 255), Image.new("L", (99, 99), 255)
+    speck.paste(0, (50, 50, 52, 52))
+    empty_card.paste(0, (20, 20, 70, 70))
+    plain = [
+        Image.new("L", size, grey) for size in ((1, 1), (900, 2), (28, 28)) for grey in (0, 255)
+    ]
+    unseen = painted(DIGITS[0] / 255, [0, 0, 0, 0], [255, 255, 255, 0])
+    for picture in (*plain, *map(Image.fromarray, (noise, shading)), speck, empty_card, unseen):
+        with pytest.raises(NoDigitError, match="blank"):
+            as_mnist(picture)
+    with pytest.raises(NoDigitError, match="several marks stand side by side"):
+        as_mnist(Image.fromarray(np.hstack(DIGITS[:3])))
