@@ -38,7 +38,7 @@ class UserCode:
 
     @classmethod
     def read(cls, file: Path, name: str) -> Self:
-        """The same text gives the same copy, whatever its encoding and line ends."""
+        """The same text gives the same copy, whatever its encoding, line ends and final newline."""
         source, folder = _text(file), file.resolve().parent
         beside = local_imports([file.resolve()], folder)
         modules = tuple((path.as_posix(), _text(folder / path)) for path in beside)
@@ -103,8 +103,10 @@ def _text(file: Path) -> str:
             compile(text, file, "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError) as error:
         line = f", line {number}" if (number := getattr(error, "lineno", None)) else ""
-        raise UserCodeError(f"{file}{line}: {type(error).__name__}: {error.args[0]}") from None
-    return text
+        shown = f"\n    {quoted.strip()[:200]}" if (quoted := getattr(error, "text", None)) else ""
+        problem = f"{type(error).__name__}: {error.args[0]}{shown}"
+        raise UserCodeError(f"{file}{line}: {problem}") from None
+    return text.rstrip("\n") + "\n"
 
 
 def _check_size(file: Path, size: int) -> None:

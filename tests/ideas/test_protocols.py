@@ -52,7 +52,7 @@ def test_the_record_keeps_the_code_and_no_folder():
 def test_the_content_and_the_name_make_the_identity():
     first, baseline = trial().id, study().arms["code"].trial.id
     assert trial(SQUASH.replace(":Soft", ":soft")).id != first
-    write("elsewhere/copy.py", "\ufeff" + IDEA.replace("\n", "\r\n"))
+    write("elsewhere/copy.py", "\ufeff" + IDEA.rstrip().replace("\n", "\r\n"))
     assert trial(SQUASH.replace("Idea.py", "../elsewhere/copy.py")).id == first
     write("own/Idea.py", IDEA.replace("return s", "return -s"))
     assert trial().id != first
