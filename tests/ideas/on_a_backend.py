@@ -139,6 +139,13 @@ class Promises:
             self.advance(backend, trial, rehearsal=True).notice
         )
 
+    @pytest.mark.parametrize(("name", "fixed"), [("ours", True), ("linear", False)])
+    def test_a_network_that_ignores_the_seed_is_named(self, backend, name, fixed):
+        notice = self.advance(
+            backend, self.trial(f'network = "Idea.py:{name}"'), rehearsal=True
+        ).notice
+        assert ("starts from the same weights under every seed" in notice) == fixed
+
     @pytest.mark.parametrize("key", ["model.squash", "model.coupling", "model.activation"])
     def test_no_other_builder_takes_a_users_code_for_ours(self, backend, key):
         ours, theirs = self.trial().model, self.trial(f'{key} = "Idea.py:sabour"').model

@@ -37,6 +37,11 @@ class Scaled(nn.Module):
 
 torch.manual_seed(0)
 def linear(): return nn.Sequential(nn.Flatten(), nn.Linear(784, 10))
+def ours():
+    from implementations.pytorch import EfficientCapsNet
+    from implementations.models import Convolution, EfficientCapsNetDescription as Description
+    small = {f"conv{n}": Convolution(8, 3, 2 if n < 3 else 1) for n in (1, 2, 3, 4)}
+    return EfficientCapsNet(Description(**small, decoder_widths=()))
 def nine_classes(): return nn.Sequential(nn.Flatten(), nn.Linear(784, 9))
 def with_softmax(): return nn.Sequential(linear(), nn.Softmax(1))
 def with_dropout():

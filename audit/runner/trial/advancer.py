@@ -15,6 +15,7 @@ from audit.runner.trial.first_batch import (
     put_down_to_the_user,
     trainable_parameters,
     try_first_batch,
+    try_other_seed,
 )
 from audit.runner.trial.kernels import Built, build_network
 from audit.runner.trial.loop import TrialLoop
@@ -114,6 +115,7 @@ class Advancer:
         notes = []
         if task.rehearsal:
             notes = try_first_batch(network, trial.model, batch, trial.rates[0])
+            notes += try_other_seed(self._backend, trial.model, trial.seed, start)
         else:
             network.predict(batch.images)
             network.train_step(batch, trial.rates[0])

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from audit.errors import AuditError
-from implementations.interface import Array, Batch, Network, State
+from implementations.interface import Array, Batch, Network, State, UserCodeBackend
 from implementations.models import Description, UserNetworkDescription
 from implementations.user_code import UserCodeError
 
@@ -65,6 +65,19 @@ def try_first_batch(network: Network, model: Description, batch: Batch, rate: fl
             "resume or replay exactly"
         )
     return notes
+
+
+def try_other_seed(
+    backend: UserCodeBackend, model: Description, seed: int, start: State
+) -> list[str]:
+    """A note if the user's network ignores the seed, which would hide part of the spread."""
+    if not isinstance(model, UserNetworkDescription):
+        return []
+    other = backend.build_with_user_code(model, seed + 1).state().weights
+    own = (name for name in other if name.startswith("user.") and other[name].dtype.kind == "f")
+    if all(np.array_equal(other[name], start.weights.get(name, ())) for name in own):
+        return [f"{model.network} starts from the same weights under every seed"]
+    return []
 
 
 def trainable_parameters(state: State) -> int:

@@ -32,6 +32,11 @@ class Scaled(layers.Layer):
 keras.utils.set_random_seed(0)
 def flat(*rest): return keras.Sequential([layers.Flatten(), *rest])
 def linear(): return flat(layers.Dense(10))
+def ours():
+    from implementations.tensorflow import EfficientCapsNet
+    from implementations.models import Convolution, EfficientCapsNetDescription as Description
+    small = {f"conv{n}": Convolution(8, 3, 2 if n < 3 else 1) for n in (1, 2, 3, 4)}
+    return EfficientCapsNet(Description(**small, decoder_widths=()))
 def nine_classes(): return flat(layers.Dense(9))
 def with_softmax(): return flat(layers.Dense(10, "softmax"))
 def with_dropout(): return flat(layers.BatchNormalization(), layers.Dropout(0.5), layers.Dense(10))
