@@ -35,4 +35,9 @@ data_dir = click.option(
     type=click.Path(path_type=Path),
     help="The data set's folder, or one of its files. [default: bundled, or downloaded]",
 )
+dataset = click.option(
+    "--dataset",
+    type=click.Path(path_type=Path),
+    help="Your own images: a folder with train/CLASS/* and test/CLASS/*, or an .npz.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -1,6 +1,7 @@
 """What `evaluate`, `equivariance` and `inspect` share: options, progress and printing."""
 
 import json
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ import click
 
 from audit.cli import options
 from audit.durations import format_duration
+from audit.errors import InputError
 
 if TYPE_CHECKING:
     from audit.probes.probe import Progress, Setup
@@ -28,8 +30,8 @@ _OPTIONS = (
     ),
     click.option(
         "--dataset",
-        metavar="NAME",
-        help="mnist, smallnorb or multimnist. Saved weights know their own.",
+        metavar="NAME|PATH",
+        help="mnist, smallnorb or multimnist, which saved weights know; or your own images.",
     ),
     click.option(
         "--set",
@@ -62,10 +64,16 @@ def probe_options(function: Callable[..., None]) -> Callable[..., None]:
 def read_request(
     weights: Path, dataset: str | None, note: str, switches: tuple[str, ...], **setup: Any
 ) -> tuple["Weights", "Setup"]:
+    from audit.data.images import UserImages
+    from audit.data.names import OFFICIAL
     from audit.probes.probe import Setup
     from audit.probes.switches import parse_switches
     from audit.probes.weights import load_weights
 
+    if dataset and dataset.lower() not in OFFICIAL and os.path.exists(dataset):  # noqa: PTH110
+        if setup["data_dir"]:
+            raise InputError("give --dataset PATH or --data-dir, not both")
+        dataset, setup["data_dir"] = UserImages.name, Path(dataset)
     return load_weights(weights, dataset, note), Setup(switches=parse_switches(switches), **setup)
 
 

@@ -26,6 +26,7 @@ _WHAT: tuple[Callable[[Command], Command], ...] = (
     click.option("--epochs", type=int, help="Stop after this many epochs."),
     click.option("--arm", "arms", multiple=True, metavar="NAME", help="Only this arm; repeatable."),
     click.option("--first-seed", type=int, default=0, help="Seeds count up from this."),
+    options.dataset,
     options.backend,
     options.store,
     click.option("--save-weights", is_flag=True, help="Keep every trial's weights."),

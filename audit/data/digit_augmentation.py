@@ -1,8 +1,10 @@
-"""MNIST's four augmentation steps, on float32 images (n, 28, 28).
+"""MNIST's four augmentation steps, on float32 images (n, side, side).
 
 Each follows either the authors' code or the prose of Byerly et al., whom the paper cites.
+Lengths are given for MNIST's 28 pixels, and grow in proportion to the side.
 """
 
+import math
 from dataclasses import dataclass, fields
 from functools import cache
 from typing import Literal, Self
@@ -10,18 +12,15 @@ from typing import Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from audit.data.digit_files import SIDE
 from audit.data.sampling import Indices
 from implementations.randomness import random_stream
 
 Images = NDArray[np.float32]
 Variant = Literal["code", "byerly"]
 
-_CENTRE = 14
 _MAX_DEGREES = 30
-_MAX_SQUEEZE = 7
-_ERASED_SIDE = 4
-_ERASE_MARGIN = 4
+_SQUEEZED_SHARE = 7 / 28
+_ERASED_SHARE = 4 / 28
 _LANCZOS_LOBES = 3
 
 
@@ -51,10 +50,18 @@ class Draws:
         return type(self)(*(getattr(self, field.name)[examples] for field in fields(self)))
 
 
-def augment(images: Images, draws: Draws, variant: Variant) -> Images:
-    for step in (rotate, shift, squeeze, erase):
-        images = step(images, draws, variant)
-    return images
+def augment(images: Images, draws: Draws, variant: Variant, channels: int = 1) -> Images:
+    """An image's channels follow one another, each with the same draws."""
+    moved = shift(rotate(images, draws, variant), draws, variant, channels)
+    return erase(squeeze(moved, draws, variant), draws, variant)
+
+
+def augment_channels(images: Images, draws: Draws, variant: Variant) -> Images:
+    """For images (n, side, side, channels)."""
+    count, side, _, channels = images.shape
+    planes = images.transpose(0, 3, 1, 2).reshape(-1, side, side)
+    planes = augment(planes, draws.take(np.arange(count).repeat(channels)), variant, channels)
+    return np.ascontiguousarray(planes.reshape(count, channels, side, side).transpose(0, 2, 3, 1))
 
 
 def rotate(images: Images, draws: Draws, variant: Variant) -> Images:
@@ -67,13 +74,18 @@ def rotate(images: Images, draws: Draws, variant: Variant) -> Images:
     return result
 
 
-def shift(images: Images, draws: Draws, variant: Variant) -> Images:
+def shift(images: Images, draws: Draws, variant: Variant, channels: int = 1) -> Images:
     """Move each digit within its blank margins."""
+
+    def inked(axis: int) -> NDArray[np.bool_]:
+        lines = images.sum(axis=axis).reshape(-1, channels, images.shape[1])
+        return np.repeat(lines.sum(axis=1) > 0, channels, axis=0)
+
     sizes = np.abs(_clipped(draws.shift_normal))
     backwards = draws.shift_uniform < 0.5
     # Both distances are measured before either move, and the code crosses its two uniform draws.
-    columns = _shift_distance(images.sum(axis=1) > 0, sizes[:, 0], backwards[:, 1], variant)
-    rows = _shift_distance(images.sum(axis=2) > 0, sizes[:, 1], backwards[:, 0], variant)
+    columns = _shift_distance(inked(1), sizes[:, 0], backwards[:, 1], variant)
+    rows = _shift_distance(inked(2), sizes[:, 1], backwards[:, 0], variant)
     moved = _roll_rows(images.transpose(0, 2, 1), columns)
     return _roll_rows(moved.transpose(0, 2, 1), rows)
 
@@ -81,20 +93,22 @@ def shift(images: Images, draws: Draws, variant: Variant) -> Images:
 def squeeze(images: Images, draws: Draws, variant: Variant) -> Images:
     """Narrow each image by up to 7 pixels."""
     size, nudge = np.abs(_clipped(draws.squeeze_normal)).T
+    most = _most_squeezed(images.shape[1])
     if variant == "code":
-        lost, offset = np.floor(_MAX_SQUEEZE * size) + 1, np.floor(2 * nudge)
+        lost, offset = np.floor(most * size) + 1, np.floor(2 * nudge)
     else:
-        lost, offset = np.rint(_MAX_SQUEEZE * size), np.zeros_like(nudge)
-    matrices = _squeeze_matrices()[lost.astype(np.int64), offset.astype(np.int64)]
+        lost, offset = np.rint(most * size), np.zeros_like(nudge)
+    matrices = _squeeze_matrices(images.shape[1])[lost.astype(np.int64), offset.astype(np.int64)]
     squeezed: Images = np.ascontiguousarray(images) @ matrices
     return squeezed
 
 
 def erase(images: Images, draws: Draws, variant: Variant) -> Images:
     """Blank a 4×4 square."""
-    places = 19 if variant == "code" else 17
-    corners = np.floor(places * draws.erase_uniform).astype(np.int64) + _ERASE_MARGIN
-    rows, columns = corners.T[..., None] + np.arange(_ERASED_SIDE)
+    erased = margin = round(images.shape[1] * _ERASED_SHARE)
+    places = images.shape[1] - 2 * margin - (1 if variant == "code" else erased - 1)
+    corners = np.floor(places * draws.erase_uniform).astype(np.int64) + margin
+    rows, columns = corners.T[..., None] + np.arange(erased)
     result = images.copy()
     result[np.arange(len(images))[:, None, None], rows[:, :, None], columns[:, None, :]] = 0
     return result
@@ -103,11 +117,12 @@ def erase(images: Images, draws: Draws, variant: Variant) -> Images:
 def rotated(images: Images, degrees: NDArray[np.float64]) -> Images:
     """Each image turned anticlockwise about pixel (14, 14): bilinear, and zero outside."""
     angles = np.radians(degrees)[:, None]
-    steps = np.arange(SIDE, dtype=np.float64) - _CENTRE
+    width = images.shape[1]
+    steps = np.arange(width, dtype=np.float64) - width // 2
     sines, cosines = np.sin(angles) * steps, np.cos(angles) * steps
     # With this much zero around the image, no angle reads outside the array.
-    border = 8
-    side, centre = SIDE + 2 * border, _CENTRE + border
+    border = math.ceil(width * (math.sqrt(2) - 1) / 2) + 2
+    side, centre = width + 2 * border, width // 2 + border
     padded = np.zeros((len(images), side, side), np.float32)
     padded[:, border:-border, border:-border] = images
     top, down = _whole_and_fraction((centre + cosines)[:, :, None] + sines[:, None, :])
@@ -148,29 +163,33 @@ def _shift_distance(
 
 def _roll_rows(images: Images, distance: Indices) -> Images:
     """Only blank rows wrap round, since a shift stays within the margins."""
-    sources = (np.arange(SIDE) - distance[:, None]) % SIDE
+    sources = (np.arange(images.shape[1]) - distance[:, None]) % images.shape[1]
     return images[np.arange(len(images))[:, None], sources]
 
 
+def _most_squeezed(side: int) -> int:
+    return round(side * _SQUEEZED_SHARE)
+
+
 @cache
-def _squeeze_matrices() -> Images:
+def _squeeze_matrices(side: int) -> Images:
     """(pixels lost, offset, input column, output column): resizing and placing in one product."""
-    matrices = np.zeros((_MAX_SQUEEZE + 1, 2, SIDE, SIDE), np.float32)
-    matrices[0] = np.eye(SIDE)
-    for lost in range(1, _MAX_SQUEEZE + 1):
-        width = SIDE - lost
+    matrices = np.zeros((_most_squeezed(side) + 1, 2, side, side), np.float32)
+    matrices[0] = np.eye(side)
+    for lost in range(1, len(matrices)):
+        width = side - lost
         for offset in (0, 1):
             start = lost // 2 + offset
-            matrices[lost, offset, :, start : start + width] = _lanczos_weights(width)
+            matrices[lost, offset, :, start : start + width] = _lanczos_weights(side, width)
     return matrices
 
 
-def _lanczos_weights(width: int) -> NDArray[np.float64]:
-    """(28, width), antialiased, with half-pixel centres."""
+def _lanczos_weights(side: int, width: int) -> NDArray[np.float64]:
+    """(side, width), antialiased, with half-pixel centres."""
     # TensorFlow's resize, which the authors call, finds these centres in float32.
-    stretch = np.float32(1) / np.float32(width / SIDE)
+    stretch = np.float32(1) / np.float32(width / side)
     centres = (np.arange(width, dtype=np.float32) + 0.5) * stretch
-    distance = (np.arange(SIDE)[:, None] + 0.5 - centres) / stretch
+    distance = (np.arange(side)[:, None] + 0.5 - centres) / stretch
     weights = np.sinc(distance) * np.sinc(distance / _LANCZOS_LOBES)
     weights[np.abs(distance) >= _LANCZOS_LOBES] = 0
     normalised: NDArray[np.float64] = weights / weights.sum(axis=0)

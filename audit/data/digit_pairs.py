@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from audit.data.digit_files import CLASSES, SIDE, Split
+from audit.data.digit_files import CLASSES, SIDE
 from audit.data.sampling import Indices, fixed_stream
+from audit.data.single_images import Split
 from audit.data.streams import crop
 from audit.errors import InputError
 from implementations.interface import Batch, Labels

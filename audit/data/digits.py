@@ -1,7 +1,6 @@
 """The digits behind MNIST and MultiMNIST: their source, their hash and their holdout."""
 
 import hashlib
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from audit.data import digit_files
-from audit.data.digit_files import CLASSES, Split
+from audit.data.digit_files import CLASSES
 from audit.data.digit_folders import (
     BUNDLED,
     IDX_NAMES,
@@ -23,12 +22,11 @@ from audit.data.digit_folders import (
 from audit.data.files import file_stamp
 from audit.data.interface import DataIdentity, DataSettings
 from audit.data.names import Names
-from audit.data.sampling import Indices, fixed_stream
+from audit.data.sampling import HELD_OUT_PER_CLASS, Indices, choose_holdout
+from audit.data.single_images import LabelledImages
 from audit.errors import InputError
 from audit.schema import content_hash
 from implementations.interface import Labels
-
-HELD_OUT_PER_CLASS = 500
 
 # Of the uncompressed files, in the order of IDX_NAMES.
 _OFFICIAL_HASHES = (
@@ -61,15 +59,6 @@ class DigitSettings(DataSettings):
     )
 
 
-@dataclass(frozen=True)
-class Digits:
-    train: Split
-    test: Split
-    held_out: Indices
-    """The training digits that a holdout sets aside; none if there are too few."""
-    identity: DataIdentity
-
-
 def identify_digits(directory: Path | None) -> DataIdentity:
     """The bundled files are not unzipped for this: `load_digits` holds them to the same hash."""
     if directory is None:
@@ -77,7 +66,7 @@ def identify_digits(directory: Path | None) -> DataIdentity:
     return load_digits(directory).identity
 
 
-def load_digits(directory: Path | None) -> Digits:
+def load_digits(directory: Path | None) -> LabelledImages:
     sets = tuple(locate(directory or BUNDLED))
     digits = _load_agreeing(sets, tuple(file_stamp(path) for paths in sets for path in paths))
     if directory is None and not digits.identity.canonical:
@@ -97,7 +86,7 @@ def qmnist_parts(directory: Path | None) -> dict[str, range]:
 
 
 @lru_cache(maxsize=2)
-def _load_agreeing(sets: tuple[Paths, ...], _stamps: object) -> Digits:
+def _load_agreeing(sets: tuple[Paths, ...], _stamps: object) -> LabelledImages:
     """The first set. The others may be copies of it, but not other data."""
     digits = _load(sets[0])
     for other in sets[1:]:
@@ -113,7 +102,7 @@ def _load_agreeing(sets: tuple[Paths, ...], _stamps: object) -> Digits:
     return digits
 
 
-def _load(paths: Paths) -> Digits:
+def _load(paths: Paths) -> LabelledImages:
     train, test = digit_files.read_splits(paths)
     arrays: list[NDArray[Any]] = [train.images, train.labels, test.images, test.labels]
     hashes = tuple(map(_idx_hash, arrays))
@@ -123,7 +112,7 @@ def _load(paths: Paths) -> Digits:
         numbered = Names(own_title(paths), identity.class_names)
         title, classes = _FASHION if hashes[1::2] == _FASHION_LABELS else numbered
         identity = identity.model_copy(update={"title": title, "class_names": classes})
-    return Digits(train, test, held_out, identity)
+    return LabelledImages(train, test, held_out, identity)
 
 
 def _idx_hash(array: NDArray[Any]) -> str:
@@ -136,9 +125,7 @@ def _idx_hash(array: NDArray[Any]) -> str:
 def _choose_holdout(labels: Labels) -> Indices:
     if np.bincount(labels, minlength=CLASSES).min() <= HELD_OUT_PER_CLASS:
         return np.empty(0, np.int64)
-    shuffled = fixed_stream("holdout").permutation(len(labels))
-    chosen = [shuffled[labels[shuffled] == label][:HELD_OUT_PER_CLASS] for label in range(CLASSES)]
-    return np.sort(np.concatenate(chosen))
+    return choose_holdout(labels, np.full(CLASSES, HELD_OUT_PER_CLASS))
 
 
 def _identity(hashes: tuple[str, ...], train: int, held_out: int, test: int) -> DataIdentity:

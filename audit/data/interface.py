@@ -32,6 +32,8 @@ class DataIdentity(Frozen):
     """The data's own name, such as its folder's. Copies under other names are still equal."""
     class_names: tuple[str, ...] = ()
     """By label."""
+    image_shape: tuple[int, int, int] | None = None
+    """Given where the network follows from the data, and not from the data set's name."""
 
     @model_validator(mode="before")
     @classmethod
@@ -51,6 +53,11 @@ class DataIdentity(Frozen):
             return f"{self.title} (user's data {self.sha256[:8]})"
         read_as = OFFICIAL[self.name].title if self.name in OFFICIAL else self.name
         return f"{read_as} (not the official data)"
+
+    @property
+    def option(self) -> tuple[str, str]:
+        """The flag and placeholder by which a command is given its files."""
+        return ("--dataset", "PATH") if self.image_shape else ("--data-dir", "DIR")
 
     def class_name(self, label: int) -> str:
         return self.class_names[label] if label < len(self.class_names) else str(label)
@@ -177,6 +184,8 @@ class Dataset(ABC, Generic[SettingsT]):
 
     name: ClassVar[str]
     settings_type: type[SettingsT]
+    axes_like: ClassVar[str | None] = None
+    """A data set whose axes this one has too, and whose protocols it can take."""
 
     @property
     def title(self) -> str:
@@ -189,6 +198,10 @@ class Dataset(ABC, Generic[SettingsT]):
     def files(self, directory: Path | None) -> tuple[Path, ...]:
         """Those that are read, or will be once they are downloaded."""
         return () if directory is None else (directory,)
+
+    def notes(self, directory: Path | None) -> tuple[str, ...]:
+        """What the user should know about how the files were read."""
+        return ()
 
     def test_parts(
         self, directory: Path | None, settings: SettingsT

@@ -7,11 +7,11 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from audit.data.digit_files import Split
 from audit.data.digit_pairs import Pool, ScoredPairs, draw_pairs, training_pairs
-from audit.data.digits import Digits, DigitSettings, digit_paths, identify_digits, load_digits
+from audit.data.digits import DigitSettings, digit_paths, identify_digits, load_digits
 from audit.data.interface import DataIdentity, Dataset, Pipeline, View
 from audit.data.sampling import Indices, scored_sample
+from audit.data.single_images import LabelledImages, Split
 from audit.data.streams import ChunkedView, cut_batches
 from implementations.interface import Array, Batch, Labels
 
@@ -75,7 +75,9 @@ class MultiMnist(Dataset[MultiMnistSettings]):
 
 
 class _MultiMnistPipeline:
-    def __init__(self, digits: Digits, settings: MultiMnistSettings, epoch_size: int) -> None:
+    def __init__(
+        self, digits: LabelledImages, settings: MultiMnistSettings, epoch_size: int
+    ) -> None:
         self._train, self._settings, self._epoch_size = digits.train, settings, epoch_size
         members = np.arange(len(digits.train.labels))
         self.views = _test_views(digits.test, settings)
@@ -112,7 +114,7 @@ def _test_views(test: Split, settings: MultiMnistSettings) -> dict[str, View]:
     return views
 
 
-def _validation_view(digits: Digits, settings: MultiMnistSettings) -> View:
+def _validation_view(digits: LabelledImages, settings: MultiMnistSettings) -> View:
     held = scored_sample(digits.held_out, settings.validation_examples, "validation")
     pairs = ScoredPairs(Pool(digits.train.labels, digits.held_out), held, 1, "validation")
     return _view(digits.train, pairs, settings.shift)

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+from audit.data.images import UserImages
 from audit.data.interface import Dataset
 from audit.data.mnist import Mnist
 from audit.data.multimnist import MultiMnist
 from audit.data.smallnorb import SmallNorb
 
 DATASETS: Mapping[str, Dataset[Any]] = {
-    dataset.name: dataset for dataset in (Mnist(), SmallNorb(), MultiMnist())
+    dataset.name: dataset for dataset in (Mnist(), SmallNorb(), MultiMnist(), UserImages())
 }
 
 

@@ -8,6 +8,8 @@ from implementations.randomness import random_stream
 
 Indices = NDArray[np.int64]
 
+HELD_OUT_PER_CLASS = 500
+
 
 def fixed_stream(*name: str | int) -> np.random.Generator:
     """Draws that belong to the data set, and are the same for every seed and arm."""
@@ -17,6 +19,14 @@ def fixed_stream(*name: str | int) -> np.random.Generator:
 def scored_sample(examples: Indices, limit: int | None, name: str) -> Indices:
     """At most `limit` of the examples, in their order. A larger sample contains a smaller one."""
     return examples[np.sort(fixed_stream(name).permutation(len(examples))[:limit])]
+
+
+def choose_holdout(labels: Indices, counts: Indices) -> Indices:
+    """So many examples of each class, in their order."""
+    shuffled = fixed_stream("holdout").permutation(len(labels))
+    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    classes = np.split(by_class, np.cumsum(np.bincount(labels))[:-1])
+    return np.sort(np.concatenate([own[:n] for own, n in zip(classes, counts, strict=True)]))
 
 
 class TrainingSet:

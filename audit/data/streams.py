@@ -12,7 +12,7 @@ from implementations.interface import Array, Batch, Labels
 
 CHUNK_IMAGES = 1_000
 # Enough to hide the cost of NumPy's calls, and few enough to stay in the processor's cache.
-_BLOCK_IMAGES = 128
+BLOCK_IMAGES = 128
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class ChunkedView:
     examples: int
     render: Callable[[Indices], tuple[Array, Labels]]
     patches: int = 1
+    chunk_images: int = CHUNK_IMAGES
 
     @property
     def chunks(self) -> int:
@@ -33,14 +34,18 @@ class ChunkedView:
 
     @property
     def _starts(self) -> range:
-        return range(0, self.examples, max(1, CHUNK_IMAGES // self.patches))
+        return range(0, self.examples, max(1, self.chunk_images // self.patches))
 
 
 def cut_batches(
-    order: Indices, render: Callable[[Indices], Batch], batch_size: int, first: int
+    order: Indices,
+    render: Callable[[Indices], Batch],
+    batch_size: int,
+    first: int,
+    block_images: int = BLOCK_IMAGES,
 ) -> Iterator[Batch]:
     """Batches of the examples in `order`, from batch number `first` on."""
-    block_size = max(1, _BLOCK_IMAGES // batch_size) * batch_size
+    block_size = max(1, block_images // batch_size) * batch_size
     begin = first * batch_size
     # Blocks start at the same places whatever `first` is, so resuming cannot change a bit.
     for start in range(begin - begin % block_size, len(order), block_size):

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from audit.data.interface import View
 from audit.data.sampling import Indices
+from audit.errors import InputError
 from audit.probes.capsule_statistics import class_statistics
 from audit.probes.live_decoder import masked, round_decoder
 from audit.probes.probe import Probe, Progress, Setup, open_probe, unreported
@@ -28,6 +29,7 @@ OFFSETS = np.linspace(-0.25, 0.25, 11)
 
 # The perturbations are most of the pictures. Fewer greys make them a third smaller.
 _GREY_STEP = 5
+_COLOUR = 3
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Inspected:
 def inspect(
     weights: Weights, setup: Setup, progress: Progress = unreported, *, live_decoder: bool = True
 ) -> Inspected:
+    if weights.settings.model.image_channels == _COLOUR:
+        raise InputError(f"{weights.file.name} takes colour images, and the page draws only grey")
     with open_probe(weights, setup, view="test") as probe:
         model, network = probe.subject.model, probe.build()
         capsules, labels = _capsules(probe, network, progress)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from audit.data.interface import View
+from audit.data.interface import DataIdentity, View
 from audit.data.registry import DATASETS
 from audit.errors import InputError
 from audit.probes.switches import switch
@@ -92,6 +92,7 @@ def open_probe(weights: Weights, setup: Setup, view: str | None = None) -> Itera
     with RemoteBackend(setup.backend, setup.device) as backend:
         dataset.prepare(setup.data_dir)
         data = dataset.identify(setup.data_dir)
+        _check_fit(weights, data)
         chosen = chosen.acting(data, epochs=1)
         examples = dataset.pipeline(setup.data_dir, chosen).views[view]
         subject = Subject(
@@ -107,3 +108,15 @@ def open_probe(weights: Weights, setup: Setup, view: str | None = None) -> Itera
             environment=backend.environment(),
         )
         yield Probe(subject, settings.analysis.metric, examples, weights.arrays, backend)
+
+
+def _check_fit(weights: Weights, data: DataIdentity) -> None:
+    """Only a user's images can differ in these from what the weights were trained on."""
+    if data.image_shape is None:
+        return
+    shapes = (weights.settings.model.image_shape, data.image_shape)
+    if shapes[0] != shapes[1]:
+        takes, has = ("×".join(map(str, shape)) for shape in shapes)
+        raise InputError(f"{weights.file.name} takes images of {takes}, and {data.label} has {has}")
+    if weights.class_names != data.class_names:
+        raise InputError(f"{weights.file.name} was trained on other classes than {data.label} has")

@@ -7,7 +7,7 @@ from typing import Any
 from audit.errors import InputError, unknown_name
 from audit.probes.named_tensors import first_misfit
 from audit.probes.weights import Weights
-from audit.study.loading import load_protocol, merged, shipped_protocols
+from audit.study.loading import load_axes, load_protocol, merged, shipped_protocols
 from audit.study.patching import resolve_settings
 from audit.study.protocol import Axis, Level
 from audit.study.settings import Settings
@@ -58,7 +58,8 @@ def switch(weights: Weights, switches: Mapping[str, str]) -> tuple[Settings, dic
 
 def _axes(dataset: str) -> dict[str, Axis]:
     protocols = (load_protocol(name).protocol for name in shipped_protocols())
-    return {name: axis for p in protocols if p.dataset == dataset for name, axis in p.axes.items()}
+    own = (p.axes.items() for p in protocols if p.dataset == dataset)
+    return load_axes(dataset).axes | {name: axis for axes in own for name, axis in axes}
 
 
 def _changes(level: Level) -> dict[Setting, Any]:

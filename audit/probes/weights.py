@@ -12,6 +12,7 @@ import safetensors.numpy
 from pydantic import ValidationError
 from safetensors import SafetensorError
 
+from audit.data.names import OFFICIAL
 from audit.data.registry import DATASETS
 from audit.data.wrong_files import FETCH_AGAIN, SAFETENSORS_START, wrong_file, zip_members
 from audit.errors import InputError, unknown_name
@@ -51,6 +52,8 @@ class Weights:
     settings: Settings
     """The model and data settings that they were trained under."""
     arrays: Mapping[str, Array]
+    class_names: tuple[str, ...] = ()
+    """If the file has them."""
 
     def as_model_file(self) -> ModelFile:
         """Loading it gives these weights again, with their trial if they have one."""
@@ -65,7 +68,7 @@ def load_weights(
 ) -> Weights:
     """A file that names its data set is checked against `dataset`; others need it, or `assumed`."""
     if dataset is not None and (dataset := dataset.lower()) not in DATASETS:
-        raise InputError(f"--dataset: {unknown_name('data set', dataset, DATASETS)}")
+        raise InputError(f"--dataset: {unknown_name('data set', dataset, OFFICIAL)}")
     path = _current_checkpoint(path)
     content = _read(path)
     file = WeightsFile(
@@ -97,6 +100,8 @@ def _of_a_framework(path: Path, content: bytes, file: WeightsFile, dataset: str 
     """A framework's own file, which says nothing of the data."""
     if dataset is None:
         raise InputError(f"{path} is a {file.framework} file: name its data set with --dataset")
+    if dataset not in OFFICIAL:
+        raise InputError(f"{path}: on your own images, only a trial's weights can be scored")
     networks = [
         name for name, model in NETWORKS.items() if _task(model) == _task(_authors(dataset))
     ]
@@ -169,6 +174,8 @@ def _of_a_trial(
         raise InputError(f"{path}: its network needs {code}, and no code in a weights file is run")
     if dataset not in (None, trial.dataset):
         raise InputError(f"{path}: trained on {trial.dataset}, but --dataset says {dataset}")
+    if trial.dataset not in DATASETS:
+        raise InputError(f"{path}: trained on {trial.dataset}, which this release cannot read")
     authors = resolve_settings(trial.dataset, [], trial.dataset)
     has_decoder = decoder_tensors(trial.model) & arrays.keys()
     model = trial.model if has_decoder else replace(trial.model, decoder="none")
@@ -177,6 +184,7 @@ def _of_a_trial(
         trial.dataset,
         authors.model_copy(update={"model": model, "data": trial.data}),
         arrays,
+        saved.data.class_names if saved.data else (),
     )
 
 
@@ -188,7 +196,8 @@ def _unpacked(path: Path, content: bytes) -> tuple[SavedWeights, Arrays]:
     except DamagedError as error:
         raise InputError(str(error)) from None
     step, weights = checkpoint_weights(checkpoint, arrays)
-    return SavedWeights(trial=checkpoint.record.trial, step=step), weights
+    record = checkpoint.record
+    return SavedWeights(trial=record.trial, step=step, data=record.data), weights
 
 
 def _current_checkpoint(path: Path) -> Path:

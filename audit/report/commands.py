@@ -31,7 +31,7 @@ def run_study(
         words += ["--first-seed", seeds[0]]
     words += ["--backend", study.backend]
     if not study.data.canonical:
-        words += ["--data-dir", "DIR"]
+        words += study.data.option
     return f"{run_protocol(study.source, study.budget_name, arms)} {shlex.join(map(str, words))}"
 
 

@@ -13,6 +13,8 @@ from audit.study.trial import Trial
 
 # Records that name no kernels were made before there was a choice.
 STOCK_KERNELS = "stock"
+# Above this a view keeps counts only: no list of wrong predictions, and no class scores.
+MAX_DETAILED_EXAMPLES = 100_000
 
 
 class Outcome(Frozen):

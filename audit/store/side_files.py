@@ -11,6 +11,7 @@ from audit.data.interface import DataIdentity
 from audit.schema import Frozen
 from audit.store.archives import Arrays, pack_arrays
 from audit.store.documents import DamagedError, Document, Kind, T
+from audit.store.record import MAX_DETAILED_EXAMPLES
 from audit.store.store import Store
 from audit.study.trial import Trial
 from implementations.interface import Array, Labels
@@ -21,6 +22,12 @@ SCORES = "scores"
 # Lengths lie in [0, 1]. Rounding them to this grid halves the file, and moves none by over 0.0005.
 # A user's capsules may be longer, and stop at 64.
 _SCORE_STEPS = 1024
+_MAX_SCORES = 5_000_000
+
+
+def can_keep_scores(examples: int, classes: int) -> bool:
+    """Those of a larger view would outweigh its pixels."""
+    return examples <= MAX_DETAILED_EXAMPLES and examples * classes <= _MAX_SCORES
 
 
 def pack_scores(scores: Mapping[tuple[str, int], Array], labels: Mapping[str, Labels]) -> bytes:

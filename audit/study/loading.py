@@ -12,6 +12,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from audit.data.interface import DataIdentity
 from audit.data.registry import DATASETS
 from audit.errors import InputError, unknown_name
 from audit.study import limits
@@ -45,6 +46,8 @@ class ProtocolFile:
     """By each `FILE.py:NAME` in it."""
     grids: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The arms that each arm with lists of values has become."""
+    data: DataIdentity | None = None
+    """Once it is known. The networks follow from a user's images."""
 
     def error(self, keys: Keys, problem: str) -> InputError:
         return InputError(f"{self.source}: {dotted(keys)}: {problem}")
@@ -82,8 +85,8 @@ def _without_prose(value: Any) -> Any:
     }
 
 
-def load_protocol(source: str | Path) -> ProtocolFile:
-    """Read a shipped protocol by name, or a file."""
+def load_protocol(source: str | Path, instead_on: str | None = None) -> ProtocolFile:
+    """Read a shipped protocol by name, or a file, perhaps for another data set than its own."""
     label = str(source)
     if label.lower() in shipped_protocols():
         label = label.lower()
@@ -94,6 +97,13 @@ def load_protocol(source: str | Path) -> ProtocolFile:
     dataset = raw.get("dataset")
     if isinstance(dataset, str) and dataset not in DATASETS:
         raise InputError(f"{label}: dataset: {unknown_name('data set', dataset, DATASETS)}")
+    if instead_on:
+        if dataset not in (None, instead_on, (like := DATASETS[instead_on].axes_like)):
+            raise InputError(
+                f"--dataset: the arms of {label} belong to {dataset}; take a protocol whose "
+                f"dataset is {like} or {instead_on}, or give other files with --data-dir"
+            )
+        dataset = raw["dataset"] = instead_on
     if isinstance(dataset, str):
         raw = merged({"axes": _axis_file(dataset)["axes"]}, raw)
     code = read_references(raw, Path(source).parent, label)
@@ -245,7 +255,9 @@ def _tables(value: Any) -> dict[str, Raw]:
 
 
 def _axis_file(dataset: str) -> Raw:
-    return merged(shipped_toml("axes/common.toml"), shipped_toml(f"axes/{dataset}.toml"))
+    like = DATASETS[dataset].axes_like
+    under = {"axes": _axis_file(like)["axes"]} if like else shipped_toml("axes/common.toml")
+    return merged(under, shipped_toml(f"axes/{dataset}.toml"))
 
 
 def shipped_toml(name: str) -> Raw:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 
-from audit.data.interface import DataSettings
+from audit.data.interface import DataIdentity, DataSettings
 from audit.data.registry import DATASETS
 from audit.errors import InputError, unknown_name
 from audit.study.loading import Raw, load_axes, merged
@@ -14,6 +14,7 @@ from audit.study.validation import Keys, dotted, validated
 from implementations.kept_code import UserCode
 from implementations.models import NETWORKS, Description, UserNetworkDescription, listed
 from implementations.models.base import CapsuleNetwork
+from implementations.models.fitting import fitted
 
 PlacedPatch = tuple[str, Patch]
 """A patch, after the place in a file where it was written."""
@@ -38,6 +39,7 @@ def resolve_settings(
     patches: Sequence[PlacedPatch],
     owner: str,
     code: Mapping[str, UserCode] | None = None,
+    on: DataIdentity | None = None,
 ) -> Settings:
     """Later patches win. A problem that no single patch caused is put down to `owner`.
 
@@ -71,14 +73,15 @@ def resolve_settings(
         return f"{setters[-1] if setters else owner}.{dotted(keys)}"
 
     data = validated(DATASETS[dataset].settings_type, raw["data"], lambda k: place(("data", *k)))
+    fit = fitted(network, on.image_shape, len(on.class_names)) if on and on.image_shape else {}
     raw |= {
-        "model": merged(asdict(listed(network)), raw["model"]),
+        "model": merged(merged(asdict(listed(network)), fit), raw["model"]),
         "data": data.model_dump(mode="json"),
     }
     settings = validated(Settings, raw, place)
 
     for field in ("image_side", "image_channels", "classes", "objects"):
-        has, needs = getattr(settings.model, field), getattr(own_network, field)
+        has, needs = getattr(settings.model, field), fit.get(field, getattr(own_network, field))
         if has != needs:
             raise InputError(f"{place(('model', field))}: {dataset} needs {needs}, not {has}")
     uses_validation = {

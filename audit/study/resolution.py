@@ -1,6 +1,6 @@
 """Resolves a protocol file into a study, refusing anything that could not run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from audit.data.interface import DataIdentity
@@ -38,7 +38,7 @@ def arm_settings(file: ProtocolFile, budget_name: str | None = None) -> dict[str
     for name, arm in expand_arms(file).items():
         patches = [*shared, *level_patches(file, arm.levels), *arm.own_patches]
         settings[name] = resolve_settings(
-            protocol.dataset, patches, f"{file.source}: arms.{name}", file.code
+            protocol.dataset, patches, f"{file.source}: arms.{name}", file.code, file.data
         )
         check_levels_hold(file, name, arm, patches)
     return settings
@@ -58,9 +58,10 @@ def resolve_study(
     if overridden := budget != planned:
         # Another stop is exploratory: what was fixed for the budget's own does not carry over.
         budget = budget.model_copy(update={"looks": (), "against": {}})
+    data = DATASETS[protocol.dataset].identify(data_dir)
+    file = replace(file, data=data)
     settings = arm_settings(file, budget_name)
     _check_unused_parts(file)
-    data = DATASETS[protocol.dataset].identify(data_dir)
     expanded = {
         name: arm
         for name, arm in _possible_on(data, file, settings).items()
@@ -153,7 +154,7 @@ def _check_unused_parts(file: ProtocolFile) -> None:
                 raise file.error(keys, "the code's level changes nothing; use [settings] for that")
             if name != axis.code and (axis_name, name) not in used:
                 patches = level_patches(file, {**level.needs, axis_name: name})
-                resolve_settings(protocol.dataset, patches, patches[-1][0], file.code)
+                resolve_settings(protocol.dataset, patches, patches[-1][0], file.code, file.data)
 
 
 def _possible_on(

@@ -5,6 +5,7 @@ import struct
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 IDX_NAMES = {
     "x_train": "train-images-idx3-ubyte",
@@ -99,3 +100,17 @@ def _write(path, content, compress):
     if compress:
         path, content = path.with_name(f"{path.name}.gz"), gzip.compress(content, 1, mtime=0)
     path.write_bytes(content)
+
+
+def write_pictures(directory, classes=("cat", "dog"), side=24, channels=1, train=4, test=2):
+    """Write so many PNG files for each class, and return their arrays under Keras's names."""
+    random, arrays = np.random.default_rng(0), {}
+    for split, count in (("train", train), ("test", test)):
+        labels = np.arange(len(classes)).repeat(count)
+        images = random.integers(2, 60, (len(labels), side, side, channels), np.uint8)
+        images[np.arange(len(labels)), labels % side] = 255
+        for number, (image, label) in enumerate(zip(images, labels, strict=True)):
+            (folder := Path(directory, split, classes[label])).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image.squeeze()).save(folder / f"{number % count}.png")
+        arrays |= {f"x_{split}": images, f"y_{split}": labels}
+    return arrays

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
+from audit.data.names import OFFICIAL
 from audit.data.registry import DATASETS
 from audit.errors import InputError
 from tests.data.collect import pipeline, rows, same_batch, same_view, scored, trained_on
 from tests.data.synthetic import write_idx, write_smallnorb
 
 SHAPES = {"mnist": (1, 28, 28, 1), "smallnorb": (1, 48, 48, 2), "multimnist": (2, 36, 36, 1)}
-each_dataset = pytest.mark.parametrize("name", DATASETS)
+each_dataset = pytest.mark.parametrize("name", OFFICIAL)
 
 
 @pytest.fixture(scope="module")

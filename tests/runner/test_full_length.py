@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from audit.analysis.selection import select, selected_steps
+from audit.data.names import OFFICIAL
 from audit.data.registry import DATASETS
 from audit.runner.trial.scoring import outcome_of
 from audit.store.evidence import Evidence
@@ -69,7 +70,7 @@ def test_the_losses_of_an_epoch_are_its_own_where_windows_straddle_epochs(work):
     assert np.mean(record.epoch_losses[:2]) == pytest.approx(np.mean(record.losses[:3]), rel=1e-6)
 
 
-@pytest.mark.parametrize("name", DATASETS)
+@pytest.mark.parametrize("name", OFFICIAL)
 def test_the_training_view_is_the_training_set(name, tmp_path):
     dataset, folder = DATASETS[name], tmp_path if name == "smallnorb" else None
     write_smallnorb(tmp_path)

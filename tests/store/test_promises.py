@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from audit import api
+from audit.data.names import OFFICIAL
 from audit.data.registry import DATASETS
 from audit.store.archives import unpack
 from audit.store.evidence import Evidence
@@ -93,7 +94,7 @@ def test_a_seed_gives_the_same_initial_weights(network):
     assert fingerprint(*weights) == pytest.approx(PINNED["weights"][network], abs=1e-4)
 
 
-@pytest.mark.parametrize("name", DATASETS)
+@pytest.mark.parametrize("name", OFFICIAL)
 def test_a_seed_gives_the_same_batches_and_views(name, tmp_path):
     dataset, folder = DATASETS[name], tmp_path if name == "smallnorb" else None
     write_smallnorb(tmp_path)

@@ -11,7 +11,7 @@ from audit.runner.trial.workload import Workload
 from audit.store.checkpoint import Position, checkpoint_paths, furthest_checkpoint
 from audit.store.documents import DamagedError, Document, NewerFormatError
 from audit.store.record import RECORD, Record
-from audit.store.side_files import SCORES, check_side_files, is_dispensable
+from audit.store.side_files import SCORES, can_keep_scores, check_side_files, is_dispensable
 from audit.store.store import Store
 from audit.study.trial import Trial
 
@@ -74,7 +74,9 @@ def _check_record(store: Store, job: Job, found: Holding) -> None:
     weightless = False
     # A trial that diverged before its first evaluation has nothing to keep.
     if found.record.value.evaluations:
-        if (job.keep.scores or job.keep.models) and SCORES not in problems:
+        tested = found.record.value.evaluations[0].views["test"].examples
+        possible = can_keep_scores(tested, job.trial.model.classes)
+        if possible and (job.keep.scores or job.keep.models) and SCORES not in problems:
             found.lacking.append("it was stored without its class scores")
         if job.keep.models and not found.record.value.training_errors:
             found.lacking.append("it was stored without its model")

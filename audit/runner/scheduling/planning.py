@@ -5,8 +5,10 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 
+from audit.data.images import UserImages
 from audit.data.registry import DATASETS
 from audit.errors import InputError, unknown_name
+from audit.runner.scheduling.data_notes import data_notes
 from audit.runner.scheduling.jobs import Holding, Job, holding
 from audit.runner.scheduling.reuse import refusing_copies, reusable
 from audit.runner.trial.keeping import Keeping, model_rule
@@ -56,6 +58,7 @@ class RunOptions:
     repair: bool = False
     reuse: bool | None = None
     """By default only a protocol of the user's own takes trials from the published evidence."""
+    dataset: str | Path | None = None
 
     def __post_init__(self) -> None:
         ranges = {
@@ -73,10 +76,13 @@ class RunOptions:
                 raise InputError(f"--{flag} must be from {least} to {most:,}, not {value!r}")
         if self.steps and self.epochs:
             raise InputError("give --steps or --epochs, not both")
+        if self.dataset is not None and self.data_dir is not None:
+            raise InputError("give --dataset or --data-dir, not both")
 
     @property
     def data_path(self) -> Path | None:
-        return None if self.data_dir is None else Path(self.data_dir).absolute()
+        place = self.data_dir if self.dataset is None else self.dataset
+        return None if place is None else Path(place).absolute()
 
     def deadline(self, started: float) -> float | None:
         return None if self.time_limit is None else started + self.time_limit
@@ -110,7 +116,7 @@ def make_plan(options: RunOptions) -> Plan:
     """Reads the store, and writes nothing."""
     if options.scheduler is None and options.threads > (cores := usable_cores()):
         raise InputError(f"--threads {options.threads} is more than the {cores} usable cores")
-    file = load_protocol(options.protocol)
+    file = load_protocol(options.protocol, None if options.dataset is None else UserImages.name)
     backend = checked_backend(options.backend, local=options.scheduler is None)
     stop = Stop(options.steps, options.epochs) if options.steps or options.epochs else None
     study = resolve_study(file, options.budget, stop, backend, options.data_path)
@@ -136,6 +142,7 @@ def make_plan(options: RunOptions) -> Plan:
         if holdings[job.id].complete
         for problem in holdings[job.id].lacking
     ]
+    notes += data_notes(study, arms, options.data_path)
     data_files = DATASETS[study.data.name].files(options.data_path)
     return Plan(manifest, jobs, holdings, notes + _caveats(study, arms), data_files, reused)
 
@@ -230,8 +237,6 @@ def _expand(
 
 def _caveats(study: Study, arms: list[str]) -> list[str]:
     notes = []
-    if not study.data.canonical:
-        notes.append(f"this is not the official {study.data.name} data, so it decides no claim")
     if study.backend not in BUILT_IN:
         notes.append(f"{study.backend} is a plug-in, so its results decide no claim")
     for name in arms:

@@ -149,6 +149,6 @@ def _open_data(trial: Trial, directory: Path | None) -> tuple[DataIdentity, Pipe
     if (data := _prepared_data(trial.dataset, directory)).sha256 != trial.data_sha256:
         raise InputError(
             f"the worker's copy of {trial.dataset} is not the one that the trial was planned "
-            "on; point --data-dir at the same files"
+            "on; it needs the same files, unchanged, at the path of --data-dir or --dataset"
         )
     return data, DATASETS[trial.dataset].pipeline(directory, trial.data_settings)

@@ -19,6 +19,7 @@ from audit.runner.trial.task import Reading
 from audit.store.archives import Arrays, pack, unpack
 from audit.store.checkpoint import CHECKPOINT, Checkpoint, Scoring
 from audit.store.record import Evaluation, Outcome, Provenance, Record
+from audit.store.side_files import can_keep_scores
 from audit.study.plateau import plateau_rate
 from audit.study.trial import Trial
 from implementations.interface import Network, State
@@ -224,7 +225,7 @@ class TrialLoop:
             outcome = outcome_of(scores, labels, detailed=is_detailed(view))
             so_far = joined(self._scoring.so_far if self._scoring else None, outcome)
             self._scoring = Scoring(chunks_done=done + 1, so_far=so_far)
-            if kept_as and is_detailed(view):
+            if kept_as and can_keep_scores(view.examples, scores.shape[1]):
                 self.snapshots.scored.setdefault(kept_as, []).append((scores, labels))
             self._evaluation_seconds += time.perf_counter() - started
             yield

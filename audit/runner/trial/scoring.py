@@ -3,11 +3,8 @@
 import numpy as np
 
 from audit.data.interface import View
-from audit.store.record import Outcome
+from audit.store.record import MAX_DETAILED_EXAMPLES, Outcome
 from implementations.interface import Array, Labels, Network, capsule_lengths
-
-# Above this a view keeps counts only: no list of wrong predictions, and no class scores.
-MAX_DETAILED_EXAMPLES = 100_000
 
 
 def is_detailed(view: View) -> bool:

@@ -1,0 +1,5 @@
+"""A user's own images: a folder of pictures, or an .npz."""
+
+from audit.data.images.dataset import UserImages
+
+__all__ = ["UserImages"]

@@ -1,0 +1,136 @@
+"""The images, decoded once into one file in the cache, which every worker maps into memory."""
+
+import hashlib
+import logging
+import math
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from pydantic import ValidationError
+
+from audit.atomic import DRAFT_SUFFIX, replacing
+from audit.data.cache import cache_directory, cache_lock, remembered_hash
+from audit.data.files import BadFileError, blaming, file_stamp
+from audit.data.images.arrays import ImageArrays
+from audit.data.images.folder import PictureFolder, folder_stamp
+from audit.data.images.source import MAX_PIXEL_BYTES, Source
+from audit.data.single_images import Split
+from audit.errors import AuditError, InputError
+from audit.schema import Frozen, content_hash
+
+_FOLDER = "images-1"  # a new layout, or another way to read pictures, takes a new number
+_LABEL_TYPE = "<u2"
+_QUIET_SECONDS = 30
+
+_log = logging.getLogger(__name__)
+
+
+class Contents(Frozen):
+    """Describes the file, which holds both splits' pixels and then their labels."""
+
+    sizes: tuple[int, int]
+    image_shape: tuple[int, int, int]
+    class_names: tuple[str, ...]
+    file_sha256: str
+
+    @property
+    def sha256(self) -> str:
+        return content_hash(self.model_dump(mode="json"))
+
+
+class Summary(Frozen):
+    contents: Contents
+    notes: tuple[str, ...]
+    seal: str
+    """Of the contents and the user's files, so that a change to either shows."""
+
+
+def open_packed(place: Path) -> tuple[Summary, Split, Split]:
+    """Packs the images first, if they have changed since they were packed or never were."""
+    with blaming(place):
+        stamp = folder_stamp(place) if place.is_dir() else content_hash(file_stamp(place))
+    # Named by the place, so that an edited data set replaces its earlier copy.
+    path = cache_directory() / _FOLDER / f"{content_hash(str(place.resolve()))}.pixels"
+    with cache_lock(path.stem):
+        summary = _intact_summary(path, stamp) or _pack(place, path, stamp)
+        content = np.asarray(np.memmap(path, np.uint8, "r"))
+    (train, test), shape = summary.contents.sizes, summary.contents.image_shape
+    end = (train + test) * math.prod(shape)
+    images = content[:end].reshape(-1, *shape)
+    labels = content[end:].view(_LABEL_TYPE).astype(np.int64)
+    return summary, Split(images[:train], labels[:train]), Split(images[train:], labels[train:])
+
+
+def _intact_summary(path: Path, stamp: str) -> Summary | None:
+    with suppress(OSError, InputError, ValidationError):
+        summary = Summary.model_validate_json(path.with_suffix(".json").read_bytes())
+        contents = summary.contents
+        sealed = summary.seal == content_hash([contents.sha256, stamp])
+        if sealed and contents.file_sha256 == remembered_hash(path, _sha256):
+            return summary
+    return None
+
+
+def _pack(place: Path, path: Path, stamp: str) -> Summary:
+    for abandoned in path.parent.glob(f".{path.stem}.*{DRAFT_SUFFIX}"):
+        abandoned.unlink()
+    with blaming(place):
+        source: Source = PictureFolder(place) if place.is_dir() else ImageArrays(place)
+    with replacing(path) as file:
+        try:
+            # Grey pictures are often saved as colour, so only the pixels can tell.
+            channels = next(n for n in (1, 3) if _write_pixels(source, n, file))
+        except BadFileError as error:
+            raise InputError(f"{place}: {error}") from None
+        file.writelines(labels.astype(_LABEL_TYPE).tobytes() for labels in source.labels)
+    contents = Contents(
+        sizes=(len(source.labels[0]), len(source.labels[1])),
+        image_shape=(source.side, source.side, channels),
+        class_names=source.class_names,
+        file_sha256=remembered_hash(path, _sha256),
+    )
+    seal = content_hash([contents.sha256, stamp])
+    summary = Summary(contents=contents, notes=tuple(source.notes()), seal=seal)
+    with replacing(path.with_suffix(".json")) as file:
+        file.write(summary.model_dump_json().encode())
+    return summary
+
+
+def _write_pixels(source: Source, channels: int, file: BinaryIO) -> bool:
+    """False as soon as one channel proves too few."""
+    file.truncate(file.seek(0))
+    count = sum(map(len, source.labels))
+    _check_room(count, source.side, channels)
+    done, said = 0, time.monotonic()
+    for block in source.blocks():
+        if block.shape[3] > channels and (block != block[..., :1]).any():
+            return False
+        file.write(np.broadcast_to(block[..., :channels], (*block.shape[:3], channels)).tobytes())
+        done += len(block)
+        if (now := time.monotonic()) - said >= _QUIET_SECONDS:
+            _log.warning(f"read {done:,} of {count:,} images, which is done only once")
+            said = now
+    return True
+
+
+def _check_room(count: int, side: int, channels: int) -> None:
+    size = count * side * side * channels
+    if size > MAX_PIXEL_BYTES:
+        raise BadFileError(
+            f"{count:,} images of {side}×{side} are at least {size / 1e9:.1f} GB of pixels, and "
+            f"the limit is {MAX_PIXEL_BYTES / 1e9:.0f} GB; use fewer or smaller images"
+        )
+    if size > shutil.disk_usage(cache_directory()).free:
+        raise AuditError(
+            f"the images need {size / 1e9:.1f} GB in the cache, and {cache_directory()} has less; "
+            "set AUDIT_CACHE_DIR to a folder with more room"
+        )
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

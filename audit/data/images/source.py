@@ -1,0 +1,78 @@
+"""What a folder and an .npz have in common, and the limits on both."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from audit.data.files import BadFileError
+from implementations.interface import Labels
+
+SPLITS = ("train", "test")
+MIN_SIDE, MAX_SIDE = 20, 128
+MIN_CLASSES, MAX_CLASSES = 2, 1_000
+MAX_IMAGES = 1_000_000
+MAX_PIXEL_BYTES = 16_000_000_000
+"""Of both splits, once they are scaled."""
+MAX_PICTURE_PIXELS = 150_000_000
+_LISTED = 10
+
+Pixels = NDArray[np.uint8]
+
+
+class Source(Protocol):
+    """Checked as far as that needs no pixels."""
+
+    class_names: tuple[str, ...]
+    labels: Sequence[Labels]
+    """For each split."""
+    side: int
+
+    def blocks(self) -> Iterator[Pixels]:
+        """Both splits, in order, as (n, side, side, 1 or 3). It can be begun again."""
+
+    def notes(self) -> list[str]:
+        """What was changed or passed over in the last whole pass."""
+
+
+def side_for(typical: int) -> int:
+    """The side that all images are given, from the longer edge of a typical one."""
+    if typical < MIN_SIDE:
+        raise BadFileError(
+            f"its images are {typical} pixels on their longer edge, and the network needs at "
+            f"least {MIN_SIDE}; scale them up"
+        )
+    return min(typical, MAX_SIDE)
+
+
+def check_image_count(count: int) -> None:
+    if count > MAX_IMAGES:
+        raise BadFileError(f"has more than the limit of {MAX_IMAGES:,} images")
+
+
+def check_classes(train: Collection[str], test: Collection[str]) -> None:
+    count = len({*train, *test})
+    if count > MAX_CLASSES:
+        raise BadFileError(f"has {count:,} classes, and the limit is {MAX_CLASSES:,}")
+    alone = [
+        f"only in {split}: {listing([repr(name) for name in sorted(names, key=natural_order)])}"
+        for split, names in zip(SPLITS, ({*train} - {*test}, {*test} - {*train}), strict=True)
+        if names
+    ]
+    if alone:
+        raise BadFileError(f"every class needs images in both splits; {'; '.join(alone)}")
+    if count < MIN_CLASSES:
+        has = f"only the class {next(iter(train))!r}" if count else "no classes"
+        raise BadFileError(f"has {has}; at least {MIN_CLASSES} are needed")
+
+
+def natural_order(name: str) -> tuple[str, str]:
+    """2 comes before 10, and letter case only breaks ties."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold()), name
+
+
+def listing(items: Sequence[str], separator: str = ", ") -> str:
+    more = [f"and {len(items) - _LISTED:,} more"] if len(items) > _LISTED else []
+    return separator.join([*items[:_LISTED], *more])
