@@ -78,7 +78,7 @@ def read_request(
 
 
 @contextmanager
-def shown_progress() -> Iterator["Progress"]:
+def shown_progress(what: str = "test examples") -> Iterator["Progress"]:
     """A bar on a terminal; elsewhere a plain line now and then."""
     from rich.console import Console
     from rich.progress import Progress
@@ -86,7 +86,7 @@ def shown_progress() -> Iterator["Progress"]:
     console = Console(stderr=True)
     if console.is_terminal:
         with Progress(console=console, transient=True) as bar:
-            task = bar.add_task("test examples", total=None)
+            task = bar.add_task(what, total=None)
             yield lambda done, total: bar.update(task, completed=done, total=total)
         return
     began = said = time.monotonic()
@@ -95,7 +95,7 @@ def shown_progress() -> Iterator["Progress"]:
         nonlocal said
         if (now := time.monotonic()) - said >= _QUIET_SECONDS and done < total:
             said, left = now, format_duration((now - began) * (total - done) / done)
-            click.echo(f"{done:,} of {total:,} test examples ({left} left)", err=True)
+            click.echo(f"{done:,} of {total:,} {what} ({left} left)", err=True)
 
     yield say
 

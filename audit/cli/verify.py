@@ -1,19 +1,26 @@
 import json
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
 from audit.cli import options
+from audit.cli.probing import shown_progress
 from audit.cli.unlisted import unlisted_line
 from audit.errors import InputError
 from audit.runner.scheduling.executors import LocalExecutor
 from audit.runner.workers.hardware import default_jobs
 from audit.store.evidence import Evidence
-from audit.store.locations import default_stores
+from audit.store.locations import PUBLISHED_STORE, default_stores
+from audit.store.record import RECORD
+from audit.verify.at_hand import AtHand
 from audit.verify.comparison import same_environment
+from audit.verify.contribution import Contribution, check_contribution
 from audit.verify.integrity import check_integrity
 from audit.verify.replay import DEFAULT_MAX_STEPS, DEFAULT_SAMPLE, Replay, Replayer
+from audit.verify.rescoring import Rescore, rescore
 from implementations.interface import Device
 
 
@@ -26,7 +33,7 @@ from implementations.interface import Device
     show_default=True,
     help="Records to draw at random and train again.",
 )
-@click.option("--trial", "trials", multiple=True, metavar="ID", help="Replay this one instead.")
+@click.option("--trial", "trials", multiple=True, metavar="ID", help="Run only this one again.")
 @click.option(
     "--max-steps",
     type=click.IntRange(min=1),
@@ -35,66 +42,122 @@ from implementations.interface import Device
     help="Of a longer trial, replay only about this much.",
 )
 @click.option(
+    "--rescore/--no-rescore",
+    "rescoring",
+    default=True,
+    show_default=True,
+    help="Score every stored set of weights again.",
+)
+@click.option(
+    "--contribution",
+    "base",
+    is_flag=False,
+    flag_value="origin/main",
+    metavar="[REVISION]",
+    help="Check the records that the evidence has gained since this Git revision. [origin/main]",
+)
+@click.option(
     "--run-code",
     is_flag=True,
     help="Also replay records that hold a user's code. It runs with all your rights.",
 )
 @options.device
 @options.data_dir
+@options.dataset
 @options.as_json
 def command(
     stores: tuple[Path, ...],
     sample: int,
     trials: tuple[str, ...],
     max_steps: int,
-    run_code: bool,
+    rescoring: bool,
+    base: str | None,
     device: Device,
-    data_dir: Path | None,
     as_json: bool,
+    **means: Any,
 ) -> None:
-    """Check every stored file, then train a sample of the trials again and compare."""
-    evidence = Evidence(stores or default_stores())
+    """Check every stored file, score the stored weights again, and train a sample again."""
+    if base is not None and len(stores) > 1:
+        raise InputError("--contribution takes one store, the published one")
+    evidence = Evidence(stores or (default_stores() if base is None else [PUBLISHED_STORE]))
+    at_hand = AtHand(**means)
+    result, failures = dict[str, object](), list[str]()
+
+    def tell(lines: Iterator[str]) -> None:
+        for line in lines:
+            if line.startswith("FAILED"):
+                failures.append(line)
+            if not as_json:
+                click.echo(line)
+
+    tell(_check_files(evidence, result))
+    among = None
+    if base is not None:
+        contribution = check_contribution(evidence.stores[0].root, base)
+        result["contribution"], among = asdict(contribution), set(contribution.records)
+        tell(_contribution_lines(contribution))
+
+    replayer = Replayer(evidence, LocalExecutor(default_jobs(device), device), at_hand)
+    records, obstacles = replayer.sample(sample, trials, among) if sample or trials else ([], {})
+    wanted = set(trials) or among
+    everything = evidence.all(RECORD) if rescoring else ()
+    with shown_progress("sets of weights") as progress:
+        chosen = (found for found in everything if wanted is None or found.key in wanted)
+        rescores, unscored = rescore(evidence, chosen, at_hand, device, progress)
+    # What cannot be checked is no fault of a store, but a contribution must be checked whole.
+    skipped = "" if base is None else "FAILED "
+    tell(_rescore_lines(rescores))
+    tell(
+        f"{skipped}{n:,} sets of weights cannot be scored here: {why}"
+        for why, n in unscored.items()
+    )
+    replays = replayer.replay(records, max_steps)
+    tell(map(_replay_line, replays))
+    tell(f"{skipped}{n:,} records cannot be replayed here: {why}" for why, n in obstacles.items())
+
+    result |= {"replays": list(map(asdict, replays)), "not_replayable": obstacles}
+    result |= {"rescores": list(map(asdict, rescores)), "not_scorable": unscored}
+    if as_json:
+        click.echo(json.dumps({"passed": not failures, **result}, indent=2))
+    elif base is not None:
+        click.echo(f"The contribution {'fails' if failures else 'passes'}.")
+    if failures:
+        raise SystemExit(1)
+
+
+def _check_files(evidence: Evidence, result: dict[str, object]) -> Iterator[str]:
     integrity = check_integrity(evidence.stores)
     if not integrity.files:
         raise InputError("there is nothing stored to verify; name a store with --store")
     conflicts, unlisted = evidence.conflicts(), evidence.unlisted()
-    # Elsewhere, rounding explains a difference. In one environment, one of the two is wrong.
-    impossible = [c for c in conflicts if same_environment(c.stands.value, c.other.value)]
-    if not as_json:
-        for problem in integrity.problems:
-            click.echo(f"FAILED {problem}")
-        click.echo(f"{integrity.files:,} files checked, {len(integrity.problems):,} unsound")
-        for conflict in conflicts:
-            if conflict in impossible:
-                click.echo(f"FAILED conflict: {conflict}; both claim the same environment")
-            else:
-                click.echo(f"conflict: {conflict}; their environments differ, and so does rounding")
-        if unlisted:
-            click.echo(unlisted_line(unlisted))
-
-    replayer = Replayer(
-        evidence, LocalExecutor(default_jobs(device), device), data_dir, run_code=run_code
-    )
-    records, obstacles = replayer.sample(sample, trials) if sample or trials else ([], {})
-    replays = replayer.replay(records, max_steps)
-    passed = not (integrity.problems or impossible or any(replay.problem for replay in replays))
-    if as_json:
-        result: dict[str, object] = {
-            "replays": list(map(asdict, replays)),
-            "not_replayable": obstacles,
-        }
-        result |= {"conflicts": list(map(str, conflicts)), "unlisted": unlisted}
-        click.echo(json.dumps({"passed": passed, **asdict(integrity), **result}, indent=2))
-    else:
-        for replay in replays:
-            click.echo(_line(replay))
-        for reason, count in obstacles.items():
-            click.echo(f"{count:,} records cannot be replayed here: {reason}")
-    if not passed:
-        raise SystemExit(1)
+    result |= asdict(integrity) | {"conflicts": list(map(str, conflicts)), "unlisted": unlisted}
+    yield from (f"FAILED {problem}" for problem in integrity.problems)
+    yield f"{integrity.files:,} files checked, {len(integrity.problems):,} unsound"
+    for conflict in conflicts:
+        # Elsewhere, rounding explains a difference. In one environment, one of the two is wrong.
+        if same_environment(conflict.stands.value, conflict.other.value):
+            yield f"FAILED conflict: {conflict}; both claim the same environment"
+        else:
+            yield f"conflict: {conflict}; their environments differ, and so does rounding"
+    if unlisted:
+        yield unlisted_line(unlisted)
 
 
-def _line(replay: Replay) -> str:
+def _contribution_lines(contribution: Contribution) -> Iterator[str]:
+    for arm, seeds in contribution.seeds.items():
+        yield f"new: {arm}: seeds {', '.join(map(str, seeds))}"
+    yield from (f"note: {note}" for note in contribution.notes)
+    yield from (f"FAILED {problem}" for problem in contribution.problems)
+
+
+def _rescore_lines(rescores: list[Rescore]) -> Iterator[str]:
+    failed = [each for each in rescores if each.problem]
+    yield from (f"FAILED {each.trial}, {each.weights}: {each.problem}" for each in failed)
+    if rescores:
+        yield f"{len(rescores):,} sets of weights scored again, {len(failed):,} differing"
+
+
+def _replay_line(replay: Replay) -> str:
     whole = replay.steps_replayed == replay.steps
     part = "all" if whole else f"the first {replay.steps_replayed:,} of"
     what = f"{replay.trial}, replayed for {part} {replay.steps:,} steps"

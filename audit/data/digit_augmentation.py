@@ -164,7 +164,8 @@ def _shift_distance(
 def _roll_rows(images: Images, distance: Indices) -> Images:
     """Only blank rows wrap round, since a shift stays within the margins."""
     sources = (np.arange(images.shape[1]) - distance[:, None]) % images.shape[1]
-    return images[np.arange(len(images))[:, None], sources]
+    rolled: Images = images[np.arange(len(images))[:, None], sources]
+    return rolled
 
 
 def _most_squeezed(side: int) -> int:

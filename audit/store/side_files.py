@@ -1,5 +1,6 @@
 """A record's side files: class scores, and weights at the selected checkpoints."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -21,7 +22,7 @@ SCORES = "scores"
 
 # Lengths lie in [0, 1]. Rounding them to this grid halves the file, and moves none by over 0.0005.
 # A user's capsules may be longer, and stop at 64.
-_SCORE_STEPS = 1024
+SCORE_STEPS = 1024
 _MAX_SCORES = 5_000_000
 
 
@@ -33,7 +34,7 @@ def can_keep_scores(examples: int, classes: int) -> bool:
 def pack_scores(scores: Mapping[tuple[str, int], Array], labels: Mapping[str, Labels]) -> bytes:
     """`scores` by view and step, each (examples, classes); `labels` by view."""
     arrays: dict[str, NDArray[Any]] = {
-        f"{view}.{step}": np.rint(values * _SCORE_STEPS).clip(max=2**16 - 1).astype(np.uint16)
+        f"{view}.{step}": np.rint(values * SCORE_STEPS).clip(max=2**16 - 1).astype(np.uint16)
         for (view, step), values in sorted(scores.items())
     }
     for view in sorted(labels):
@@ -43,9 +44,9 @@ def pack_scores(scores: Mapping[tuple[str, int], Array], labels: Mapping[str, La
 
 def read_scores(arrays: Arrays, view: str, step: int) -> tuple[Array, Labels] | None:
     """Scores (examples, classes) and labels (examples, objects), if they were kept."""
-    if (values := arrays.get(f"{view}.{step}")) is None:
+    if (values := arrays.get(f"{view}.{step}")) is None or f"{view}.labels" not in arrays:
         return None
-    return values.astype(np.float32) / _SCORE_STEPS, arrays[f"{view}.labels"].astype(np.int64)
+    return values.astype(np.float32) / SCORE_STEPS, arrays[f"{view}.labels"].astype(np.int64)
 
 
 class SavedWeights(Frozen):
@@ -72,6 +73,12 @@ def weights_name(step: int) -> str:
 def model_name(step: int) -> str:
     """The weights that a full-length trial publishes."""
     return f"model-{step}"
+
+
+def weights_step(name: str) -> int | None:
+    """None unless the side file is one of those two kinds."""
+    found = re.fullmatch(r"(?:weights|model)-([0-9]{1,12})", name)
+    return int(found[1]) if found else None
 
 
 def is_dispensable(name: str) -> bool:

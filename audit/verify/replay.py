@@ -3,15 +3,12 @@
 import itertools
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Literal
 
 from audit.analysis.selection import RULES, select
-from audit.data.interface import DataIdentity
-from audit.data.registry import DATASETS
 from audit.errors import InputError
 from audit.runner.scheduling.executors import Executor
 from audit.runner.scheduling.jobs import Job
@@ -25,14 +22,13 @@ from audit.store.record import RECORD, Record
 from audit.store.side_files import SCORES
 from audit.study import limits
 from audit.study.trial import Trial
+from audit.verify.at_hand import AtHand
 from audit.verify.comparison import (
     beyond_seed_spread,
     exact_difference,
     same_environment,
     score_difference,
 )
-from audit.version import NUMERICS_VERSION
-from implementations.registry import is_installed, plug_in_sha256
 
 DEFAULT_SAMPLE = 2
 DEFAULT_MAX_STEPS = 2_000
@@ -52,44 +48,23 @@ class Replay:
 
 
 class Replayer:
-    def __init__(
-        self,
-        evidence: Evidence,
-        executor: Executor,
-        data_dir: Path | None,
-        *,
-        run_code: bool = False,
-    ) -> None:
-        self._run_code = run_code
-        self._plug_in_sha256 = cache(plug_in_sha256)
+    def __init__(self, evidence: Evidence, executor: Executor, at_hand: AtHand) -> None:
         self._evidence = evidence
         self._executor = executor
-        self._data_dir = data_dir
-        self._data: dict[str, DataIdentity | None] = {}
+        self._at_hand = at_hand
 
-    def obstacle(self, trial: Trial) -> str | None:
-        """Why this trial cannot be trained here, if it cannot."""
-        if trial.numerics != NUMERICS_VERSION:
-            return "they have another numerics version"
-        if trial.model.user_code and not self._run_code:
-            return "they hold a user's code, which only --run-code runs"
-        if not is_installed(trial.backend):
-            return f"{trial.backend} is not installed"
-        if trial.backend_sha256 not in (None, self._plug_in_sha256(trial.backend)):
-            return f"they used another version of the backend {trial.backend}"
-        data = self._identity(trial.dataset)
-        if data is None or data.sha256 != trial.data_sha256:
-            return f"they used another copy of {trial.dataset}; see --data-dir"
-        return None
-
-    def sample(self, size: int, chosen: Sequence[str] = ()) -> tuple[list[Record], dict[str, int]]:
+    def sample(
+        self, size: int, chosen: Sequence[str] = (), among: Collection[str] | None = None
+    ) -> tuple[list[Record], dict[str, int]]:
         """Records to replay, and how many could not be drawn for each reason."""
         able: list[str] = []
         obstacles: dict[str, int] = {}
         for found in self._evidence.all(RECORD):
-            if chosen and found.key not in chosen:
+            if (chosen and found.key not in chosen) or (
+                among is not None and found.key not in among
+            ):
                 continue
-            if obstacle := self.obstacle(found.value.trial):
+            if obstacle := self._at_hand.obstacle(found.value):
                 obstacles[obstacle] = obstacles.get(obstacle, 0) + 1
             else:
                 able.append(found.key)
@@ -134,25 +109,18 @@ class Replayer:
     def _train(
         self, trials: Sequence[tuple[Trial, Computation, Keeping]]
     ) -> list[tuple[Record, Arrays | None]]:
-        jobs = [
-            replace(
-                Job.of(f"replay on {trial.dataset}, seed {trial.seed}", trial, data),
-                keep=keep,
-                computation=computation,
-            )
-            for trial, computation, keep in trials
-            if (data := self._identity(trial.dataset))
-        ]
-        return train_aside(jobs, self._executor, self._data_dir)
-
-    def _identity(self, dataset: str) -> DataIdentity | None:
-        if dataset not in self._data:
-            try:
-                self._data[dataset] = DATASETS[dataset].identify(self._data_dir)
-            except InputError:
-                # One --data-dir cannot hold every data set that a store has used.
-                self._data[dataset] = None
-        return self._data[dataset]
+        by_place: dict[Path | None, list[Job]] = {}
+        for trial, computation, keep in trials:
+            if data := self._at_hand.data(trial.dataset):
+                job = Job.of(f"replay on {data.label}, seed {trial.seed}", trial, data)
+                jobs = by_place.setdefault(self._at_hand.place(trial.dataset), [])
+                jobs.append(replace(job, keep=keep, computation=computation))
+        trained = {
+            result[0].trial.id: result
+            for place, jobs in by_place.items()
+            for result in train_aside(jobs, self._executor, place)
+        }
+        return [trained[trial.id] for trial, _, _ in trials]
 
 
 def _computation(record: Record) -> Computation:

@@ -86,7 +86,7 @@ class Squarer:
         if not picture.has_transparency_data:
             return picture if picture.mode == "L" else picture.convert("RGB")
         picture = picture.convert("RGBA")
-        self._changes["clear"] += bool(np.min(picture.getchannel("A")) < 255)
+        self._changes["clear"] += bool(np.asarray(picture.getchannel("A")).min() < 255)
         ground = Image.new("RGB", picture.size, (BACKGROUND,) * 3)
         ground.paste(picture, mask=picture)
         return ground

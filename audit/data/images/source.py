@@ -26,7 +26,7 @@ class Source(Protocol):
     """Checked as far as that needs no pixels."""
 
     class_names: tuple[str, ...]
-    labels: Sequence[Labels]
+    labels: list[Labels]
     """For each split."""
     side: int
 

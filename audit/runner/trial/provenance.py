@@ -1,6 +1,7 @@
 """Where and with what a result was computed. Holds no host name, user name or path."""
 
 import platform
+import re
 import subprocess
 from datetime import UTC, datetime
 from functools import cache
@@ -45,6 +46,11 @@ def machine_environment() -> dict[str, str]:
 
 def has_uncommitted_code() -> bool:
     return machine_environment()["commit"].endswith(_CHANGED)
+
+
+def is_committed(commit: str) -> bool:
+    """Whether an environment's `commit` names the code that ran."""
+    return re.fullmatch("[0-9a-f]+", commit) is not None
 
 
 def _commit() -> str:

@@ -1,0 +1,184 @@
+"""Checks that what a clone adds to the published evidence is more seeds, and nothing else."""
+
+import subprocess
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from audit.errors import InputError
+from audit.runner.trial.keeping import Keeping, model_rule
+from audit.runner.trial.provenance import is_committed
+from audit.store.evidence import Evidence, Found
+from audit.store.manifest import MANIFEST, Manifest, merge_manifests
+from audit.store.publishing import PUBLISHED_BYTES, published_bytes
+from audit.store.record import RECORD, Record
+from audit.store.side_files import SCORES, model_name
+from audit.study.loading import load_protocol, shipped_protocols
+from audit.study.resolution import resolve_study
+from audit.study.study import Study
+from implementations.registry import BUILT_IN
+
+
+@dataclass
+class Contribution:
+    records: list[str] = field(default_factory=list)
+    """The new trials."""
+    seeds: dict[str, list[int]] = field(default_factory=dict)
+    """Theirs, by protocol, budget and arm."""
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def check_contribution(root: Path, base: str) -> Contribution:
+    """All that differs from the Git revision `base`, committed or not. It trains nothing."""
+    evidence, found = Evidence([root]), Contribution()
+    store = evidence.stores[0]
+    added, found.problems = _changes(root, base)
+    records = [each for each in evidence.all(RECORD) if store.path(RECORD, each.key) in added]
+    manifests = list(evidence.all(MANIFEST))
+    found.records = [each.key for each in records]
+
+    accounted = {store.path(MANIFEST, each.key) for each in manifests}
+    for each in records:
+        sides = (
+            store.attachment_path(RECORD, each.key, name) for name in each.document.attachments
+        )
+        accounted |= {store.path(RECORD, each.key), *sides}
+    found.problems += [
+        f"{path}: not a sound new record, one of its side files, or a manifest"
+        for path in sorted(added - accounted)
+    ]
+    official = []
+    for manifest in manifests:
+        path = store.path(MANIFEST, manifest.key)
+        if path in added or manifest.value.trial_ids.intersection(found.records):
+            if not (problem := _unofficial(manifest.value.study)):
+                official.append(manifest.value)
+            elif path in added:
+                found.problems.append(f"{path}: {problem}")
+    for each in records:
+        path = store.path(RECORD, each.key)
+        found.problems += [f"{path}: {problem}" for problem in _unfit(each, official)]
+    found.problems += _copies(evidence, set(found.records))
+    _tally(found, official, set(store.keys(RECORD)))
+    if not records:
+        found.problems.append(
+            f"{root} has no new record since {base}; `audit campaign --publish` puts them there"
+        )
+    if (size := published_bytes(root)) > PUBLISHED_BYTES:
+        found.notes.append(
+            f"the evidence is {size / 1e6:.1f} MB, over its limit of {PUBLISHED_BYTES / 1e6:.0f}"
+        )
+    return found
+
+
+def _changes(root: Path, base: str) -> tuple[set[Path], list[str]]:
+    """The store's new files, and what is wrong with the other changes."""
+    top = Path(_git(root, "rev-parse", "--show-toplevel").removesuffix("\n"))
+    start = _git(top, "merge-base", "--end-of-options", base, "HEAD").strip()
+    fields = _git(top, "diff", "--name-status", "--no-renames", "-z", start).split("\0")
+    changes = {top / name: kind for kind, name in zip(fields[::2], fields[1::2], strict=False)}
+    store = root.resolve()
+    untracked = _git(store, "ls-files", "--others", "--exclude-standard", "-z").split("\0")
+    changes |= {store / name: "A" for name in untracked if name}
+    added, problems = set(), []
+    for path, kind in changes.items():
+        shown = path.relative_to(top)
+        if not path.is_relative_to(store):
+            if not path.is_relative_to(store.parent / "published"):
+                problems.append(f"{shown}: changed; send records and other changes separately")
+        elif kind != "A":
+            problems.append(f"{shown}: published evidence may not be changed or removed")
+        elif path.is_symlink():
+            problems.append(f"{shown}: a link; add the file itself")
+        else:
+            added.add(root / path.relative_to(store))
+    return added, problems
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
+    try:
+        result = subprocess.run(command, capture_output=True, text=True, errors="surrogateescape")
+    except OSError as error:
+        raise InputError(f"--contribution needs Git: {error.strerror}") from None
+    if result.returncode:
+        raise InputError(
+            "--contribution needs the store to be in a clone, and a revision that it was "
+            f"branched from; git says: {result.stderr.strip() or 'they have no commit in common'}"
+        )
+    return result.stdout
+
+
+def _unofficial(study: Study) -> str | None:
+    """A manifest says of itself that it is shipped and on the official data. This finds out."""
+    if not study.data.canonical:
+        return f"it is on {study.data.label}, and the evidence takes only the official data"
+    if study.backend not in BUILT_IN:
+        return f"it is on the plug-in {study.backend}"
+    if study.stop_overridden:
+        return "it was run with --steps or --epochs, and so is exploratory"
+    if study.protocol in shipped_protocols():
+        file = load_protocol(study.protocol)
+        if study.budget_name in file.protocol.budgets:
+            expected = resolve_study(file, study.budget_name, None, study.backend)
+            if _substance(study) == _substance(expected):
+                return None
+    return f"its {study.protocol} ({study.budget_name}) is not a study that this release ships"
+
+
+def _substance(study: Study) -> object:
+    arms = {name: arm.model_dump(exclude={"description"}) for name, arm in study.arms.items()}
+    return study.id, study.data, study.budget, study.reference, arms
+
+
+def _unfit(found: Found[Record], manifests: Sequence[Manifest]) -> Iterator[str]:
+    record = found.value
+    owners = [
+        (manifest.study, manifest.study.arms[arm])
+        for manifest in manifests
+        for arm, trials in manifest.trials.items()
+        if found.key in trials.values()
+    ]
+    if not owners:
+        yield "no manifest of a shipped study on the official data lists it"
+    if record.status == "unfinished":
+        yield "it is not finished"
+    commits = [each.get("commit", "") for each in record.provenance.environments] or [""]
+    if not all(map(is_committed, commits)):
+        yield "it was trained on uncommitted code, or outside a clone; train it from a clean clone"
+    rules = frozenset(filter(None, (model_rule(*owner) for owner in owners)))
+    needed = [model_name(step) for step in Keeping(models=rules).model_steps(record.evaluations)]
+    if record.evaluations and (rules or any("scores" in arm.keep for _, arm in owners)):
+        needed.append(SCORES)
+    if lacking := [name for name in needed if name not in found.document.attachments]:
+        yield f"it was stored without {' and '.join(lacking)}"
+
+
+def _copies(evidence: Evidence, new: set[str]) -> list[str]:
+    """One run passed off as two seeds. Other arms of one seed may well train alike."""
+    alike = defaultdict(list)
+    for found in evidence.all(RECORD):
+        if len(found.value.losses) > 1:
+            alike[found.value.losses].append((found.key, found.value.trial.seed))
+    return [
+        f"trials {' and '.join(key for key, _ in group)} have different seeds and the same losses"
+        for group in alike.values()
+        if len({seed for _, seed in group}) > 1 and any(key in new for key, _ in group)
+    ]
+
+
+def _tally(found: Contribution, manifests: list[Manifest], stored: set[str]) -> None:
+    for manifest in merge_manifests(manifests):
+        study = manifest.study
+        for arm, trials in manifest.trials.items():
+            if not (seeds := [seed for seed, trial in trials.items() if trial in found.records]):
+                continue
+            name = f"{study.protocol}, {study.budget_name}, {study.backend}, {arm}"
+            found.seeds[name], planned = seeds, study.budget.trials
+            earlier = study.arms[arm].trial.ids(range(min(max(seeds), planned)))
+            if gaps := [str(seed) for seed, trial in earlier.items() if trial not in stored]:
+                found.notes.append(f"{name}: a look also needs the earlier seeds {', '.join(gaps)}")
+            if max(seeds) >= planned:
+                found.notes.append(f"{name}: seeds from {planned} on are past the plan")
