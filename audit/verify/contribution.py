@@ -136,10 +136,11 @@ def _substance(study: Study) -> object:
 def _unfit(found: Found[Record], manifests: Sequence[Manifest]) -> Iterator[str]:
     record = found.value
     owners = [
-        (manifest.study, manifest.study.arms[arm])
+        (manifest.study, arm)
         for manifest in manifests
-        for arm, trials in manifest.trials.items()
-        if found.key in trials.values()
+        if found.key in manifest.trial_ids
+        for arm in manifest.study.arms.values()
+        if arm.trial.with_seed(record.trial.seed) == record.trial
     ]
     if not owners:
         yield "no manifest of a shipped study on the official data lists it"
