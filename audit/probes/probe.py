@@ -118,5 +118,5 @@ def _check_fit(weights: Weights, data: DataIdentity) -> None:
     if shapes[0] != shapes[1]:
         takes, has = ("×".join(map(str, shape)) for shape in shapes)
         raise InputError(f"{weights.file.name} takes images of {takes}, and {data.label} has {has}")
-    if weights.class_names != data.class_names:
+    if weights.trained_on and weights.trained_on.class_names != data.class_names:
         raise InputError(f"{weights.file.name} was trained on other classes than {data.label} has")

@@ -12,6 +12,7 @@ import safetensors.numpy
 from pydantic import ValidationError
 from safetensors import SafetensorError
 
+from audit.data.interface import DataIdentity
 from audit.data.names import OFFICIAL
 from audit.data.registry import DATASETS
 from audit.data.wrong_files import FETCH_AGAIN, SAFETENSORS_START, wrong_file, zip_members
@@ -52,13 +53,15 @@ class Weights:
     settings: Settings
     """The model and data settings that they were trained under."""
     arrays: Mapping[str, Array]
-    class_names: tuple[str, ...] = ()
-    """If the file has them."""
+    trained_on: DataIdentity | None = None
+    """If the file says. It has the classes' names."""
 
     def as_model_file(self) -> ModelFile:
         """Loading it gives these weights again, with their trial if they have one."""
         model, file = self.settings.model, self.file
         origin = file.model_dump(mode="json", include={"trial", "step"}) if file.trial else {}
+        if self.trained_on and not self.trained_on.canonical:
+            origin["data"] = self.trained_on.model_dump(mode="json")
         arrays = {p.name: as_float32(self.arrays[p.name]) for p in model.parameters()}
         return ModelFile(model, arrays, origin)
 
@@ -144,9 +147,9 @@ def _safetensors(
             problem = error.errors()[0]
             raise InputError(f"{path}: {dotted(problem['loc'])}: {problem['msg']}") from None
         return _of_a_trial(path, saved, dict(read.weights), file, dataset)
-    fitting = (name for name in DATASETS if _task(_authors(name)) == _task(read.description))
+    fitting = (name for name in OFFICIAL if _task(_authors(name)) == _task(read.description))
     if (dataset := dataset or next(fitting, None)) is None:
-        raise InputError(f"{path}: its network takes none of {', '.join(DATASETS)}")
+        raise InputError(f"{path}: its network takes none of {', '.join(OFFICIAL)}")
     return _without_a_trial(path, read.description, read.weights, file, dataset)
 
 
@@ -184,7 +187,7 @@ def _of_a_trial(
         trial.dataset,
         authors.model_copy(update={"model": model, "data": trial.data}),
         arrays,
-        saved.data.class_names if saved.data else (),
+        saved.data,
     )
 
 

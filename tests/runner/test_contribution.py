@@ -50,7 +50,7 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("task")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     task = {"SLURM_ARRAY_TASK_ID": "1", "ARM": "code", "PATH": path, "PYTHONPATH": str(REPOSITORY)}
-    script = ["bash", REPOSITORY / "examples/seeds.sbatch", "--budget", "quick"]
+    script = ["bash", REPOSITORY / "examples/your_seeds.sbatch", "--budget", "quick"]
     subprocess.run(script, cwd=folder, env=os.environ | task, check=True, timeout=600)
     (found,) = Evidence([folder / "campaign"]).all(RECORD)
     # The tests also run in a tree with changes.

@@ -1,4 +1,4 @@
-"""Train a protocol's arms on pictures of your own: python examples/own_data.py [FOLDER]
+"""Train a protocol's arms on pictures of your own: python examples/your_data.py [FOLDER]
 
 It draws a small data set in the layout that `--dataset` takes, and then does what this does:
 
@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 
 from audit import api
 
-work = Path(sys.argv[1] if len(sys.argv) > 1 else "runs/own-data")
+work = Path(sys.argv[1] if len(sys.argv) > 1 else "runs/your-data")
 chance = random.Random(0)
 for split, count in (("train", 60), ("test", 20)):
     for shape in ("ellipse", "rectangle", "line"):

@@ -1,8 +1,8 @@
 #!/bin/bash
 # More seeds for the audit, one to each task of a Slurm array. From the clone's root:
 #
-#     sbatch --array=20-29 examples/seeds.sbatch
-#     sbatch --array=20-29 --gpus=1 examples/seeds.sbatch --device cuda
+#     sbatch --array=20-29 examples/your_seeds.sbatch
+#     sbatch --array=20-29 --gpus=1 examples/your_seeds.sbatch --device cuda
 #
 # Further arguments go to `audit run`, and replace those below. ARM names another arm.
 # Submitting it again skips the finished seeds and resumes the others.
