@@ -34,7 +34,9 @@ def judge_equivariance(
     claim: EquivarianceClaim, studies: Sequence[StudyResults], probes: Sequence[Equivariance]
 ) -> Judgement:
     model, dataset = shipped_settings(claim.protocol)[claim.arm].model, claim.dataset
-    alike = [p for p in probes if (p.subject.model, p.subject.data.name) == (model, dataset)]
+    alike = [
+        p for p in probes if (p.subject.trained_model, p.subject.data.name) == (model, dataset)
+    ]
     if not alike:
         return Judgement("not tested", ("not-run",), arm=claim.arm)
     if over_seeds := _at_looks(claim, studies, alike):

@@ -1,6 +1,6 @@
 """What `audit evaluate`, `audit equivariance` and `audit inspect` learn from a weights file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from audit.store.record import Outcome
 from audit.study.patching import data_settings
 from audit.study.settings import Metric, Model
 from audit.study.trial import Trial
-from implementations.models import NETWORKS, closest_network
+from implementations.models import NETWORKS, Description, closest_network
 from implementations.registry import BUILT_IN
 
 Transformation = Literal["translation-x", "translation-y", "rotation"]
@@ -102,12 +102,18 @@ class Subject(Frozen):
         return self.weights.trial is not None and self.weights.trial.data_sha256 != self.data.sha256
 
     @property
+    def trained_model(self) -> Description:
+        """As it was run, with the decoder that was trained and only left out of the file."""
+        trial = self.weights.trial
+        if trial and self.model.decoder == "none":
+            return replace(self.model, decoder=trial.model.decoder)
+        return self.model
+
+    @property
     def departures(self) -> dict[str, object]:
         """The network's and the data's settings that are not those of the authors' code."""
         authors = NETWORKS[closest_network(self.model)]
-        model = {k: v for k, v in vars(self.model).items() if v != getattr(authors, k)}
-        if self.weights.trial and self.weights.trial.model.decoder == authors.decoder:
-            model.pop("decoder", None)  # It was trained, and only left out of the file.
+        model = {k: v for k, v in vars(self.trained_model).items() if v != getattr(authors, k)}
         trained = self.weights.trial.data if self.weights.trial else {}
         kept = {name: trained[name] for name in ("holdout", "train_examples") if name in trained}
         data = data_settings(self.data.name, self.data_settings | kept)

@@ -1,7 +1,7 @@
 """Stores of invented results, for tests and measurements. They never go into reports/."""
 
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
@@ -137,7 +137,8 @@ def equivariance(made, arm, first, seed=0, step=None):
     )
     subject = Subject(
         weights=weights,
-        model=trial.model,
+        # As a full-length trial keeps it.
+        model=replace(trial.model, decoder="none") if seed else trial.model,
         switched={},
         data=made.data,
         data_settings=trial.data,
