@@ -11,6 +11,7 @@ from audit.analysis.observations import Observations, observe
 from audit.analysis.optimism import HoldoutCosts, Optimism, holdout_costs, selection_optimism
 from audit.analysis.results import StudyResults, load_studies
 from audit.analysis.verdicts import judge
+from audit.data.names import OFFICIAL
 from audit.store.crosscheck import Crosscheck, current_crosschecks
 from audit.store.documents import Kind, T
 from audit.store.evidence import Evidence
@@ -20,9 +21,11 @@ from audit.store.probes import (
     WEIGHTS_SCORE,
     Equivariance,
     Inspection,
+    Subject,
     WeightsScore,
 )
 from audit.study.claims import Claims, load_claims
+from audit.study.study import Study
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,9 +106,8 @@ def analyse(evidence: Evidence) -> Findings:
     for own in protocols.values():
         own.sort(key=lambda study: study.strength, reverse=True)
     probes = _by_key(evidence, EQUIVARIANCE)
-    # A user's code is not the paper's: its results are not even shown beside a claim.
-    ours = [results for results in studies if not results.study.runs_users_code]
-    our_probes = [probe for probe in probes if not probe.subject.runs_users_code]
+    ours = [results for results in studies if _bears_on_the_paper(results.study)]
+    our_probes = [probe for probe in probes if _bears_on_the_paper(probe.subject)]
     claims = {key: judge(c, ours, our_probes, evidence) for key, c in published.claims.items()}
     scores, inspections = _by_key(evidence, WEIGHTS_SCORE), _by_key(evidence, INSPECTION)
     checks = current_crosschecks(evidence)
@@ -128,6 +130,11 @@ def _study(results: StudyResults, evidence: Evidence) -> StudyFindings:
         noise(results),
         holdout_costs(results),
     )
+
+
+def _bears_on_the_paper(source: Study | Subject) -> bool:
+    """What comes from a user's code or `--dataset` is not even shown beside a claim."""
+    return not source.runs_users_code and source.data.name in OFFICIAL
 
 
 def _by_key(evidence: Evidence, kind: Kind[T]) -> list[T]:

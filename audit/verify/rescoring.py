@@ -58,6 +58,8 @@ def rescore(
         if count := len(_stored_weights(found)):
             if obstacle := at_hand.obstacle(found.value):
                 obstacles[obstacle] += count
+            elif found.value.trial.model.user_code:
+                obstacles["they need a user's code, so only a replay checks them"] += count
             else:
                 by_backend[found.value.trial.backend].append(found)
     total = sum(len(_stored_weights(found)) for own in by_backend.values() for found in own)

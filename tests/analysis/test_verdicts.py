@@ -185,3 +185,10 @@ def test_a_users_code_is_not_held_against_a_claim(tmp_path, change):
     made = made.model_copy(update={"arms": made.arms | {"reported": own}})
     first = claims(tmp_path, made, 0.26, scores=False)["mnist-error"].first
     assert (first.verdict, first.obstacles, first.measured) == ("not tested", ("not-run",), None)
+
+
+def test_a_users_images_are_not_held_against_a_claim(tmp_path):
+    made = on_other_data(full_length())
+    made = made.model_copy(update={"data": made.data.model_copy(update={"name": "images"})})
+    first = claims(tmp_path, made, 0.26, scores=False)["mnist-error"].first
+    assert (first.verdict, first.obstacles, first.measured) == ("not tested", ("not-run",), None)

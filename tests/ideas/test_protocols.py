@@ -4,10 +4,12 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from audit import api
 from audit.errors import InputError
+from audit.runner.scheduling.planning import RunOptions, make_plan
 from audit.study.loading import load_protocol
 from audit.study.resolution import resolve_study
 from audit.study.settings import Settings
@@ -196,3 +198,16 @@ def test_a_descriptions_subclass_is_not_taken_for_its_parent():
         Settings(model=Mine(), data={})
     with pytest.raises(ValueError, match="Mine would be taken for Efficient-CapsNet"):
         _ = trial().model_copy(update={"model": Mine()}).id
+
+
+def test_an_idea_follows_a_users_images():
+    images, labels = np.zeros((8, 48, 48, 3), "u1"), np.arange(8) % 4
+    images[..., 0] = np.arange(8)[:, None, None] * 30
+    np.savez("set.npz", x_train=images, y_train=labels, x_test=images, y_test=labels)
+    write("own/idea.toml", BASE + SQUASH + '[arms.net]\nnetwork = "Idea.py:Soft"')
+    plan = make_plan(RunOptions("own/idea.toml", dataset="set.npz", trials=1))
+    ours, mine, net = (job.trial.model for job in plan.jobs)
+    assert mine.without_user_code() == ours
+    assert (net.image_shape, net.classes) == ((48, 48, 3), 4)
+    assert net.decoder_widths == ours.decoder_widths
+    assert not plan.reused
