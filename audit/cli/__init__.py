@@ -26,6 +26,7 @@ VERBS = {
     "evaluate": "Score a weights file on a test set.",
     "equivariance": "Run the paper's Table 5 experiment on a weights file.",
     "inspect": "Record the inside of the capsules, for the report's second page.",
+    "predict": "Read the handwritten digit in each picture.",
     "export": "Write trained weights as safetensors.",
     "bench": "Measure training and inference speed on this machine.",
 }

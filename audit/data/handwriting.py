@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-from audit.errors import InputError
+from audit.data.files import BadFileError
 
 Plane = NDArray[np.float32]
 Mask = NDArray[np.bool_]
@@ -34,7 +34,7 @@ _SPECK_SHARE, _SPECK_DISTANCE = 0.04, 0.5
 _LEAST_STROKE = 1.6
 
 
-class NoDigitError(InputError):
+class NoDigitError(BadFileError):
     """A sound picture that is not of one digit."""
 
 
@@ -66,9 +66,9 @@ def _digit(picture: Image.Image) -> Plane:
         left, top, right, bottom = corners.clip(0, picture.size * 2).tolist()
         picture = picture.crop((left, top, right, bottom))
     if side * factor < _LEAST_SIDE:
-        raise NoDigitError(f"blank, but for a speck under {_LEAST_SIDE} pixels across")
+        raise NoDigitError(f"is blank, but for a speck under {_LEAST_SIDE} pixels across")
     if _abreast(ink[box]) > 1:
-        raise NoDigitError("several marks stand side by side; give one digit in each picture")
+        raise NoDigitError("has several marks side by side; give one digit in each picture")
     return ink[box]
 
 
@@ -78,7 +78,7 @@ def _ink(pixels: Plane) -> Plane:
     grain = float(np.median(_rim(distance)))
     smooth = ndimage.uniform_filter(distance, 2)
     if smooth.max() < max(_LEAST_CONTRAST, _LEAST_OVER_GRAIN * grain):
-        raise NoDigitError("blank: nothing stands out from the background")
+        raise NoDigitError("is blank: nothing stands out from the background")
     full = np.percentile(distance[distance > smooth.max() / 2], 90)
     floor = min(3 * grain + 0.5, full / 2)
     ink: Plane = ((distance - floor) / (full - floor)).clip(0, 1)

@@ -65,5 +65,5 @@ def test_a_picture_without_one_digit_is_refused():
     for picture in (*plain, *map(Image.fromarray, (noise, shading)), speck, empty_card, unseen):
         with pytest.raises(NoDigitError, match="blank"):
             as_mnist(picture)
-    with pytest.raises(NoDigitError, match="several marks stand side by side"):
+    with pytest.raises(NoDigitError, match="several marks side by side"):
         as_mnist(Image.fromarray(np.hstack(DIGITS[:3])))

@@ -46,6 +46,17 @@ def longer_edge(path: Path) -> int:
         return max(picture.size)
 
 
+@contextmanager
+def upright_picture(path: Path, enough_side: int) -> Iterator[Image.Image]:
+    """With 8-bit pixels. A failure inside the block is taken for damage to the file."""
+    with _opened(path) as picture:
+        picture.verify()  # Decoding does not look at a PNG's checksums.
+    with _opened(path) as picture:
+        # A JPEG decodes much faster at a fraction of its size.
+        picture.draft(None, (enough_side, enough_side))
+        yield _eight_bit(ImageOps.exif_transpose(picture) or picture)
+
+
 class Squarer:
     """Makes pictures (side, side, 1 or 3), and counts what it does to them."""
 
@@ -54,15 +65,11 @@ class Squarer:
         self._changes: Counter[str] = Counter()
 
     def read(self, path: Path) -> Pixels:
-        with _opened(path) as picture:
-            picture.verify()  # Decoding does not look at a PNG's checksums.
-        with _opened(path) as picture:
-            # A JPEG decodes much faster at a fraction of its size.
-            picture.draft(None, (2 * self.side, 2 * self.side))
-            return self.square(ImageOps.exif_transpose(picture) or picture)
+        with upright_picture(path, 2 * self.side) as picture:
+            return self.square(picture)
 
     def square(self, picture: Image.Image) -> Pixels:
-        picture, side = self._opaque(_eight_bit(picture)), self.side
+        picture, side = self._opaque(picture), self.side
         if (edge := max(picture.size)) != side:
             self._changes["down" if edge > side else "up"] += 1
             width, height = (max(1, round(length * side / edge)) for length in picture.size)
