@@ -1,7 +1,7 @@
 """The time and disk that a plan will take."""
 
 import heapq
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from audit.bench.networks import most_similar_network
@@ -12,7 +12,6 @@ from audit.runner.trial.task import Computation
 from audit.runner.trial.workload import inference_work, most_selected, step_work
 from audit.runner.workers.hardware import usable_cores
 from audit.store.benchmark import Efficiency
-from implementations.interface import Device
 from implementations.models import MNIST
 
 _BENCH_BATCH = 16
@@ -46,7 +45,8 @@ class WorkerSpeed:
 
 @dataclass(frozen=True)
 class Cost:
-    seconds: float
+    seconds: float | None
+    """None if a GPU is involved that `audit bench` has not measured: there is no guess for one."""
     disk_bytes: int
     jobs: int
     measured: bool
@@ -58,10 +58,14 @@ class Cost:
 _COMPILED_GAIN = Efficiency(training=2.5, inference=2.5)
 
 
-def worker_speed(backend: str, device: Device, jobs: int, computation: Computation) -> WorkerSpeed:
+def worker_speed(
+    backend: str, on_gpu: bool, jobs: int, computation: Computation
+) -> WorkerSpeed | None:
     # A worker has its threads' cores, unless it must share them.
     cores = min(computation.threads, usable_cores() / jobs)
-    if (benchmark := saved_benchmark(backend, device)) is None:
+    if (benchmark := saved_benchmark(backend, on_gpu)) is None:
+        if on_gpu:
+            return None
         compiled = (backend, computation.kernels) == ("torch", "auto")
         return WorkerSpeed(
             WorkerSpeed.training * cores,
@@ -71,7 +75,8 @@ def worker_speed(backend: str, device: Device, jobs: int, computation: Computati
     speed = benchmark.backends[backend]
     if computation.kernels == "stock":
         speed = benchmark.stock.get(backend, speed)
-    share = cores / min(benchmark.jobs, usable_cores())
+    # Workers that share a GPU take turns on it.
+    share = 1 / max(jobs, benchmark.jobs) if on_gpu else cores / min(benchmark.jobs, usable_cores())
     return WorkerSpeed(
         speed.training * share,
         speed.inference * share,
@@ -81,14 +86,16 @@ def worker_speed(backend: str, device: Device, jobs: int, computation: Computati
     )
 
 
-def estimate(plan: Plan, device: Device, jobs: int, *, local: bool = True) -> Cost:
+def estimate(plan: Plan, on_gpu: Callable[[str], bool], jobs: int, *, local: bool = True) -> Cost:
     """Plays the run through: each job goes to the worker that is free first."""
     pending = plan.pending
     crowd = min(jobs, len(pending)) if local and pending else 1
-    speeds = {
-        (backend, computation): worker_speed(backend, device, crowd, computation)
-        for backend, computation in {(job.trial.backend, job.computation) for job in pending}
-    }
+    disk_bytes = sum(_disk_bytes(job, plan) for job in pending)
+    speeds = {}
+    for backend, computation in {(job.trial.backend, job.computation) for job in pending}:
+        if (speed := worker_speed(backend, on_gpu(backend), crowd, computation)) is None:
+            return Cost(None, disk_bytes, jobs, measured=False, job_seconds={})
+        speeds[backend, computation] = speed
     workers = [(0.0, "")] * jobs
     job_seconds = {}
     for job in pending:
@@ -100,7 +107,7 @@ def estimate(plan: Plan, device: Device, jobs: int, *, local: bool = True) -> Co
         heapq.heapreplace(workers, (free_at + start_up + job_seconds[job.id], backend))
     return Cost(
         seconds=max(workers)[0],
-        disk_bytes=sum(_disk_bytes(job, plan) for job in pending),
+        disk_bytes=disk_bytes,
         jobs=jobs,
         measured=all(speed.measured for speed in speeds.values())
         and not any(job.trial.model.user_code for job in pending),

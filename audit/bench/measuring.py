@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import subprocess
 import sys
 import time
@@ -24,6 +23,7 @@ from audit.runner.trial.kernels import STOCK, kernels_of
 from audit.runner.trial.provenance import timestamp
 from audit.runner.trial.task import Computation
 from audit.runner.workers.hardware import usable_cores
+from audit.runner.workers.process import child_environment
 from audit.store.benchmark import BackendSpeed, Benchmark
 from audit.study.loading import load_protocol
 from audit.study.resolution import Stop, resolve_study
@@ -108,7 +108,7 @@ def _yardsticks() -> Any:
         str(usable_cores()),
     ]
     # The yardsticks are meant to use every core.
-    environment = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
+    environment = {k: v for k, v in child_environment().items() if not k.endswith("_NUM_THREADS")}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if result.returncode:
         raise AuditError(f"the yardsticks failed:\n{result.stderr[-2000:]}")

@@ -1,9 +1,13 @@
 """A plan and its estimate, arm by arm: what `audit plan` shows."""
 
 from dataclasses import dataclass
+from functools import cache
 
 from audit.bench.estimate import estimate
+from audit.runner.scheduling.capacity import capacity_for
 from audit.runner.scheduling.planning import RunOptions, make_plan
+from audit.runner.workers.devices import Placement, place
+from audit.runner.workers.hardware import listed_gpus
 
 
 @dataclass(frozen=True)
@@ -16,7 +20,7 @@ class ArmOutlook:
     stored: int
     same_trials_as: str | None
     first_acts_at_epoch: int | None
-    worker_seconds: float
+    worker_seconds: float | None
     """For what is not stored. Shared trainings count for the first arm that has them."""
     trial_ids: dict[int, str]
     reused: int
@@ -36,7 +40,8 @@ class Outlook:
     to_run: int
     resuming: int
     jobs: int
-    estimated_seconds: float
+    estimated_seconds: float | None
+    """None for a GPU that `audit bench` has not measured."""
     estimate_is_measured: bool
     estimated_disk_bytes: int
     notes: list[str]
@@ -50,12 +55,27 @@ class Outlook:
 def outlook(options: RunOptions) -> Outlook:
     plan = make_plan(options)
     study, pending = plan.manifest.study, plan.pending
-    jobs = options.local_jobs
-    cost = estimate(plan, options.device, jobs, local=options.scheduler is None)
+    local = options.scheduler is None
+
+    @cache
+    def placement_of(backend: str) -> Placement:
+        # One may plan for a GPU on a machine that has none.
+        if options.device == "cuda":
+            return Placement("cuda", tuple(listed_gpus()))
+        return place(backend, options.device if local else "cpu")
+
+    jobs, crowding = capacity_for(pending, options.jobs, placement_of)
+    cost = estimate(plan, lambda name: placement_of(name).device == "cuda", jobs, local=local)
+    notes = [*plan.notes]
+    if local:
+        notes += [crowding] if crowding else []
+        for backend in sorted({job.trial.backend for job in pending}):
+            notes += [found.line(backend, {})] if (found := placement_of(backend)).why else []
     uncounted = dict(cost.job_seconds)
     arms = []
     for name, trial_ids in plan.manifest.trials.items():
         arm = study.arms[name]
+        seconds = sum(uncounted.pop(trial, 0) for trial in trial_ids.values())
         arms.append(
             ArmOutlook(
                 name=name,
@@ -66,7 +86,7 @@ def outlook(options: RunOptions) -> Outlook:
                 stored=sum(plan.holdings[trial].complete for trial in trial_ids.values()),
                 same_trials_as=arm.same_trials_as,
                 first_acts_at_epoch=arm.first_acts_at_epoch,
-                worker_seconds=round(sum(uncounted.pop(t, 0) for t in trial_ids.values()), 1),
+                worker_seconds=None if cost.seconds is None else round(seconds, 1),
                 trial_ids=trial_ids,
                 reused=len(plan.reused.keys() & trial_ids.values()),
             )
@@ -84,10 +104,10 @@ def outlook(options: RunOptions) -> Outlook:
         to_run=len(pending),
         resuming=sum(plan.holdings[job.id].position.steps > 0 for job in pending),
         jobs=jobs,
-        estimated_seconds=round(cost.seconds, 1),
+        estimated_seconds=None if cost.seconds is None else round(cost.seconds, 1),
         estimate_is_measured=cost.measured,
         estimated_disk_bytes=cost.disk_bytes,
-        notes=[*plan.notes, *(f"{problem}; it will be redone" for problem in damaged)],
+        notes=[*notes, *(f"{problem}; it will be redone" for problem in damaged)],
         data_files=list(map(str, plan.data_files)),
         data_name=study.data.title,
         data_sha256=study.data.sha256,

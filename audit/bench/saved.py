@@ -2,7 +2,6 @@
 
 from audit.data.cache import cache_directory
 from audit.runner.trial.provenance import processor
-from audit.runner.workers.hardware import visible_gpus
 from audit.schema import content_hash
 from audit.store.benchmark import BENCHMARK, Benchmark
 from audit.store.documents import DamagedError
@@ -10,19 +9,25 @@ from audit.store.store import Store
 from implementations.interface import Device
 
 
-def _key(backend: str, device: Device) -> str:
+def _key(backend: str, on_gpu: bool) -> str:
     # A cluster's nodes may share one home folder.
-    return content_hash([backend, processor(), bool(visible_gpus(device))])[:12]
+    return content_hash([backend, processor(), on_gpu])[:12]
 
 
 def save_benchmark(benchmark: Benchmark, device: Device) -> None:
-    for backend in benchmark.backends:
-        Store(cache_directory()).write(BENCHMARK, _key(backend, device), benchmark)
+    """Under the device that each backend really used."""
+    for backend, speed in benchmark.backends.items():
+        on_gpu = speed.environment.get("device", device) == "cuda"
+        Store(cache_directory()).write(BENCHMARK, _key(backend, on_gpu), benchmark)
 
 
-def saved_benchmark(backend: str, device: Device) -> Benchmark | None:
+def saved_benchmark(backend: str, on_gpu: bool) -> Benchmark | None:
     try:
-        document = Store(cache_directory()).read(BENCHMARK, _key(backend, device))
+        document = Store(cache_directory()).read(BENCHMARK, _key(backend, on_gpu))
     except DamagedError:
         return None
-    return document.value if document else None
+    if document is None:
+        return None
+    # The first release filed a CPU's speed as a GPU's wherever `nvidia-smi` listed one.
+    used = document.value.backends[backend].environment.get("device")
+    return None if on_gpu and used != "cuda" else document.value

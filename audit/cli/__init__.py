@@ -1,13 +1,12 @@
 """The `audit` command. A verb's module is imported only when it runs, so help is instant."""
 
-import codecs
-import io
 import sys
 from importlib import import_module
 from typing import Any
 
 import click
 
+from audit.cli.streams import steady_streams
 from audit.errors import AuditError, unknown_name
 from audit.version import __version__
 
@@ -47,12 +46,7 @@ class Verbs(click.Group):
             formatter.write_dl(list(VERBS.items()))
 
     def main(self, *args: Any, **options: Any) -> Any:
-        # An ASCII locale is nearly always an unset one, so UTF-8 is written, as click does.
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            is_ascii = codecs.lookup(sys.stdout.encoding).name == "ascii"
-            sys.stdout.reconfigure(
-                encoding="utf-8" if is_ascii else None, errors="backslashreplace"
-            )
+        steady_streams()
         return super().main(*args, **options)
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -8,7 +8,8 @@ from audit.bench.ratios import ratios
 from audit.bench.saved import save_benchmark
 from audit.cli import options
 from audit.cli.tables import print_table
-from audit.runner.workers.hardware import default_jobs
+from audit.runner.scheduling.capacity import most_workers
+from audit.runner.workers.devices import place
 from audit.runner.workers.process import checked_backend
 from audit.study import limits
 from implementations.interface import Device
@@ -35,7 +36,8 @@ def command(
     """Measure speed on MNIST through the real runner. `plan` then uses the measurement."""
     asked = backends or [name for name in BUILT_IN if is_installed(name)]
     names = list(dict.fromkeys(map(checked_backend, asked))) or [checked_backend(None)]
-    benchmark = measure(names, device, jobs or default_jobs(device), rounds, steps)
+    workers = jobs or most_workers(place(names[0], device))
+    benchmark = measure(names, device, workers, rounds, steps)
     rows = ratios(benchmark)
     if as_json:
         document = benchmark.model_dump() | {"ratios": [asdict(row) for row in rows]}

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from audit.bench.outlook import ArmOutlook, outlook
+from audit.bench.outlook import ArmOutlook, Outlook, outlook
 from audit.cli import options
 from audit.cli.run_options import run_options
 from audit.cli.tables import print_table
@@ -40,15 +40,19 @@ def command(as_json: bool, **values: Any) -> None:
         f"\n{plan.trainings:,} trainings: {plan.stored:,} stored, {plan.to_run:,} to run{resuming}"
     )
     if plan.to_run:
-        basis = "from" if plan.estimate_is_measured else "a guess; for a measured one, run"
-        click.echo(
-            f"time: about {format_duration(plan.estimated_seconds)} with {plan.jobs} at once "
-            f"({basis} `audit bench`)\ndisk: about {plan.estimated_disk_bytes / 1e6:,.1f} MB"
-        )
+        click.echo(f"time: {_time(plan)}\ndisk: about {plan.estimated_disk_bytes / 1e6:,.1f} MB")
     for line in naming_lines(plan.data_files):
         click.echo(line)
     for note in plan.notes:
         click.echo(f"note: {note}")
+
+
+def _time(plan: Outlook) -> str:
+    if plan.estimated_seconds is None:
+        return "unknown on a GPU until `audit bench --device cuda` has measured it"
+    basis = "from" if plan.estimate_is_measured else "a guess; for a measured one, run"
+    duration = format_duration(plan.estimated_seconds)
+    return f"about {duration} with {plan.jobs} at once ({basis} `audit bench`)"
 
 
 def _note(arm: ArmOutlook) -> str:

@@ -11,7 +11,6 @@ from audit.cli.probing import shown_progress
 from audit.cli.unlisted import unlisted_line
 from audit.errors import InputError
 from audit.runner.scheduling.executors import LocalExecutor
-from audit.runner.workers.hardware import default_jobs
 from audit.store.evidence import Evidence
 from audit.store.locations import PUBLISHED_STORE, default_stores
 from audit.store.record import RECORD
@@ -97,7 +96,7 @@ def command(
         result["contribution"], among = asdict(contribution), set(contribution.records)
         tell(_contribution_lines(contribution))
 
-    replayer = Replayer(evidence, LocalExecutor(default_jobs(device), device), at_hand)
+    replayer = Replayer(evidence, LocalExecutor(None, device), at_hand)
     records, obstacles = replayer.sample(sample, trials, among) if sample or trials else ([], {})
     wanted = set(trials) or among
     everything = evidence.all(RECORD) if rescoring else ()

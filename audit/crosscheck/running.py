@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 
-import psutil
 
 from audit.crosscheck.cases import Case
 from audit.crosscheck.kernels import FastBuilder, check_kernels
@@ -17,7 +16,7 @@ from audit.crosscheck.probes import Outcome, compare
 from audit.crosscheck.reference import load_reference
 from audit.crosscheck.workers import Worker
 from audit.runner.trial.provenance import timestamp
-from audit.runner.workers.hardware import usable_cores
+from audit.runner.workers.hardware import usable_cores, usable_memory
 from audit.runner.workers.process import WorkerError
 from audit.schema import content_hash
 from audit.store.crosscheck import AUTHORS, CROSSCHECK, Comparison, Crosscheck, Skip
@@ -110,7 +109,7 @@ def save(result: Crosscheck, store: Store) -> None:
 
 
 def _default_jobs() -> int:
-    return min(usable_cores(), psutil.virtual_memory().total // _JOB_BYTES, _MOST_JOBS)
+    return min(usable_cores(), usable_memory() // _JOB_BYTES, _MOST_JOBS)
 
 
 def _environments(

@@ -91,7 +91,8 @@ def open_backend(device: Device = "cpu", threads: int = 1) -> Backend:
     """Changes PyTorch's settings for the whole process."""
     use_cuda = device != "cpu" and torch.cuda.is_available()
     if device == "cuda" and not use_cuda:
-        raise DeviceError(f"PyTorch {torch.__version__} finds no CUDA device")
+        build = "" if torch.backends.cuda.is_built() else " (it was built without CUDA)"  # type: ignore[no-untyped-call]
+        raise DeviceError(f"PyTorch {torch.__version__} finds no CUDA device{build}")
     # Adam's moments for idle units decay into denormal numbers, which many CPUs handle slowly.
     # Threads inherit this setting, so it comes before any is started.
     torch.set_flush_denormal(True)

@@ -2,20 +2,27 @@
 
 The description's `reconstruction_weight` selects a misbehaviour, so that a protocol can give one
 arm a fault. FAKE_STEP_SECONDS slows it down, so that there is time to interrupt it.
+
+FAKE_GPUS lists the GPUs that it can use, and FAKE_BUSY_GPU one on which every step fails. With
+FAKE_EXCLUSIVE, only the process that holds a lock on that file can build a network.
 """
 
+import fcntl
 import os
 import time
+from functools import cache
 
 import numpy as np
 
-from implementations.interface import State
+from implementations.interface import DeviceError, State
 
-NAN, RAISES, DIES, NAN_SCORES, LATE_NAN = 1, 2, 3, 4, 5
+NAN, RAISES, DIES, NAN_SCORES, LATE_NAN, POISONS = 1, 2, 3, 4, 5, 6
 FAULT_STEP, LATE_FAULT_STEP = 5, 25
 
 
 class FakeNetwork:
+    poisoned = False
+
     def __init__(self, description, weights):
         self.description = description
         self.pause = float(os.environ.get("FAKE_STEP_SECONDS", 0))
@@ -30,6 +37,11 @@ class FakeNetwork:
         if fault == RAISES:
             print("the last thing that the backend logged", flush=True)
             raise RuntimeError("a planted fault")
+        FakeNetwork.poisoned |= fault == POISONS
+        if FakeNetwork.poisoned:
+            raise RuntimeError("device-side assert triggered")
+        if os.environ.get("CUDA_VISIBLE_DEVICES", "") == os.environ.get("FAKE_BUSY_GPU"):
+            raise RuntimeError("CUDA-capable device(s) is/are busy or unavailable")
         if fault == DIES:
             os._exit(9)
         wanted = np.eye(self.description.classes, dtype="f4")[batch.labels].sum(axis=1)
@@ -59,14 +71,30 @@ class FakeNetwork:
         self.momentum = state.first_moments.get("kernel", np.zeros(shape, "f4"))
 
 
+@cache
+def claim(path):
+    fcntl.flock(os.open(path, os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
 class FakeBackend:
+    def __init__(self, gpu):
+        self.gpu = gpu
+
     def build(self, description, weights, precision="float32"):
+        if path := os.environ.get("FAKE_EXCLUSIVE"):
+            claim(path)
         return FakeNetwork(description, weights)
 
     def environment(self):
         version, device = os.environ.get("FAKE_VERSION", "1"), os.environ.get("FAKE_DEVICE", "cpu")
-        return {"fake": version, "device": device, "threads": "1"}
+        on_gpu = {"device": "cuda", "gpu": f"Fake {self.gpu}"} if self.gpu else {}
+        return {"fake": version, "device": device, "threads": "1"} | on_gpu
 
 
 def open_backend(device, threads):
-    return FakeBackend()
+    usable = os.environ.get("FAKE_GPUS", "").split()
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(usable)).split(",")
+    gpu = next((gpu for gpu in visible if gpu in usable), None)
+    if device == "cuda" and not gpu:
+        raise DeviceError("the fake framework finds no CUDA device")
+    return FakeBackend(gpu)

@@ -7,8 +7,6 @@ from audit import api
 from audit.bench.saved import save_benchmark
 from audit.cli import VERBS, main
 from audit.durations import parse_duration
-from audit.runner.scheduling.executors import LocalExecutor
-from audit.runner.workers import hardware
 from audit.store.benchmark import BackendSpeed, Benchmark, Efficiency
 
 
@@ -108,12 +106,3 @@ def test_durations():
     assert [parse_duration(text) for text in ("90s", "1h30m", " 2 H", "1.5d")] == [
         *(90, 5400, 7200, 129_600)
     ]
-
-
-def test_workers_are_dealt_out_over_the_gpus(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
-    monkeypatch.setattr(hardware, "usable_cores", lambda: 64)
-    monkeypatch.setattr(hardware, "WORKER_BYTES", 1)
-    assert (hardware.default_jobs("auto"), hardware.default_jobs("cpu")) == (8, 64)
-    executor = LocalExecutor(3, "cuda")
-    assert [executor.open_slot(index).gpu for index in range(3)] == ["2", "5", "2"]

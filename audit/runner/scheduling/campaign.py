@@ -39,6 +39,7 @@ class Campaign:
         with opened_runner(self._options, self._progress) as (runner, executor):
             jobs = self._jobs()
             say(f"{len(jobs):,} trainings to run; a look may add more")
+            executor.prepare(jobs, self._progress)
             rehearse(jobs, runner, executor, self._options.deadline(started))
             results = drive(jobs, runner, executor, self._options.deadline(started), self._jobs)
         summary = RunSummary.of(results, 0, 0, started)

@@ -2,8 +2,8 @@
 
 import contextlib
 import threading
-import time
 import uuid
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
@@ -11,74 +11,46 @@ import dask.config
 import distributed
 
 from audit.errors import AuditError, InputError
-from audit.runner.scheduling.executors import LocalSlot, OnProgress, Slot
-from audit.runner.trial.task import Advance, Reading, Task
-from audit.runner.workers.process import WorkerLostError
+from audit.runner.scheduling.executors import Slot
+from audit.runner.scheduling.jobs import Job
+from audit.runner.scheduling.progress import RunProgress
+from audit.runner.scheduling.roster import Roster
+from audit.runner.trial.task import Advance, Task
+from audit.runner.workers.node import close_idle_slots
+from audit.runner.workers.process import WorkerError, WorkerLostError
+from audit.runner.workers.slot import BrokenWorkerError, OnProgress
 from audit.runner.workers.wire import Message
 from implementations.interface import Device
 
 _CONNECT_SECONDS = 10
-_POLL_SECONDS = 1.0
-_IDLE_SECONDS = 60
-
-# On a Dask worker: the slots that are between tasks, with their processes still warm.
-_idle_slots: dict[LocalSlot, threading.Timer] = {}
-_idle_lock = threading.Lock()
+_TICK_SECONDS = 0.05
 
 
-def advance_on_node(task: str, checkpoint: bytes | None, device: Device, stop: str) -> Message:
-    """The Dask task. It starts the same worker process as a local run does."""
-    slot = _take(device)
-    stop_event = distributed.Event(stop)
-    asked, stopped = time.monotonic(), False
+def _node_task() -> Callable[..., Message]:
+    """A nested function travels as code. So the scheduler does without this package, and a
+    worker that lacks it can give its name."""
 
-    def watch_for_stop(_: Reading) -> None:
-        nonlocal asked, stopped
-        if time.monotonic() - asked >= _POLL_SECONDS:
-            asked = time.monotonic()
-            if stopped := stop_event.is_set():
-                slot.ask_to_stop()
+    def advance_on_node(*arguments: Any) -> Message:
+        import socket
 
-    try:
-        advance = slot.advance(Task.model_validate_json(task), checkpoint, watch_for_stop)
-    except BaseException:
-        slot.close()
-        raise
-    if stopped:
-        slot.close()
-    else:
-        _park(slot)
-    return advance.to_message()
+        try:
+            from audit.runner.workers import node
+        except ImportError as error:
+            reply = {"bad_input": f"install capsnet-audit on every Dask worker: {error}"}
+        else:
+            reply = node.advance(*arguments)
+        return reply | {"worker": distributed.get_worker().address, "host": socket.gethostname()}
 
-
-def _take(device: Device) -> LocalSlot:
-    with _idle_lock:
-        for slot in _idle_slots:
-            if slot.device == device:
-                _idle_slots.pop(slot).cancel()
-                return slot
-    return LocalSlot(device)
-
-
-def _park(slot: LocalSlot) -> None:
-    """A driver that was killed cannot say that it is done, so idle slots close by themselves."""
-    timer = threading.Timer(_IDLE_SECONDS, close_idle_slots, [slot])
-    timer.daemon = True
-    with _idle_lock:
-        _idle_slots[slot] = timer
-    timer.start()
-
-
-def close_idle_slots(only: LocalSlot | None = None) -> None:
-    with _idle_lock:
-        for slot in [slot for slot in _idle_slots if only in (None, slot)]:
-            _idle_slots.pop(slot).cancel()
-            slot.close()
+    return advance_on_node
 
 
 class ClusterSlot:
-    def __init__(self, client: Any, device: Device, stop: str) -> None:
+    def __init__(
+        self, client: Any, roster: Roster, say: Callable[[str], None], device: Device, stop: str
+    ) -> None:
         self._client = client
+        self._roster = roster
+        self._say = say
         self._device = device
         self._stop = stop
         self._stopping = threading.Event()
@@ -86,20 +58,57 @@ class ClusterSlot:
 
     def advance(self, task: Task, checkpoint: bytes | None, on_progress: OnProgress) -> Advance:
         """Progress shows only when the task returns."""
+        backend = task.trial.backend
         arguments = (task.model_dump_json(), checkpoint, self._device, self._stop)
         try:
-            future = self._client.submit(advance_on_node, *arguments, pure=False)
-            while not future.done():
-                if self._killed.wait(0.05) or (self._stopping.is_set() and self._queued(future)):
-                    future.cancel()
-                    raise WorkerLostError("the task was cancelled")
-            return Advance.from_message(future.result())
+            while "advance" not in (reply := self._reply(backend, arguments)):
+                if reply:
+                    self._set_aside(backend, reply)
         except distributed.KilledWorker:
             raise WorkerLostError("every Dask worker that took the trial died") from None
-        except ImportError as error:
-            raise InputError(f"install capsnet-audit on every Dask worker: {error}") from None
         except (CancelledError, OSError, distributed.client.ClosedClientError) as error:
             raise AuditError(f"lost the Dask scheduler: {error}") from None
+        self._roster.served(backend)
+        for line in reply["lines"]:
+            self._say(line)
+        return Advance.from_message(reply["advance"])
+
+    def _reply(self, backend: str, arguments: tuple[object, ...]) -> Message:
+        """Empty if the task has to be sent again, because other workers are now allowed."""
+        if self._stopping.is_set() or self._killed.is_set():
+            raise WorkerLostError("the task was cancelled")
+        self._roster.refresh()
+        allowed = self._roster.allowed(backend)
+        if allowed == set() and not self._roster.is_hopeless(backend):
+            self._say(f"every Dask worker is set aside for {backend}; waiting for another to join")
+            self._killed.wait(_TICK_SECONDS)
+            return {}
+        workers = list(allowed) if allowed else None
+        future = self._client.submit(_node_task(), *arguments, workers=workers, pure=False)
+        while not future.done():
+            self._roster.refresh()
+            # Its workers may all have left.
+            stranded = workers and self._roster.allowed(backend) != allowed
+            unwanted = self._stopping.is_set() or stranded
+            if self._killed.wait(_TICK_SECONDS) or (unwanted and self._queued(future)):
+                future.cancel()
+                return {}
+        reply: Message = future.result()
+        return reply
+
+    def _set_aside(self, backend: str, reply: Message) -> None:
+        cause = (
+            InputError(reply["bad_input"])
+            if "bad_input" in reply
+            else WorkerError(reply["error"], reply["log_tail"])
+        )
+        if self._stopping.is_set():
+            return
+        if self._roster.set_aside(backend, reply["worker"]):
+            name = f"for {backend}, Dask worker {reply['worker']} on {reply['host']}"
+            self._say(str(BrokenWorkerError(name, cause)))
+        if self._roster.is_hopeless(backend):
+            raise cause
 
     def _queued(self, future: Any) -> bool:
         """Such a task has no work to save, and may never get a worker."""
@@ -133,27 +142,23 @@ class ClusterExecutor:
         self._jobs = jobs
         self._device = device
         self._stop = f"audit-stop-{uuid.uuid4().hex}"
-        self._threads = 0
-        self._counted = -_POLL_SECONDS
 
-    def has_workers(self) -> bool:
-        return bool(self._client.nthreads())
+    def prepare(self, jobs: Sequence[Job], progress: RunProgress) -> None:
+        self._say = progress.say_once
+        self._roster = Roster(self._client.nthreads, progress.say)
 
     def capacity(self) -> int:
         """A task for each Dask thread, as they join. With none, one task waits for the first."""
-        if self._jobs is None and time.monotonic() - self._counted >= _POLL_SECONDS:
-            self._counted = time.monotonic()
-            # If the scheduler is gone, the slots will say so.
-            with contextlib.suppress(OSError, RuntimeError, AttributeError):
-                self._threads = sum(self._client.nthreads().values())
-        return self._jobs or max(1, self._threads)
+        threads = self._roster.threads()
+        return self._jobs or max(1, threads)
 
     def open_slot(self, index: int) -> Slot:
-        return ClusterSlot(self._client, self._device, self._stop)
+        return ClusterSlot(self._client, self._roster, self._say, self._device, self._stop)
 
     def close(self) -> None:
         if self._client.status == "running":
-            with contextlib.suppress(OSError):
+            # A worker that lacks the package has nothing to close.
+            with contextlib.suppress(OSError, ImportError):
                 self._client.run(close_idle_slots, on_error="ignore")
         self._client.close()
         self._quiet.__exit__(None, None, None)

@@ -4,13 +4,14 @@ import contextlib
 import signal
 import threading
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 
 from audit.runner.scheduling.executors import Executor, Slot
 from audit.runner.scheduling.job_runner import JobRunner, Result
 from audit.runner.scheduling.jobs import Job
 from audit.runner.workers.signals import ending_signals
+from audit.runner.workers.slot import BrokenWorkerError
 
 _TICK_SECONDS = 0.05
 _LOCK_RETRY_SECONDS = 0.5
@@ -39,7 +40,8 @@ class Dispatcher:
         self._ended: set[str] = set()
         self._runner = runner
         self._executor = executor
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
+        self._set_aside: dict[str, set[Slot]] = defaultdict(set)
         self._lanes: list[tuple[threading.Thread, Slot]] = []
         self._error: BaseException | None = None
         self._give_up_at: float | None = None
@@ -95,8 +97,12 @@ class Dispatcher:
 
     def _work(self, slot: Slot) -> None:
         try:
-            while job := self._next_job():
-                result = self._runner.attempt(job, slot)
+            while job := self._next_job(slot):
+                try:
+                    result = self._runner.attempt(job, slot)
+                except BrokenWorkerError as error:
+                    self._take_back(job, slot, error)
+                    continue
                 self._settle(job, result)
                 if result != "locked":
                     continue
@@ -111,8 +117,21 @@ class Dispatcher:
         finally:
             slot.close()
 
+    def _take_back(self, job: Job, slot: Slot, error: BrokenWorkerError) -> None:
+        """The last slot for a backend is never set aside: there, trials fail with their logs."""
+        slot.close()
+        with self._lock:
+            self._lock.notify_all()
+            self._running.remove(job.id)
+            self._queue.appendleft(job)
+            set_aside = self._set_aside[job.trial.backend]
+            if len(set_aside) + 1 < self._executor.capacity():
+                set_aside.add(slot)
+                self._runner.progress.say(str(error))
+
     def _settle(self, job: Job, result: Result) -> None:
         with self._lock:
+            self._lock.notify_all()
             self._running.remove(job.id)
             if result == "locked":
                 # Come back to it: the run that has it may stop before it is done.
@@ -124,16 +143,22 @@ class Dispatcher:
                 taken = self._running | self._ended
                 self._queue = deque(new for new in self._replan() if new.id not in taken)
 
-    def _next_job(self) -> Job | None:
+    def _next_job(self, slot: Slot) -> Job | None:
+        idle = False
         while not self._runner.stop.is_set():
             with self._lock:
-                if self._queue:
-                    self._running.add((job := self._queue.popleft()).id)
-                    return job
-                # A job that is still running may lead to more.
-                if not (self._replan and self._running):
+                for place, job in enumerate(self._queue):
+                    if slot not in self._set_aside[job.trial.backend]:
+                        del self._queue[place]
+                        self._running.add(job.id)
+                        return job
+                # A job that is still running may come back, or lead to more.
+                if not (self._queue or self._running):
                     break
-            self._runner.stop.wait(_LOCK_RETRY_SECONDS)
+                if idle:
+                    self._lock.wait(_LOCK_RETRY_SECONDS)
+            slot.close()
+            idle = True
         return None
 
 

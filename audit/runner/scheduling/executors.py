@@ -1,21 +1,24 @@
 """Where trials run: the shape of an executor, and the one for this machine."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from functools import cache, partial
 from typing import Protocol
 
-from audit.runner.trial.task import Advance, Reading, Task
-from audit.runner.workers.hardware import visible_gpus
-from audit.runner.workers.process import WorkerLostError, WorkerProcess
+from audit.runner.scheduling.capacity import capacity_for
+from audit.runner.scheduling.jobs import Job
+from audit.runner.scheduling.progress import RunProgress
+from audit.runner.trial.task import Advance, Task
+from audit.runner.workers.devices import place
+from audit.runner.workers.slot import LocalSlot, OnProgress
 from implementations.interface import Device
-
-OnProgress = Callable[[Reading], None]
 
 
 class Slot(Protocol):
     """Runs one task at a time."""
 
     def advance(self, task: Task, checkpoint: bytes | None, on_progress: OnProgress) -> Advance:
-        """Raises `WorkerError`, or `WorkerLostError` if it is worth trying again."""
+        """Raises `WorkerError`, `WorkerLostError` if it is worth trying again, or
+        `BrokenWorkerError` if it is worth trying in another slot."""
 
     def ask_to_stop(self) -> None:
         """From any thread: have the running task return soon, with a checkpoint."""
@@ -23,10 +26,14 @@ class Slot(Protocol):
     def kill(self) -> None:
         """From any thread: abandon the running task."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Give back what it holds. It may be used again."""
 
 
 class Executor(Protocol):
+    def prepare(self, jobs: Sequence[Job], progress: RunProgress) -> None:
+        """Comes first."""
+
     def capacity(self) -> int:
         """How many tasks can run at once. It may grow."""
 
@@ -35,52 +42,26 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-class LocalSlot:
-    """One worker process, replaced when it dies or a task needs another backend or threads."""
-
-    def __init__(self, device: Device, gpu: str | None = None) -> None:
-        self.device = device
-        self.gpu = gpu
-        self._worker: WorkerProcess | None = None
-
-    def advance(self, task: Task, checkpoint: bytes | None, on_progress: OnProgress) -> Advance:
-        backend, threads = task.trial.backend, task.computation.threads
-        if not self._worker or (self._worker.backend, self._worker.threads) != (backend, threads):
-            self.close()
-            self._worker = WorkerProcess(backend, self.device, self.gpu, threads)
-        arguments = {"task": task.model_dump(mode="json"), "checkpoint": checkpoint}
-        try:
-            reply = self._worker.call("advance", arguments, lambda at: on_progress(Reading(*at)))
-        except WorkerLostError:
-            self._worker = None
-            raise
-        return Advance.from_message(reply)
-
-    def ask_to_stop(self) -> None:
-        if worker := self._worker:
-            worker.ask_to_stop()
-
-    def kill(self) -> None:
-        if worker := self._worker:
-            worker.kill()
-
-    def close(self) -> None:
-        worker, self._worker = self._worker, None
-        if worker:
-            worker.close()
-
-
 class LocalExecutor:
-    def __init__(self, jobs: int, device: Device) -> None:
-        self._jobs = jobs
-        self._device = device
-        self._gpus = visible_gpus(device)
+    def __init__(self, workers: int | None, device: Device) -> None:
+        """By default, as many workers as the cores, the memory and any GPUs allow."""
+        self._asked = workers
+        self._placement_of = cache(partial(place, asked=device))
+
+    def prepare(self, jobs: Sequence[Job], progress: RunProgress) -> None:
+        self._say = progress.say_once
+        # Before any worker starts, so that a missing GPU stops the run at once.
+        for backend in sorted({job.trial.backend for job in jobs}):
+            self._placement_of(backend)
+        self._workers, note = capacity_for(jobs, self._asked, self._placement_of)
+        if note:
+            self._say(f"note: {note}")
 
     def capacity(self) -> int:
-        return self._jobs
+        return self._workers
 
     def open_slot(self, index: int) -> Slot:
-        return LocalSlot(self._device, self._gpus[index % len(self._gpus)] if self._gpus else None)
+        return LocalSlot(self._placement_of, index, self._say)
 
     def close(self) -> None:
         """Its slots hold all that there is to close."""

@@ -14,7 +14,7 @@ from audit.runner.scheduling.reuse import refusing_copies, reusable
 from audit.runner.trial.keeping import Keeping, model_rule
 from audit.runner.trial.task import Computation
 from audit.runner.trial.workload import Workload
-from audit.runner.workers.hardware import default_jobs, usable_cores
+from audit.runner.workers.hardware import usable_cores
 from audit.runner.workers.process import checked_backend
 from audit.store.locations import DEFAULT_STORE
 from audit.store.manifest import Manifest
@@ -90,10 +90,6 @@ class RunOptions:
     @property
     def computation(self) -> Computation:
         return Computation(kernels=self.kernels, threads=self.threads)
-
-    @property
-    def local_jobs(self) -> int:
-        return self.jobs or default_jobs(self.device, self.threads)
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,17 @@
 """Has a worker try each arm's user code, so that a slip stops the run before it begins."""
 
 import contextlib
+import itertools
 import threading
 import time
 from collections.abc import Sequence
 
 from audit.errors import InputError
-from audit.runner.scheduling.executors import Executor
+from audit.runner.scheduling.executors import Executor, Slot
 from audit.runner.scheduling.job_runner import JobRunner
 from audit.runner.scheduling.jobs import Job
 from audit.runner.workers.process import WorkerError
+from audit.runner.workers.slot import BrokenWorkerError
 
 
 def rehearse(
@@ -22,7 +24,16 @@ def rehearse(
     if not firsts:
         return
     runner.progress.say("trying your code on one batch")
-    with contextlib.closing(executor.open_slot(0)) as slot:
+    for index in itertools.count():
+        try:
+            return _try_in(executor.open_slot(index), firsts, runner, deadline)
+        except BrokenWorkerError as error:
+            if index + 1 >= executor.capacity():
+                raise error.cause from None
+
+
+def _try_in(slot: Slot, firsts: Sequence[Job], runner: JobRunner, deadline: float | None) -> None:
+    with contextlib.closing(slot):
         # A cluster may have no worker yet, and the code may never return.
         timer = threading.Timer(deadline - time.monotonic(), slot.kill) if deadline else None
         try:

@@ -73,6 +73,7 @@ def run(options: RunOptions, *, quiet: bool = False) -> RunSummary:
     progress.say(f"{len(plan.jobs):,} trainings: {stored:,} stored, {len(pending):,} to run")
 
     with opened_runner(options, progress) as (runner, executor):
+        executor.prepare(pending, progress)
         rehearse(pending, runner, executor, options.deadline(started))
         write_manifest(runner.store, plan.manifest, progress)
         copy_published(plan.reused, runner.store)
@@ -84,7 +85,7 @@ def run(options: RunOptions, *, quiet: bool = False) -> RunSummary:
 def opened_runner(
     options: RunOptions, progress: RunProgress
 ) -> Iterator[tuple[JobRunner, Executor]]:
-    with contextlib.closing(_open_executor(options, progress)) as executor:
+    with contextlib.closing(_open_executor(options)) as executor:
         store, seconds = Store(Path(options.store)), options.checkpoint_every
         store.remove_abandoned_writes()
         yield JobRunner(store, options.data_path, seconds, progress, threading.Event()), executor
@@ -98,6 +99,7 @@ def train_aside(
     with tempfile.TemporaryDirectory() as folder:
         evidence, seconds = Evidence([Path(folder)]), DEFAULT_CHECKPOINT_SECONDS
         runner = JobRunner(evidence.stores[0], data_dir, seconds, progress, threading.Event())
+        executor.prepare(jobs, progress)
         drive(jobs, runner, executor, None)
         records = [
             (found.value, evidence.attachment(found, SCORES))
@@ -136,17 +138,14 @@ def _plan_with_data(options: RunOptions) -> Plan:
     return plan
 
 
-def _open_executor(options: RunOptions, progress: RunProgress) -> Executor:
+def _open_executor(options: RunOptions) -> Executor:
     if options.scheduler is None:
-        return LocalExecutor(options.local_jobs, options.device)
+        return LocalExecutor(options.jobs, options.device)
     if find_spec("distributed") is None:
         raise InputError("--scheduler needs Dask; install this project with its [dask] extra")
     from audit.runner.scheduling.cluster import ClusterExecutor
 
-    cluster = ClusterExecutor(options.scheduler, options.jobs, options.device)
-    if not cluster.has_workers():
-        progress.say("waiting for a Dask worker to join the cluster")
-    return cluster
+    return ClusterExecutor(options.scheduler, options.jobs, options.device)
 
 
 def write_manifest(store: Store, manifest: Manifest, progress: RunProgress) -> None:

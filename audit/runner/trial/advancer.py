@@ -3,10 +3,12 @@
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from audit.data.interface import DataIdentity, Pipeline
 from audit.data.registry import DATASETS
@@ -22,13 +24,15 @@ from audit.runner.trial.loop import TrialLoop
 from audit.runner.trial.task import Advance, Reading, Task
 from audit.study.trial import Trial
 from audit.version import NUMERICS_VERSION
-from implementations.interface import Backend, Kernels, State, UserCodeBackend
-from implementations.models import Description
+from implementations.interface import Backend, Batch, Kernels, State, UserCodeBackend
+from implementations.models import MNIST, Description
+from implementations.randomness import random_stream
 
 # Tracing a network again costs seconds. This keeps all of one seed's MNIST networks.
 _CACHED_PARAMETERS = 12_000_000
 _CACHED_NETWORKS = 8
 _REPORT_SECONDS = 0.25
+_SELF_TEST_STEPS = 10
 
 
 class _UsersNetwork(NamedTuple):
@@ -88,6 +92,19 @@ class Advancer:
             return Advance(record, loop.reading(), loop.checkpoint(record), notice=notice)
         side_files = loop.snapshots.side_files(record, task.keep)
         return Advance(record, loop.reading(), side_files=side_files, notice=notice)
+
+    def self_test(self, task: Task) -> None:
+        """Do what any sound worker can: open the task's data, and train the MNIST network."""
+        _open_data(task.trial, Path(task.data_dir) if task.data_dir else None)
+        images = random_stream(0, "self-test").random((16, *MNIST.image_shape), np.float32)
+        batch = Batch(images, np.zeros((len(images), 1), np.int64), images[:, None])
+        # A plug-in need not build that network.
+        with suppress(NotImplementedError):
+            weights, kernels = MNIST.initial_weights(0), task.computation.kernels
+            network = build_network(self._backend, MNIST, weights, kernels).network
+            for _ in range(_SELF_TEST_STEPS):
+                network.train_step(batch, task.trial.rates[0])
+            network.predict(images)
 
     def _network(self, trial: Trial, pipeline: Pipeline, kernels: Kernels) -> Built:
         """In whatever state the last trial left it."""

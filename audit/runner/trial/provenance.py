@@ -2,6 +2,7 @@
 
 import platform
 import re
+import shutil
 import subprocess
 from datetime import UTC, datetime
 from functools import cache
@@ -13,6 +14,7 @@ from audit.version import __version__
 
 _PACKAGES = ("audit", "implementations", "protocols")
 _CHANGED = "+changes"
+_CPU_INFO = Path("/proc/cpuinfo")
 
 
 def timestamp() -> str:
@@ -23,12 +25,18 @@ def timestamp() -> str:
 def processor() -> str:
     """Its name and, where the system tells it, the model number that the name may hide."""
     try:
-        lines = Path("/proc/cpuinfo").read_text().splitlines()
-    except OSError:
+        if platform.system() == "Darwin":
+            return _output_of(
+                shutil.which("sysctl") or "/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"
+            )
+        lines = _CPU_INFO.read_text().splitlines()
+    except (OSError, subprocess.SubprocessError):
         lines = []
     facts = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
     if {"model name", "cpu family", "model"} <= facts.keys():
         return f"{facts['model name']} (family {facts['cpu family']}, model {facts['model']})"
+    if {"CPU implementer", "CPU part"} <= facts.keys():
+        return f"Arm (implementer {facts['CPU implementer']}, part {facts['CPU part']})"
     return platform.processor() or platform.machine()
 
 
@@ -66,7 +74,10 @@ def _commit() -> str:
 
 
 def _git(root: Path, *arguments: str) -> str:
-    command = ["git", "--no-optional-locks", "-C", str(root), *arguments]
+    return _output_of("git", "--no-optional-locks", "-C", str(root), *arguments)
+
+
+def _output_of(*command: str) -> str:
     return subprocess.run(
         command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True, timeout=10
     ).stdout.strip()

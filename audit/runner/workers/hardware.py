@@ -1,53 +1,46 @@
-"""How many workers this machine can feed, and on which GPUs."""
+"""The cores, memory and GPUs that this process may use."""
 
-import math
 import os
 import subprocess
-from pathlib import Path
 
 import psutil
 
-from implementations.interface import Device
+from audit.runner.workers import cgroups
 
-WORKER_BYTES = 1_500_000_000
-WORKERS_PER_GPU = 4
+# One network is too small to fill a GPU.
+_WORKERS_PER_GPU = 4
 
 
 def usable_cores() -> int:
-    """Those that this process may run on, within any container's quota."""
+    """Those that this process may run on, within any quota."""
     has_affinity = hasattr(os, "sched_getaffinity")
     cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return min(cores, math.ceil(int(quota) / int(period)))
-    except (OSError, ValueError):
-        return cores
+    return min([cores, *cgroups.core_limits()])
 
 
 def usable_memory() -> int:
-    """In bytes, within any container's limit."""
+    """In bytes, within any limit."""
     total: int = psutil.virtual_memory().total
-    try:
-        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    except (OSError, ValueError):
-        return total
+    return min([total, *cgroups.memory_limits()])
 
 
-def visible_gpus(device: Device) -> list[str]:
-    """Values for CUDA_VISIBLE_DEVICES, one for each GPU. Found without loading a framework."""
-    if device == "cpu":
-        return []
+def listed_gpus() -> list[str]:
+    """Values for CUDA_VISIBLE_DEVICES, one for each GPU. A framework may be able to use none."""
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [gpu for gpu in chosen.replace(" ", "").split(",") if gpu and gpu != "-1"]
-    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    return _of_each_gpu("uuid")
+
+
+def workers_per_gpu() -> int:
+    """A GPU in exclusive mode admits one process."""
+    exclusive = any(mode.startswith("Exclusive") for mode in _of_each_gpu("compute_mode"))
+    return 1 if exclusive else _WORKERS_PER_GPU
+
+
+def _of_each_gpu(field: str) -> list[str]:
+    query = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
     try:
-        return subprocess.check_output(query, text=True, timeout=30).split()
+        answer = subprocess.check_output(query, text=True, timeout=30, stderr=subprocess.DEVNULL)
     except (OSError, subprocess.SubprocessError):
         return []
-
-
-def default_jobs(device: Device, threads: int = 1) -> int:
-    jobs = min(usable_cores() // threads, usable_memory() // WORKER_BYTES)
-    if gpus := visible_gpus(device):
-        jobs = min(jobs, WORKERS_PER_GPU * len(gpus))
-    return max(1, jobs)
+    return answer.split()

@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import site
 import subprocess
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable
+from pathlib import Path
 from typing import IO, Any, Self, cast
 
 from audit.errors import AuditError, InputError, unknown_name
@@ -19,12 +21,10 @@ _LOG_LINES = 30
 _FRAMEWORK_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
 # Without these, glibc hands each step's tensors back to the kernel and faults them in again.
+# They replace inherited values, since Dask's nanny sets one that does just that.
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 # Huge pages save a further twentieth of a step.
-_ALLOCATOR = {
-    "MALLOC_MMAP_THRESHOLD_": str(2**30),
-    "MALLOC_TRIM_THRESHOLD_": str(2**32),
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
-}
+_TUNABLES = "glibc.malloc.hugetlb=1"
 
 
 class WorkerError(AuditError):
@@ -45,6 +45,8 @@ class WorkerLostError(WorkerError):
 
 def checked_backend(name: str | None, *, local: bool = True) -> str:
     """The backend to use. By default the first that is installed; a cluster's may differ."""
+    if local:
+        _refuse_windows()
     if name is None:
         name = next((known for known in BUILT_IN if not local or is_installed(known)), "torch")
     names = {known.lower(): known for known in backend_names()}
@@ -56,16 +58,39 @@ def checked_backend(name: str | None, *, local: bool = True) -> str:
     return name
 
 
+def _refuse_windows() -> None:
+    if sys.platform == "win32":
+        raise InputError(
+            "workers need POSIX signals and process groups, which Windows lacks; "
+            "run this under WSL (`wsl --install`)"
+        )
+
+
+def child_environment() -> dict[str, str]:
+    """Ours, and the way to this very copy of the package, which may be an uninstalled clone."""
+    root = Path(__file__).resolve().parents[3]
+    # On PYTHONPATH, a folder of installed packages would come before the standard library.
+    installed = (*site.getsitepackages(), site.getusersitepackages())
+    if root in {Path(folder).resolve() for folder in installed}:
+        return dict(os.environ)
+    paths = filter(None, [str(root), os.environ.get("PYTHONPATH")])
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+
+
 class WorkerProcess:
     """Serves one request at a time. It ends when its standard input closes, so none is orphaned."""
 
     def __init__(
         self, backend: str, device: Device = "cpu", gpu: str | None = None, threads: int = 1
     ) -> None:
+        _refuse_windows()
         self.backend = backend
         self.threads = threads
+        environment = child_environment() | _ALLOCATOR
+        tunables = filter(None, [_TUNABLES, os.environ.get("GLIBC_TUNABLES")])
+        environment["GLIBC_TUNABLES"] = ":".join(tunables)
         # The number of threads changes results, so the caller's environment does not set it.
-        environment = _ALLOCATOR | dict(os.environ) | {"OPENBLAS_NUM_THREADS": "1"}
+        environment["OPENBLAS_NUM_THREADS"] = "1"
         environment |= dict.fromkeys(_FRAMEWORK_THREADS, str(threads))
         if device == "cpu" or gpu is not None:
             environment["CUDA_VISIBLE_DEVICES"] = gpu or ""

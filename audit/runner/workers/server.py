@@ -40,13 +40,19 @@ class Operations:
         self._advancer = Advancer(backend, self.environment(), stop, report)
 
     def advance(self, task: Message, checkpoint: bytes | None) -> Message:
+        return self._advancer.advance(self._checked(task), checkpoint).to_message()
+
+    def self_test(self, task: Message) -> None:
+        self._advancer.self_test(self._checked(task))
+
+    def _checked(self, task: Message) -> Task:
         asked = Task.model_validate(task)
         if asked.trial.backend_sha256 not in (None, self._backend_sha256):
             raise InputError(
                 f"the worker's copy of the backend {asked.trial.backend} is not the one that the "
                 "trial was planned with; install the same everywhere, and run again"
             )
-        return self._advancer.advance(asked, checkpoint).to_message()
+        return asked
 
     def environment(self) -> dict[str, str]:
         return machine_environment() | self._backend.environment()

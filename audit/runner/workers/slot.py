@@ -1,0 +1,122 @@
+"""A place for one worker process, which tells a trial's failure from its own."""
+
+from collections.abc import Callable
+from typing import Any
+
+from audit.errors import AuditError, InputError
+from audit.runner.trial.task import Advance, Reading, Task
+from audit.runner.workers.devices import Placement
+from audit.runner.workers.process import WorkerError, WorkerLostError, WorkerProcess
+
+OnProgress = Callable[[Reading], None]
+
+
+class BrokenWorkerError(AuditError):
+    """Even a new process here cannot train the MNIST network, so the trial is not to blame."""
+
+    def __init__(self, worker: str, cause: InputError | WorkerError) -> None:
+        super().__init__(worker, cause)
+        self.worker = worker
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.worker} is set aside, and its trials go to others: {_headline(self.cause)}"
+
+
+class LocalSlot:
+    """Its process is replaced when it dies or a task needs another backend or threads."""
+
+    def __init__(
+        self,
+        placement_of: Callable[[str], Placement],
+        index: int = 0,
+        say: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self.device_line: str | None = None
+        self._placement_of = placement_of
+        self._index = index
+        self._say = say
+        self._worker: WorkerProcess | None = None
+        self._stopping = False
+        self._broken: set[str] = set()
+
+    def advance(self, task: Task, checkpoint: bytes | None, on_progress: OnProgress) -> Advance:
+        """Raises `BrokenWorkerError` once for a backend; after that, errors are the trials'."""
+        try:
+            reply = self._call(
+                "advance", task, lambda at: on_progress(Reading(*at)), checkpoint=checkpoint
+            )
+        except (InputError, WorkerError) as error:
+            if task.trial.backend not in self._broken:
+                self._find_fault(task, error)
+            raise
+        return Advance.from_message(reply)
+
+    def _find_fault(self, task: Task, error: InputError | WorkerError) -> None:
+        """Returns if `error` can stand as it is."""
+        lived = self._worker is not None
+        if lived and not self._self_test(task):
+            return
+        # A CUDA error outlasts the trial that caused it, so only a new process shows the cause.
+        self.close()
+        if problem := self._self_test(task):
+            backend = task.trial.backend
+            self._broken.add(backend)
+            gpu = self._placement_of(backend).gpu(self._index)
+            name = f"{backend} worker {self._index + 1}{f' on GPU {gpu}' if gpu else ''}"
+            raise BrokenWorkerError(name, problem)
+        if lived:
+            message = f"the {task.trial.backend} worker broke and was replaced ({_headline(error)})"
+            raise WorkerLostError(message, getattr(error, "log_tail", ""))
+
+    def _self_test(self, task: Task) -> InputError | WorkerError | None:
+        try:
+            if not self._stopping:
+                self._call("self_test", task)
+        except (InputError, WorkerError) as error:
+            return None if self._stopping else error
+        return None
+
+    def _call(
+        self,
+        operation: str,
+        task: Task,
+        on_progress: Callable[[Any], None] | None = None,
+        **arguments: object,
+    ) -> Any:
+        try:
+            worker = self._worker_for(task.trial.backend, task.computation.threads)
+            request = {"task": task.model_dump(mode="json"), **arguments}
+            return worker.call(operation, request, on_progress)
+        except WorkerLostError:
+            self._worker = None
+            raise
+
+    def _worker_for(self, backend: str, threads: int) -> WorkerProcess:
+        if not self._worker or (self._worker.backend, self._worker.threads) != (backend, threads):
+            self.close()
+            placement = self._placement_of(backend)
+            gpu = placement.gpu(self._index)
+            self._worker = WorkerProcess(backend, placement.device, gpu, threads)
+            self.device_line = placement.line(backend, self._worker.call("environment", {}))
+            self._say(self.device_line)
+        return self._worker
+
+    def ask_to_stop(self) -> None:
+        self._stopping = True
+        if worker := self._worker:
+            worker.ask_to_stop()
+
+    def kill(self) -> None:
+        self._stopping = True
+        if worker := self._worker:
+            worker.kill()
+
+    def close(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker:
+            worker.close()
+
+
+def _headline(error: AuditError) -> str:
+    return str(error).partition("\n")[0]
