@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 
-
 from audit.crosscheck.cases import Case
 from audit.crosscheck.kernels import FastBuilder, check_kernels
 from audit.crosscheck.pairwise import pairwise_series

@@ -142,15 +142,15 @@ def test_a_gpus_time_is_measured_or_not_given(here):
     shown = here.audit("plan", "--protocol", "tiny.toml", "--backend", "fake", "--device", "cuda")
     assert "time: unknown on a GPU until `audit bench --device cuda`" in shown.stdout
     benchmark("cuda", "auto")
-    alone, crowded = plan(device="cuda", jobs=1), plan(device="cuda", jobs=2)
+    alone, crowded = (plan(device="cuda", arms=["code"], jobs=jobs) for jobs in (1, 2))
     assert alone.estimate_is_measured
-    assert crowded.estimated_seconds == pytest.approx(alone.estimated_seconds, rel=0.1)
+    assert crowded.estimated_seconds == pytest.approx(alone.estimated_seconds)
 
 
 def test_the_worker_count_allows_for_a_large_batch(here, monkeypatch):
     monkeypatch.setattr(capacity, "usable_memory", lambda: 24 * GB)
     assert (plan(device="cpu").jobs, plan(device="cpu").notes) == (16, [])
-    here.protocol('dataset = "mnist"\narms.code = {}\narms.big.training.batch_size = 4096')
+    here.protocol('extends = "mnist-ablations"\narms.big.training.batch_size = 4096')
     outlook = plan(device="cpu")
     # Such a worker has been seen to take 5.8 GB.
     assert 2 <= outlook.jobs <= 24 // 5.8
