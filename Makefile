@@ -1,5 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# TORCH=cpu takes PyTorch's CPU build from this index, and spares Linux 3 GB of CUDA libraries.
+TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
+
+ifeq ($(OS),Windows_NT)
+$(error Training does not run on native Windows. Use WSL: `wsl --install`)
+endif
 
 .PHONY: audit install test lint publish campaign campaign-publish
 
@@ -32,6 +38,5 @@ campaign-publish: install
 
 # The stem is the extra to install.
 .venv/.installed-%: pyproject.toml constraints.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$*]"
-	touch $@
+	@$(PYTHON) tools/install.py $* $(if $(filter cpu CPU,$(TORCH)),$(TORCH_CPU_INDEX))
+	@touch $@

@@ -35,7 +35,8 @@ def _select_device(device: Device) -> dict[str, str]:
     gpus = [] if device == "cpu" else tf.config.list_physical_devices("GPU")[:1]
     if device == "cuda" and not gpus:
         raise DeviceError(
-            "TensorFlow finds no CUDA device (it needs a GPU and tensorflow[and-cuda])"
+            "TensorFlow finds no CUDA device (it needs a GPU, and the [tensorflow-cuda] extra "
+            "in an environment without PyTorch)"
         )
     tf.config.set_visible_devices(gpus, "GPU")
     if not gpus:

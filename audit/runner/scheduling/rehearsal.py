@@ -26,7 +26,8 @@ def rehearse(
     runner.progress.say("trying your code on one batch")
     for index in itertools.count():
         try:
-            return _try_in(executor.open_slot(index), firsts, runner, deadline)
+            _try_in(executor.open_slot(index), firsts, runner, deadline)
+            return
         except BrokenWorkerError as error:
             if index + 1 >= executor.capacity():
                 raise error.cause from None
