@@ -19,7 +19,9 @@ PYTHON = """#!{real} -S
 import os, pathlib, runpy, shutil, sys
 sys.executable, arguments = os.path.abspath(sys.argv[0]), sys.argv[1:]
 if arguments[0] == "-c":
-    print("{version}" if "version" in arguments[1] else "pip" if "pip" in arguments[1] else "", end="")
+    if "torch" in arguments[1]:
+        sys.exit("not installed")
+    print("{version}")
 elif arguments[:2] == ["-m", "venv"]:
     shutil.rmtree(".venv", ignore_errors=True)
     os.makedirs(".venv/bin")

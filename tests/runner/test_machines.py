@@ -61,7 +61,7 @@ def test_a_gpu_that_the_framework_cannot_use_is_named_and_not_counted(here, monk
     outlook = plan()
     assert (outlook.jobs, outlook.estimated_seconds > 0) == (64, True)
     line = "device: cpu for fake, because it cannot use the GPU: the fake framework finds no CUDA"
-    assert line in outlook.notes[0]
+    assert line in outlook.notes[-1]
     assert line in run(capfd, jobs=1)[1]
     with pytest.raises(api.InputError, match="no CUDA device"):
         run(capfd, device="cuda", store="other")
@@ -149,13 +149,13 @@ def test_a_gpus_time_is_measured_or_not_given(here):
 
 def test_the_worker_count_allows_for_a_large_batch(here, monkeypatch):
     monkeypatch.setattr(capacity, "usable_memory", lambda: 24 * GB)
-    assert (plan(device="cpu").jobs, plan(device="cpu").notes) == (16, [])
+    assert plan(device="cpu").jobs == 16
     here.protocol('extends = "mnist-ablations"\narms.big.training.batch_size = 4096')
     outlook = plan(device="cpu")
     # Such a worker has been seen to take 5.8 GB.
     assert 2 <= outlook.jobs <= 24 // 5.8
-    assert "big seed 0 may need" in outlook.notes[0]
-    assert "4 at once may run out of memory" in plan(device="cpu", jobs=4).notes[0]
+    assert "big seed 0 may need" in outlook.notes[-1]
+    assert "4 at once may run out of memory" in plan(device="cpu", jobs=4).notes[-1]
 
 
 @pytest.mark.parametrize(
