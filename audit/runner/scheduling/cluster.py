@@ -24,6 +24,7 @@ from implementations.interface import Device
 
 _CONNECT_SECONDS = 10
 _TICK_SECONDS = 0.05
+_FETCH_SECONDS = 120
 
 
 def _node_task() -> Callable[..., Message]:
@@ -85,7 +86,11 @@ class ClusterSlot:
             return {}
         workers = list(allowed) if allowed else None
         future = self._client.submit(_node_task(), *arguments, workers=workers, pure=False)
-        while not future.done():
+        while True:
+            if future.done():
+                # If its worker has just left, the result is not to be had until another joins.
+                with contextlib.suppress(TimeoutError):
+                    return dict(future.result(timeout=_FETCH_SECONDS))
             self._roster.refresh()
             # Its workers may all have left.
             stranded = workers and self._roster.allowed(backend) != allowed
@@ -93,8 +98,6 @@ class ClusterSlot:
             if self._killed.wait(_TICK_SECONDS) or (unwanted and self._queued(future)):
                 future.cancel()
                 return {}
-        reply: Message = future.result()
-        return reply
 
     def _set_aside(self, backend: str, reply: Message) -> None:
         cause = (
