@@ -47,13 +47,16 @@ class StudyFindings:
         return any(effect.state == "tested" for effect in self.effects.values())
 
     @property
-    def strength(self) -> tuple[int, ...]:
+    def strength(self) -> tuple[int | str, ...]:
         """Among the studies of one protocol, the one that says most about its contrasts leads."""
         study, states = self.results.study, [effect.state for effect in self.effects.values()]
         steps = sum(trial.record.steps_done for trial in self.results.trials.values())
         tested, shown = states.count("tested"), states.count("few-pairs")
         run = len(self.results.with_trials)
-        return bool(run), study.shipped, tested, tested + shown, run, study.data.canonical, steps
+        says = bool(run), study.shipped, tested, tested + shown, run, study.data.canonical, steps
+        # Between two versions of a user's code, the later.
+        edited = (t.record for t in self.results.trials.values() if t.record.trial.runs_users_code)
+        return *says, max((record.provenance.written for record in edited), default="")
 
 
 @dataclass(frozen=True)

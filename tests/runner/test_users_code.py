@@ -5,6 +5,8 @@ import shutil
 
 import pytest
 
+from audit.analysis.findings import analyse
+from audit.store.evidence import Evidence
 from implementations.registry import is_installed
 from tests.runner.harness import REPOSITORY, TINY
 
@@ -46,6 +48,8 @@ def test_an_edit_retrains_and_only_run_code_runs_a_records_code(work, idea):
     (work.folder / "Idea.py").unlink()
     work.audit("status")
     work.audit("report", "--out", "out")
+    [leading] = analyse(Evidence([work.folder / "runs"])).leading
+    assert "0.5" in leading.results.study.arms["mine"].trial.model.squash.source
     [weights] = work.files(f"records/{first.trial.id}.weights-*")
     assert "needs Idea.py:Soft" in work.audit("evaluate", "--weights", weights, expect=2).stderr
     assert "--run-code" in work.audit("verify", "--trial", first.trial.id, expect=2).stderr
@@ -64,6 +68,14 @@ def test_a_slip_stops_the_run_before_any_trial_and_a_later_one_fails_its_trial(w
     idea("(1 if calls < 15 else undefined)")
     error = work.run(*ON_TORCH, "--arm", "mine", expect=1).stderr
     assert "mine seed 0: FAILED: Idea.py, line 6: NameError" in error
+
+
+@needs_torch
+def test_what_a_users_file_does_to_its_process_reaches_no_other_trial(work, idea):
+    idea("1\nimport audit.runner.trial.loop as loop\nloop.timestamp = lambda: 'changed'")
+    work.run(*ON_TORCH, "--trials", "2")
+    changed = [r.trial.model for r in work.records() if r.provenance.written == "changed"]
+    assert [bool(model.user_code) for model in changed] == [True, True]
 
 
 @needs_torch

@@ -24,7 +24,7 @@ class BrokenWorkerError(AuditError):
 
 
 class LocalSlot:
-    """Its process is replaced when it dies or a task needs another backend or threads."""
+    """Its process is replaced when it dies or a task needs another backend, threads or code."""
 
     def __init__(
         self,
@@ -37,6 +37,7 @@ class LocalSlot:
         self._index = index
         self._say = say
         self._worker: WorkerProcess | None = None
+        self._users_files: set[str] = set()
         self._stopping = False
         self._broken: set[str] = set()
 
@@ -85,12 +86,20 @@ class LocalSlot:
         **arguments: object,
     ) -> Any:
         try:
+            self._keep_code_apart(task)
             worker = self._worker_for(task.trial.backend, task.computation.threads)
             request = {"task": task.model_dump(mode="json"), **arguments}
             return worker.call(operation, request, on_progress)
         except WorkerLostError:
             self._worker = None
             raise
+
+    def _keep_code_apart(self, task: Task) -> None:
+        """A user's file can change the framework's settings, and so the next trial's result."""
+        files = {code.sha256 for code in task.trial.model.user_code.values()}
+        if self._users_files and self._users_files != files:
+            self.close()
+        self._users_files = files
 
     def _worker_for(self, backend: str, threads: int) -> WorkerProcess:
         if not self._worker or (self._worker.backend, self._worker.threads) != (backend, threads):
