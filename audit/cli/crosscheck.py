@@ -35,6 +35,25 @@ if TYPE_CHECKING:
     type=click.IntRange(min=1),
     help="Cases to check at once. [default: one for each core, at most 4]",
 )
+@click.option(
+    "--module",
+    metavar="FILE.py:NAME",
+    help="Check your own port instead: NAME returns a torch.nn.Module or a Keras model.",
+)
+@click.option("--loss", metavar="FILE.py:NAME", help="With --module: its loss.")
+@click.option(
+    "--optimiser",
+    "--optimizer",
+    metavar="FILE.py:NAME",
+    help="With --module: returns its optimiser, alone or with a scheduler.",
+)
+@click.option(
+    "--role",
+    "roles",
+    metavar="ROLE=TENSOR",
+    multiple=True,
+    help="With --module: which tensor is which, where the check asks.",
+)
 @options.store
 @options.as_json
 def command(
@@ -44,10 +63,24 @@ def command(
     only_list: bool,
     device: "Device",
     jobs: int | None,
+    module: str | None,
+    loss: str | None,
+    optimiser: str | None,
+    roles: tuple[str, ...],
     store: Path,
     as_json: bool,
 ) -> None:
-    """Compare the backends with each other, and with numbers recorded from the authors' code."""
+    """Compare the backends with each other and with the authors' code, or your port with it."""
+    if module is not None:
+        if backends or names or only_list or len(networks) > 1 or device == "cuda":
+            raise click.UsageError(
+                "--module runs on the CPU, with at most one --network, and without --backend, "
+                "--case or --list"
+            )
+        _check_port(module, networks, loss, optimiser, roles, as_json)
+        return
+    if loss or optimiser or roles:
+        raise click.UsageError("--loss, --optimiser and --role need --module")
     from audit.crosscheck.cases import select_cases
     from audit.crosscheck.plan import plan_backends
     from audit.crosscheck.running import crosscheck, save
@@ -72,6 +105,35 @@ def command(
         fields = {"passed": result.passed, **result.model_dump(mode="json")}
         click.echo(json.dumps(fields, indent=2) if as_json else "\n".join(_lines(result)))
     if not result.passed:
+        raise SystemExit(1)
+
+
+def _check_port(
+    module: str,
+    networks: tuple[str, ...],
+    loss: str | None,
+    optimiser: str | None,
+    roles: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    from audit.crosscheck.port.request import Request
+    from audit.crosscheck.port.text import lines
+    from audit.crosscheck.port.worker import examine_apart
+
+    pairs = [role.partition("=") for role in roles]
+    if not all(tensor for _, _, tensor in pairs):
+        raise click.UsageError("--role takes ROLE=TENSOR, such as routing.weights=caps.W")
+    report = examine_apart(
+        Request(
+            module=module,
+            network=networks[0].lower() if networks else None,
+            loss=loss,
+            optimiser=optimiser,
+            roles=tuple((role.strip(), tensor.strip()) for role, _, tensor in pairs),
+        )
+    )
+    click.echo(report.model_dump_json(indent=2) if as_json else "\n".join(lines(report)))
+    if not report.passed:
         raise SystemExit(1)
 
 

@@ -1,0 +1,1 @@
+"""`crosscheck --module`: what somebody's port does, stage by stage, beside the authors' code."""

@@ -1,0 +1,126 @@
+"""Every check of a port, in the process that has loaded its framework."""
+
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from audit.crosscheck.port.capsules import Capsules
+from audit.crosscheck.port.decoder import check_decoder
+from audit.crosscheck.port.findings import Findings, PortReport
+from audit.crosscheck.port.gradients import check_gradients, topic_of
+from audit.crosscheck.port.initial import check_initial_values
+from audit.crosscheck.port.loss import check_loss
+from audit.crosscheck.port.optimiser import check_optimiser
+from audit.crosscheck.port.request import Request
+from audit.crosscheck.port.stem import check_stem
+from audit.crosscheck.port.subject import CallFailedError, Subject
+from audit.errors import InputError
+from implementations import user_code
+from implementations.port import open_port
+
+Function = Callable[..., Any]
+
+_NEVER_CHECKED = (
+    "the data, its augmentation, the batch size, the epochs and the choice of checkpoint",
+    "constants that move a stage by less than 1e-4 of its largest value, such as a squash's ε",
+)
+
+
+def examine(request: Request) -> PortReport:
+    """Whatever fails in the user's files, as they load or later, is theirs to mend."""
+    files, loaded = [], {}
+    for option in ("module", "loss", "optimiser"):
+        if (reference := getattr(request, option)) is not None:
+            try:
+                file, name = user_code.parse_reference(reference)
+                loaded[option] = user_code.load(file, name)
+            except user_code.UserCodeError as error:
+                raise InputError(f"--{option}: {error}") from error
+            files.append(file)
+    try:
+        return check(request, loaded["module"], loaded.get("loss"), loaded.get("optimiser"))
+    except user_code.UserCodeError as error:
+        raise InputError(str(error)) from error
+    except CallFailedError as error:
+        cause = error.__cause__ or error
+        shown = _explanation(cause, files) or f"{type(cause).__name__}: {cause}"
+        raise InputError(f"{shown}\n{error}") from error
+    except (Exception, SystemExit) as error:
+        if (explained := _explanation(error, files)) is None:
+            raise
+        raise InputError(explained) from error
+
+
+def check(
+    request: Request, make: Function, loss: Function | None, optimiser: Function | None
+) -> PortReport:
+    with np.errstate(all="ignore"):
+        subject = Subject(open_port(make), request.network, dict(request.roles))
+        findings = Findings(subject.network)
+        _check_network(subject, findings)
+        check_initial_values(subject, findings)
+        check_loss(subject, loss, findings)
+        check_optimiser(subject, optimiser, findings)
+    findings.not_checked += _NEVER_CHECKED
+    return findings.report(request.module, subject.port.framework, subject.roles.tensors)
+
+
+def _check_network(subject: Subject, findings: Findings) -> None:
+    _check_roles(subject, findings)
+    if "primary.kernel" not in subject.roles:
+        text = "no convolution with a kernel of the model's was seen; the code has five"
+        findings.differs("stem", text, "stem")
+        findings.gave_up("everything else in the network")
+        return
+    check_stem(subject, findings)
+    inferred = Capsules(subject.inference, subject.authors, findings)
+    if findings.complete:
+        findings.checked.append("the primary capsules, the routing, both squashes and the lengths")
+    again = Findings(subject.network)
+    trained = Capsules(subject.training, subject.authors, again)
+    for key, found in again.found.items():
+        if key not in findings.found:
+            found.stages = [f"{stage}, in training" for stage in found.stages]
+            found.setting = None
+            findings.found[key] = found
+    random = [step for step in subject.training.flow.steps if step.kind == "random"]
+    if random:
+        text = "random numbers are drawn, as by dropout; the code draws none"
+        findings.differs("in training", text, "stem", random)
+    repeatable = trained.head is not None and not random
+    call, capsules = (subject.training, trained) if repeatable else (subject.inference, inferred)
+    check_gradients(subject, call, capsules, findings)
+    check_decoder(subject, trained.v, inferred.v, findings)
+
+
+def _check_roles(subject: Subject, findings: Findings) -> None:
+    roles = subject.roles
+    for role, names in roles.ambiguous.items():
+        option = shlex.quote(f"{role}={names[0]}")
+        findings.gave_up(
+            f"which of {', '.join(names)} is {role}: the first was assumed; "
+            f"add `--role {option}`, or another's name"
+        )
+    for name in roles.extra:
+        call = subject.training if name in subject.training.flow.entries else subject.inference
+        before = [
+            r for r in roles.tensors if call.has(r) and call.entry(r) <= call.flow.entries[name]
+        ]
+        near = max(before, key=call.entry, default="stem")
+        text = (
+            f"the trainable {name}, of shape {subject.held[name].initial.shape}, is not in the code"
+        )
+        findings.differs(
+            near.rpartition(".")[0] or near, text, topic_of(near), [call.flow.entry(name)]
+        )
+    if subject.unused:
+        findings.not_checked.append(
+            f"tensors that the model did not use: {', '.join(subject.unused)}"
+        )
+
+
+def _explanation(error: BaseException, files: list[Path]) -> str | None:
+    return next(filter(None, (user_code.explanation(error, file) for file in files)), None)

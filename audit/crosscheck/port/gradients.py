@@ -1,0 +1,100 @@
+"""Whether training would reach each tensor, and by the same paths."""
+
+import numpy as np
+
+from audit.crosscheck.port import formulas
+from audit.crosscheck.port.capsules import Capsules, Head
+from audit.crosscheck.port.findings import Findings
+from audit.crosscheck.port.roles import as_capsules
+from audit.crosscheck.port.routing import CONSTANT, predict
+from audit.crosscheck.port.subject import Call, Subject
+from implementations.interface import Array
+from implementations.randomness import random_stream
+
+_STEP = 1e-6
+_DIRECTIONS = 6
+# Of the typical slope in a random direction.
+_TOLERANCE = 3e-3
+
+
+def check_gradients(subject: Subject, call: Call, capsules: Capsules, findings: Findings) -> None:
+    weights, gradients = subject.gradients(call, call.outputs.main)
+    for role, names in subject.roles.tensors.items():
+        topic = topic_of(role)
+        if "moving_" in role:
+            continue
+        if not all(subject.held[name].trainable for name in names):
+            text = "frozen, or not registered with the model, so never trained; the code trains it"
+            findings.differs(role, text, topic, part="training")
+        elif topic != "decoder" and not any(_reaches(role, gradients.get(n)) for n in names):
+            text = "no gradient reaches it; in the code one does"
+            findings.differs(role, text, topic, part="training")
+        elif not all(np.isfinite(gradients[name]).all() for name in names if name in gradients):
+            findings.differs(role, "its gradient is not finite", topic, part="training")
+    findings.checked.append("that a gradient reaches every tensor of the classifier")
+    roles = [
+        role
+        for role in ("routing.weights", "primary.bias")
+        if role in subject.roles and all(name in gradients for name in subject.roles.tensors[role])
+    ]
+    head = capsules.head
+    if head is None or capsules.scoring is None or "routing.weights" not in roles:
+        findings.not_checked.append("the gradients' values, and so `stop_gradient`")
+        return
+    flat = {r: np.concatenate([gradients[n].ravel() for n in call.roles.tensors[r]]) for r in roles}
+    if "primary.bias" in flat and flat["primary.bias"].size != head.primary.sums.shape[1]:
+        del flat["primary.bias"]
+    objective = Objective(call, head, capsules.scoring, weights)
+    findings.checked.append("the gradients through the routing and both squashes")
+    if objective.has_gradients(flat, stopped=False):
+        return
+    if head.routing.coupling not in CONSTANT and objective.has_gradients(flat, stopped=True):
+        text = "no gradient flows through the agreement; in the code it does"
+        setting = ("model.stop_gradient", True)
+        findings.differs("routing.agreement", text, "agreement", setting=setting)
+    else:
+        text = "the gradient is not that of the output: some path is cut; the code cuts none"
+        findings.differs("routing", text, "routing")
+
+
+def topic_of(role: str) -> str:
+    return role if role.startswith("routing") else role.partition(".")[0]
+
+
+def _reaches(role: str, gradient: Array | None) -> bool:
+    # A bias just before a normalisation has a gradient of zero.
+    return gradient is not None and (role.endswith("bias") or bool(gradient.any()))
+
+
+class Objective:
+    """The weighted sum of the port's output, by our formulas, to be differentiated numerically."""
+
+    def __init__(self, call: Call, head: Head, scoring: str, weights: Array) -> None:
+        self._head, self._scoring = head, scoring
+        shaped = as_capsules(weights, call.outputs.classes)
+        self._weights = weights.squeeze() if shaped is None else shaped
+        self._matrices = call.tensor("routing.weights")
+        has_priors = call.has("routing.log_priors")
+        self._priors = call.tensor("routing.log_priors") if has_priors else np.zeros(0)
+        self._scores = head.routing.scores(self._predictions({}))
+
+    def has_gradients(self, gradients: dict[str, Array], stopped: bool) -> bool:
+        for role, gradient in gradients.items():
+            stream = random_stream(0, "port", "directions", role)
+            for direction in stream.standard_normal((_DIRECTIONS, gradient.size)):
+                above, below = (self._at({role: h * direction}, stopped) for h in (_STEP, -_STEP))
+                error = abs((above - below) / (2 * _STEP) - gradient @ direction)
+                if not error <= _TOLERANCE * np.linalg.norm(gradient):
+                    return False
+        return True
+
+    def _predictions(self, shifts: dict[str, Array]) -> Array:
+        u = self._head.primary.capsules(shifts.get("primary.bias", 0))
+        return predict(u, self._head.layout.read(self._matrices + shifts.get("routing.weights", 0)))
+
+    def _at(self, shifts: dict[str, Array], stopped: bool) -> float:
+        held = self._scores if stopped else None
+        s = self._head.routing.sums(self._predictions(shifts), self._priors, held)
+        v = formulas.squash(s, *self._head.squash)
+        output = v if self._weights.ndim == 3 else formulas.SCORES[self._scoring](v)
+        return float((output * self._weights).sum())

@@ -1,0 +1,199 @@
+"""Somebody else's model, seen as NumPy: its tensors, and every operation of one call.
+
+Watching operations rather than layers makes it irrelevant what anything is called, and how the
+code is split into modules. Each framework's package has a `port` module that implements this.
+"""
+
+import inspect
+import random
+import re
+import sys
+import sysconfig
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from numpy.typing import NDArray
+
+from implementations.interface import Array
+from implementations.user_code import UserCodeError
+
+IMAGES = "<images>"
+Kind = Literal["convolution", "normalisation", "product", "sum", "random", "layout", "other"]
+Labels = NDArray[Any]
+
+_LABEL_NAME = re.compile(r"^(y|t|gt)($|_)|label|target|class|hot|truth", re.IGNORECASE)
+_LIBRARIES = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
+_ADAPTERS = {"torch": "pytorch", "keras": "tensorflow", "tf_keras": "tensorflow"}
+
+
+@dataclass(frozen=True)
+class Held:
+    """A tensor that the model holds."""
+
+    initial: Array
+    trainable: bool
+    """Whether the framework hands it to an optimiser."""
+    buffer: bool
+    """Whether it is of a sort that is not meant to be trained, as moving statistics are."""
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    array: Array
+    sources: frozenset[str]
+    """The held tensors that it was computed from, and `IMAGES` if it depends on them."""
+
+
+@dataclass(frozen=True)
+class Convolved:
+    """A convolution's operands and result: maps channels last, the kernel (h, w, in, out)."""
+
+    maps: Array
+    kernel: Array
+    result: Array
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    channels_first: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One operation. A normalisation's operands are maps, scale, offset, mean and variance."""
+
+    operation: str
+    kind: Kind
+    operands: tuple[Value, ...]
+    results: tuple[Value, ...]
+    line: tuple[str, int] | None
+    convolved: Convolved | None = None
+
+
+@dataclass(frozen=True)
+class Trace:
+    steps: Sequence[Step]
+    outputs: Sequence[Value]
+    """Every tensor returned, out of whatever tuples, lists and dictionaries."""
+
+
+@dataclass(frozen=True)
+class Optimiser:
+    name: str
+    rate: float
+    adam: tuple[float, float, float] | None
+    """β₁, β₂ and ε, if it is the framework's own Adam."""
+    corrects_epsilon: bool
+    """Whether ε is added after the bias correction, as in PyTorch."""
+    extras: Mapping[str, object] = field(default_factory=dict)
+    """Options that are on, such as weight decay."""
+    left_out: Sequence[str] = ()
+    """Trainable tensors that it was not given."""
+    rates: Sequence[float] | None = None
+    """By epoch, if it came with a schedule."""
+
+
+class Port(Protocol):
+    framework: str
+
+    def image_shape(self) -> tuple[int, ...] | None:
+        """(height, width, channels), if the model declares it."""
+
+    def build(self, images: Array, labels: Labels | None) -> dict[str, Held]:
+        """Call it once, which creates lazy tensors, and return all that it then holds."""
+
+    def read(self) -> dict[str, Array]: ...
+
+    def write(self, values: Mapping[str, Array]) -> None: ...
+
+    def takes_labels(self) -> Literal["no", "perhaps", "always"]: ...
+
+    def trace(self, images: Array, labels: Labels | None, training: bool) -> Trace:
+        """Images are channels last, whatever the framework."""
+
+    def gradients(
+        self, images: Array, labels: Labels | None, training: bool, output: int, weights: Array
+    ) -> dict[str, Array]:
+        """Of the weighted sum of one output, for the trainable tensors that it reaches."""
+
+    def evaluate(self, function: Callable[..., Any], arguments: Sequence[NDArray[Any]]) -> Array:
+        """Call a user's function on tensors. Arguments of four axes are images."""
+
+    def compiled_loss(self) -> Callable[[Sequence[Array], Sequence[Array]], float] | None:
+        """The loss that the model carries, from targets and outputs in the order of a trace's."""
+
+    def optimiser(
+        self, make: Callable[..., Any] | None, epochs: int, steps_per_epoch: int
+    ) -> Optimiser | None:
+        """The one that `make` returns, or else the one that the model carries."""
+
+
+def open_port(make: Callable[..., Any]) -> Port:
+    """Make the model, unless it is one. Only the framework that it uses is imported."""
+    model = make if _adapters(make) else _made(make)
+    adapters = _adapters(model)
+    if len(adapters) > 1:
+        raise UserCodeError("Keras is running on PyTorch; set KERAS_BACKEND=tensorflow")
+    if not adapters or not callable(model):
+        raise UserCodeError(
+            f"--module: NAME returned {type(model).__name__}, not a torch.nn.Module or a Keras model"
+        )
+    port: Port = import_module(f"implementations.{adapters.pop()}.port").ModelPort(model)
+    return port
+
+
+def _adapters(model: object) -> set[str]:
+    packages = {base.__module__.partition(".")[0] for base in type(model).__mro__}
+    return {_ADAPTERS[package] for package in packages & _ADAPTERS.keys()}
+
+
+def _made(make: Callable[..., Any]) -> Any:
+    if needed := required_arguments(make):
+        raise UserCodeError(
+            f"{getattr(make, '__name__', 'NAME')} is called with no arguments, but needs "
+            f"{', '.join(needed)}; name a function that makes the model"
+        )
+    # So that a second run says the same of the initial values. Keras takes its seeds from Python.
+    random.seed(0)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
+    return make()
+
+
+def required_arguments(function: Callable[..., Any]) -> list[str]:
+    return [
+        name
+        for name, parameter in inspect.signature(function).parameters.items()
+        if parameter.default is parameter.empty
+        and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    ]
+
+
+def label_argument(forward: Callable[..., Any]) -> tuple[str, bool] | None:
+    """The argument after the images that takes the labels, and whether it is required."""
+    required = [name for name in required_arguments(forward)[1:] if name != "training"]
+    if required:
+        return required[0], True
+    _, *others = inspect.signature(forward).parameters.values() or [None]
+    named = (p.name for p in others if p and p.default is None and _LABEL_NAME.search(p.name))
+    return next(((name, False) for name in named), None)
+
+
+def users_line(adapter: str) -> tuple[str, int] | None:
+    """The innermost line now running that is neither a library's nor in the file `adapter`."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        file = frame.f_code.co_filename
+        if file == adapter and frame.f_code.co_name == "trace":
+            break
+        if file != adapter and not _is_library(file):
+            return file, frame.f_lineno
+    return None
+
+
+@cache
+def _is_library(file: str) -> bool:
+    path = Path(file)
+    return not path.is_file() or any(path.is_relative_to(folder) for folder in _LIBRARIES)

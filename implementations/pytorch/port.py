@@ -1,0 +1,257 @@
+"""A user's `torch.nn.Module` behind the interface of `implementations.port`."""
+
+import dataclasses
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from implementations.interface import Array
+from implementations.port import (
+    IMAGES,
+    Convolved,
+    Held,
+    Kind,
+    Labels,
+    Optimiser,
+    Step,
+    Trace,
+    Value,
+    label_argument,
+    required_arguments,
+    users_line,
+)
+from implementations.user_code import UserCodeError
+
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(("convolution", "_convolution"), "convolution"),
+    **dict.fromkeys(("mul", "div"), "product"),
+    **dict.fromkeys(("add", "sub", "rsub"), "sum"),
+    **dict.fromkeys(("clone", "_unsafe_view", "_to_copy", "copy", "cat", "stack"), "layout"),
+}
+# These take only a shape or a type from their operand.
+_SHAPE_ONLY = ("new_", "zeros_like", "ones_like", "empty_like", "full_like")
+
+
+class Recorder(TorchDispatchMode):
+    """Sources are kept by storage, which follows views and writes in place."""
+
+    def __init__(self, named: Mapping[str, Tensor]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.steps: list[Step] = []
+        self._sources = {_storage(tensor): frozenset({name}) for name, tensor in named.items()}
+        # A freed storage's address would be used again.
+        self._alive: list[Tensor] = []
+
+    def value(self, tensor: Tensor) -> Value:
+        return Value(_array(tensor), self._sources.get(_storage(tensor), frozenset()))
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = func.overloadpacket.__name__.rstrip("_")
+        operands = tuple(map(self.value, _tensors((args, kwargs))))
+        returned = func(*args, **(kwargs or {}))
+        inherited = () if name.startswith(_SHAPE_ONLY) else operands
+        sources = frozenset().union(*(operand.sources for operand in inherited))
+        for tensor in (results := list(_tensors(returned))):
+            self._alive.append(tensor)
+            self._sources[_storage(tensor)] = sources
+        values = tuple(map(self.value, results))
+        kind, convolved = _kind(name, func), None
+        if kind == "convolution" and args[0].ndim == 4 and not args[6]:
+            maps, kernel, result = (v.array for v in (*operands[:2], values[0]))
+            convolved = Convolved(
+                maps.transpose(0, 2, 3, 1),
+                kernel.transpose(2, 3, 1, 0),
+                result.transpose(0, 2, 3, 1),
+                stride=tuple(args[3]),
+                dilation=tuple(args[5]),
+                channels_first=True,
+            )
+        self.steps.append(Step(name, kind, operands, values, users_line(__file__), convolved))
+        return returned
+
+
+class ModelPort:
+    framework = "PyTorch"
+
+    def __init__(self, model: nn.Module) -> None:
+        if not isinstance(model, nn.Module):
+            raise UserCodeError(
+                f"--module: NAME returned {type(model).__name__}, not a torch.nn.Module"
+            )
+        # `torch.compile` would hide the operations.
+        self._model: nn.Module = getattr(model, "_orig_mod", model)
+        while isinstance(self._model, nn.DataParallel):
+            self._model = self._model.module
+        self._tensors: dict[str, Tensor] = {}
+        self._type = next((p.dtype for p in self._model.parameters()), torch.float32)
+        if self._type not in (torch.float32, torch.float64):
+            raise UserCodeError(f"the model is in {self._type}; the check needs float32 or float64")
+        scripted = isinstance(self._model, torch.jit.ScriptModule)
+        self._label = None if scripted else label_argument(self._model.forward)
+
+    def image_shape(self) -> tuple[int, ...] | None:
+        return None
+
+    def build(self, images: Array, labels: Labels | None) -> dict[str, Held]:
+        self._call(self._tensor(images), labels, training=False)
+        # A tensor with several names, or several views, is listed once.
+        first: dict[int, tuple[str, Tensor]] = {}
+        for name, tensor in _held_tensors(self._model):
+            first.setdefault(_storage(tensor), (name, tensor))
+        self._tensors = dict(first.values())
+        trained = {id(p) for p in self._model.parameters() if p.requires_grad}
+        return {
+            name: Held(_array(t), id(t) in trained, not (t.requires_grad or type(t) is not Tensor))
+            for name, t in self._tensors.items()
+        }
+
+    def read(self) -> dict[str, Array]:
+        return {name: _array(tensor) for name, tensor in self._tensors.items()}
+
+    def write(self, values: Mapping[str, Array]) -> None:
+        for name, value in values.items():
+            self._tensors[name].data.copy_(torch.tensor(value))
+
+    def takes_labels(self) -> Literal["no", "perhaps", "always"]:
+        return "no" if self._label is None else "always" if self._label[1] else "perhaps"
+
+    def trace(self, images: Array, labels: Labels | None, training: bool) -> Trace:
+        given = self._tensor(images)
+        recorder = Recorder({IMAGES: given, **self._tensors})
+        with recorder:
+            outputs = self._call(given, labels, training)
+        return Trace(recorder.steps, [recorder.value(output) for output in outputs])
+
+    def gradients(
+        self, images: Array, labels: Labels | None, training: bool, output: int, weights: Array
+    ) -> dict[str, Array]:
+        result = self._call(self._tensor(images), labels, training)[output]
+        trained = {name: t for name, t in self._tensors.items() if t.requires_grad}
+        if not (trained and result.requires_grad):
+            return {}
+        total = (result * torch.tensor(weights)).sum()
+        found = torch.autograd.grad(total, list(trained.values()), allow_unused=True)
+        return {name: _array(g) for name, g in zip(trained, found, strict=True) if g is not None}
+
+    def evaluate(self, function: Callable[..., Any], arguments: Sequence[NDArray[Any]]) -> Array:
+        return _array(next(_tensors(function(*map(self._tensor, arguments)))))
+
+    def compiled_loss(self) -> None:
+        return None
+
+    def optimiser(
+        self, make: Callable[..., Any] | None, epochs: int, steps_per_epoch: int
+    ) -> Optimiser | None:
+        if make is None:
+            return None
+        arguments = required_arguments(make)[:1]
+        wants_model = arguments and re.search("model|net|module", arguments[0], re.IGNORECASE)
+        made = make(self._model if wants_model else list(self._model.parameters()))
+        optimiser, *schedulers = made if isinstance(made, tuple | list) else (made,)
+        if not isinstance(optimiser, torch.optim.Optimizer):
+            raise UserCodeError(
+                f"--optimiser: NAME returned {type(optimiser).__name__}, not a torch optimiser"
+            )
+        first, *others = groups = optimiser.param_groups
+        given = {id(p) for group in groups for p in group["params"]}
+        options = ("weight_decay", "amsgrad", "maximize")
+        extras = {key: group[key] for group in groups for key in options if group.get(key)}
+        for key in ("lr", "betas", "eps"):
+            extras |= {f"a group's {key}": g[key] for g in others if g.get(key) != first.get(key)}
+        stock = type(optimiser) in (torch.optim.Adam, torch.optim.AdamW)
+        return Optimiser(
+            type(optimiser).__name__,
+            float(first["lr"]),
+            (*first["betas"], first["eps"]) if stock else None,
+            corrects_epsilon=True,
+            extras=extras,
+            left_out=[
+                n
+                for n, p in self._model.named_parameters()
+                if p.requires_grad and id(p) not in given
+            ],
+            rates=_rates(optimiser, schedulers, epochs) if schedulers else None,
+        )
+
+    def _tensor(self, array: NDArray[Any]) -> Tensor:
+        laid_out = array.transpose(0, 3, 1, 2) if array.ndim == 4 else array
+        tensor = torch.tensor(laid_out).clone(memory_format=torch.contiguous_format)
+        return tensor.to(self._type) if tensor.is_floating_point() else tensor
+
+    def _call(self, images: Tensor, labels: Labels | None, training: bool) -> list[Tensor]:
+        self._model.train(training)
+        given = {self._label[0]: self._tensor(labels)} if self._label and labels is not None else {}
+        return list(_tensors(self._model(images, **given)))
+
+
+def _kind(name: str, operation: Any) -> Kind:
+    if torch.Tag.nondeterministic_seeded in operation.tags:
+        return "random"
+    if any(f"{sort}_norm" in name for sort in ("batch", "group", "layer")):
+        return "normalisation"
+    return "layout" if operation.is_view else _KINDS.get(name, "other")
+
+
+def _rates(optimiser: torch.optim.Optimizer, schedulers: Sequence[Any], epochs: int) -> list[float]:
+    rates = []
+    with warnings.catch_warnings(action="ignore"):
+        for _ in range(epochs):
+            rates.append(float(optimiser.param_groups[0]["lr"]))
+            for scheduler in schedulers:
+                # One that watches a metric sees a metric that never improves.
+                scheduler.step(*[1.0 for _ in required_arguments(scheduler.step)])
+    return rates
+
+
+def _held_tensors(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
+    """Also those that PyTorch does not know of: plain attributes, and the contents of lists."""
+    known = {id(inner) for inner in module.modules()}
+    for path, owner in module.named_modules(prefix=prefix):
+        members = {
+            **dict(owner.named_parameters(recurse=False)),
+            **dict(owner.named_buffers(recurse=False)),
+            **{name: value for name, value in vars(owner).items() if not name.startswith("_")},
+        }
+        for name, member in members.items():
+            listed = isinstance(member, list | tuple)
+            for n, item in enumerate(member if listed else [member]):
+                full = ".".join(filter(None, (path, name, str(n) if listed else "")))
+                if isinstance(item, nn.Module) and id(item) not in known:
+                    yield from _held_tensors(item, full)
+                elif isinstance(item, Tensor) and _is_a_weight(item):
+                    yield full, item
+
+
+def _is_a_weight(tensor: Tensor) -> bool:
+    """Not a counter, nor an activation that the model has kept from its last call."""
+    made = not isinstance(tensor, nn.parameter.UninitializedTensorMixin)
+    return made and tensor.is_floating_point() and tensor.grad_fn is None
+
+
+def _tensors(structure: object) -> Iterator[Tensor]:
+    if isinstance(structure, Tensor):
+        yield structure
+    elif isinstance(structure, Mapping):
+        yield from _tensors(list(structure.values()))
+    elif isinstance(structure, list | tuple):
+        for item in structure:
+            yield from _tensors(item)
+    elif dataclasses.is_dataclass(structure):
+        yield from _tensors(vars(structure))
+
+
+def _storage(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr() or id(tensor)
+
+
+def _array(tensor: Tensor) -> Array:
+    if tensor.dtype in (torch.float16, torch.bfloat16):
+        raise UserCodeError(f"the model computes in {tensor.dtype}; the check needs float32")
+    return np.array(tensor.detach().numpy())

@@ -1,0 +1,249 @@
+"""A user's Keras model behind the interface of `implementations.port`.
+
+Keras is not imported here, so that models of Keras 3 and of `tf_keras` are treated alike.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+from tensorflow.python.framework import op_callbacks
+
+from implementations.interface import Array
+from implementations.port import (
+    IMAGES,
+    Convolved,
+    Held,
+    Kind,
+    Labels,
+    Optimiser,
+    Step,
+    Trace,
+    Value,
+    label_argument,
+    required_arguments,
+    users_line,
+)
+from implementations.user_code import UserCodeError
+
+_LAYOUT = "Reshape Squeeze ExpandDims Transpose Identity IdentityN Cast Tile Pack Unpack ConcatV2"
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(("Conv2D", "DepthwiseConv2dNative"), "convolution"),
+    **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV3"), "normalisation"),
+    **dict.fromkeys(("Mul", "RealDiv", "DivNoNan"), "product"),
+    **dict.fromkeys(("Add", "AddV2", "Sub", "BiasAdd"), "sum"),
+    **dict.fromkeys((*_LAYOUT.split(), "StridedSlice", "BroadcastTo"), "layout"),
+}
+# These take only a shape from their operand, or no value at all.
+_SHAPE_ONLY = ("Shape", "Size", "Rank", "ZerosLike", "OnesLike", "ReadVariable", "Assign")
+_OPTIONS = ("weight_decay", "amsgrad", "clipnorm", "clipvalue", "global_clipnorm", "use_ema")
+
+
+class Recorder:
+    """TensorFlow can read a variable unseen, so a held tensor is recognised by its value."""
+
+    def __init__(self, named: Mapping[str, Array]) -> None:
+        self.steps: list[Step] = []
+        self._named = named
+        # With the tensor, since a freed one's identity would be used again.
+        self._known: dict[int, tuple[object, Value]] = {}
+
+    def value(self, tensor: tf.Tensor) -> Value:
+        if id(tensor) not in self._known:
+            array = _array(tensor)
+            same = (name for name, held in self._named.items() if np.array_equal(held, array))
+            self._known[id(tensor)] = tensor, Value(array, frozenset(same))
+        return self._known[id(tensor)][1]
+
+    def __call__(
+        self, name: str | bytes, inputs: Any, flat: Any, outputs: Any, *_: Any, **more: Any
+    ) -> None:
+        name = tf.compat.as_str(name)
+        if more.get("graph") is not None or name.startswith(_SHAPE_ONLY):
+            return
+        operands = tuple(map(self.value, _numeric(inputs)))
+        sources = frozenset().union(*(operand.sources for operand in operands))
+        results = []
+        for tensor in _numeric(outputs):
+            results.append(Value(_array(tensor), sources))
+            self._known[id(tensor)] = tensor, results[-1]
+        kind, convolved = "random" if "Random" in name else _KINDS.get(name, "other"), None
+        if kind == "convolution":
+            attributes = dict(zip(flat[::2], flat[1::2], strict=True))
+            maps, kernel = (operand.array for operand in operands)
+            if name != "Conv2D":
+                kernel = kernel.reshape(*kernel.shape[:2], 1, -1)
+            stride, dilation = (
+                tuple(attributes.get(key) or (1, 1, 1, 1))[1:3] for key in ("strides", "dilations")
+            )
+            convolved = Convolved(maps, kernel, results[0].array, stride, dilation, False)
+        line = users_line(__file__)
+        self.steps.append(Step(name, kind, operands, tuple(results), line, convolved))
+
+
+class ModelPort:
+    framework = "Keras"
+
+    def __init__(self, model: Any) -> None:
+        if not hasattr(model, "trainable_weights"):
+            raise UserCodeError(
+                f"--module: NAME returned {type(model).__name__}, not a Keras model"
+            )
+        self._model = model
+        self._inputs = list(getattr(model, "inputs", None) or ())
+        self._label = None if self._inputs else label_argument(model.call)
+        self._variables: dict[str, Any] = {}
+        self._returned: Any = None
+
+    def image_shape(self) -> tuple[int, ...] | None:
+        shapes = (tuple(given.shape[1:]) for given in self._inputs if len(given.shape) == 4)
+        return next((shape for shape in shapes if None not in shape), None)
+
+    def build(self, images: Array, labels: Labels | None) -> dict[str, Held]:
+        self._call(tf.constant(images), labels, training=False)
+        trained = set(map(id, self._model.trainable_weights))
+        held, seen = {}, set()
+        for name, variable, layer in _held_variables(self._model):
+            if id(variable) in seen or "float" not in str(variable.dtype):
+                continue
+            seen.add(id(variable))
+            name += f"#{len(seen)}" if name in held else ""
+            buffer = "moving_" in name or (layer.trainable and not variable.trainable)
+            held[name] = Held(_array(variable), id(variable) in trained, buffer)
+            self._variables[name] = variable
+        return held
+
+    def read(self) -> dict[str, Array]:
+        return {name: _array(variable) for name, variable in self._variables.items()}
+
+    def write(self, values: Mapping[str, Array]) -> None:
+        for name, value in values.items():
+            self._variables[name].assign(value.astype(_array(self._variables[name]).dtype))
+
+    def takes_labels(self) -> Literal["no", "perhaps", "always"]:
+        if self._inputs:
+            return "always" if len(self._inputs) > 1 else "no"
+        # A subclass may expect the pair (images, labels), which no signature shows.
+        return "always" if self._label and self._label[1] else "perhaps"
+
+    def trace(self, images: Array, labels: Labels | None, training: bool) -> Trace:
+        recorder = Recorder({IMAGES: images, **self.read()})
+        was_eager = tf.config.functions_run_eagerly()
+        tf.config.run_functions_eagerly(True)
+        op_callbacks.add_op_callback(recorder)
+        try:
+            outputs = self._call(tf.constant(images), labels, training)
+        finally:
+            op_callbacks.remove_op_callback(recorder)
+            tf.config.run_functions_eagerly(was_eager)
+        return Trace(recorder.steps, [recorder.value(output) for output in outputs])
+
+    def gradients(
+        self, images: Array, labels: Labels | None, training: bool, output: int, weights: Array
+    ) -> dict[str, Array]:
+        with tf.GradientTape() as tape:
+            result = self._call(tf.constant(images), labels, training)[output]
+            total = tf.reduce_sum(result * tf.constant(weights, result.dtype))
+        trained = {name: v for name, v in self._variables.items() if v.trainable}
+        found = tape.gradient(total, trained).items()
+        return {name: _array(tf.convert_to_tensor(g)) for name, g in found if g is not None}
+
+    def evaluate(self, function: Callable[..., Any], arguments: Sequence[NDArray[Any]]) -> Array:
+        return _array(_numeric(function(*map(tf.constant, arguments)))[0])
+
+    def compiled_loss(self) -> Callable[[Sequence[Array], Sequence[Array]], float] | None:
+        if not getattr(self._model, "loss", None):
+            return None
+
+        def loss(targets: Sequence[Array], outputs: Sequence[Array]) -> float:
+            y, y_pred = (
+                tf.nest.pack_sequence_as(
+                    self._returned, [tf.constant(a, "float32") for a in arrays]
+                )
+                for arrays in (targets, outputs)
+            )
+            return float(self._model.compute_loss(None, y, y_pred))
+
+        return loss
+
+    def optimiser(
+        self, make: Callable[..., Any] | None, epochs: int, steps_per_epoch: int
+    ) -> Optimiser | None:
+        if make is None:
+            made = getattr(self._model, "optimizer", None)
+            if made is None:
+                return None
+        else:
+            made = make(*[self._model for _ in required_arguments(make)[:1]])
+        optimiser, *callbacks = made if isinstance(made, tuple | list) else (made,)
+        if not hasattr(optimiser, "apply_gradients"):
+            raise UserCodeError(
+                f"--optimiser: NAME returned {type(optimiser).__name__}, not a Keras optimiser"
+            )
+        options, kind = optimiser.get_config(), type(optimiser)
+        schedule = getattr(optimiser, "_learning_rate", None)
+        rate = float(schedule(0) if callable(schedule) else options["learning_rate"])
+        rates = None
+        if callable(schedule):
+            rates = [float(schedule(epoch * steps_per_epoch)) for epoch in range(epochs)]
+        for callback in callbacks:
+            rates = _scheduled(callback, rate, epochs)
+        stock = kind.__name__ in ("Adam", "AdamW") and "keras" in kind.__module__.split(".")[0]
+        return Optimiser(
+            kind.__name__,
+            rates[0] if rates else rate,
+            (options["beta_1"], options["beta_2"], options["epsilon"]) if stock else None,
+            corrects_epsilon=False,
+            extras={key: options[key] for key in _OPTIONS if options.get(key)},
+            rates=rates,
+        )
+
+    def _call(self, images: tf.Tensor, labels: Labels | None, training: bool) -> list[tf.Tensor]:
+        inputs, named = images, {}
+        if labels is not None and self._label:
+            named = {self._label[0]: tf.constant(labels)}
+        elif labels is not None and self._inputs:
+            # In a functional model's own structure, which may be a dictionary.
+            inputs = tf.nest.map_structure(
+                lambda given: images if len(given.shape) == 4 else tf.constant(labels),
+                self._model.input,
+            )
+        elif labels is not None:
+            inputs = (images, tf.constant(labels))
+        self._returned = self._model(inputs, training=training, **named)
+        return _numeric(self._returned)
+
+
+def _scheduled(callback: Any, rate: float, epochs: int) -> list[float]:
+    if not hasattr(callback, "schedule"):
+        raise UserCodeError(f"{type(callback).__name__} is not a LearningRateScheduler")
+    arguments, rates = len(required_arguments(callback.schedule)), []
+    for epoch in range(epochs):
+        rates.append(rate := float(callback.schedule(*(epoch, rate)[:arguments])))
+    return rates
+
+
+def _held_variables(model: Any) -> Iterator[tuple[str, Any, Any]]:
+    """With each its layer. Also a plain `tf.Variable`, which Keras 3 does not train."""
+    layers = list(model._flatten_layers())
+    owners = {id(variable): layer for layer in layers for variable in layer.weights}
+    for variable in model.weights:
+        yield getattr(variable, "path", variable.name), variable, owners[id(variable)]
+    for layer in layers:
+        for name, member in vars(layer).items():
+            if isinstance(member, tf.Variable):
+                yield f"{layer.name}/{name}", member, layer
+
+
+def _numeric(structure: Any) -> list[tf.Tensor]:
+    tensors = filter(tf.is_tensor, tf.nest.flatten(structure))
+    return [t for t in tensors if t.dtype.is_floating or t.dtype.is_integer or t.dtype.is_bool]
+
+
+def _array(tensor: Any) -> Array:
+    array: Array = np.array(tensor.numpy())
+    if "float16" in array.dtype.name:
+        raise UserCodeError(f"the model computes in {array.dtype}; the check needs float32")
+    return array
