@@ -138,7 +138,8 @@ def open_port(make: Callable[..., Any]) -> Port:
         raise UserCodeError("Keras is running on PyTorch; set KERAS_BACKEND=tensorflow")
     if not adapters or not callable(model):
         raise UserCodeError(
-            f"--module: NAME returned {type(model).__name__}, not a torch.nn.Module or a Keras model"
+            f"--module: NAME returned {type(model).__name__}, "
+            "not a torch.nn.Module or a Keras model"
         )
     port: Port = import_module(f"implementations.{adapters.pop()}.port").ModelPort(model)
     return port

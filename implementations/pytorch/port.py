@@ -188,7 +188,10 @@ class ModelPort:
     def _call(self, images: Tensor, labels: Labels | None, training: bool) -> list[Tensor]:
         self._model.train(training)
         given = {self._label[0]: self._tensor(labels)} if self._label and labels is not None else {}
-        return list(_tensors(self._model(images, **given)))
+        outputs = list(_tensors(self._model(images, **given)))
+        # A norm written by hand may replace its statistics instead of writing into them.
+        self._tensors |= {n: t for n, t in _held_tensors(self._model) if n in self._tensors}
+        return outputs
 
 
 def _kind(name: str, operation: Any) -> Kind:

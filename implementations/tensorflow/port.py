@@ -103,6 +103,8 @@ class ModelPort:
 
     def build(self, images: Array, labels: Labels | None) -> dict[str, Held]:
         self._call(tf.constant(images), labels, training=False)
+        # A Sequential model has its inputs only now.
+        self._inputs = list(getattr(self._model, "inputs", None) or ())
         trained = set(map(id, self._model.trainable_weights))
         held, seen = {}, set()
         for name, variable, layer in _held_variables(self._model):

@@ -15,5 +15,5 @@ def assert_names(report, *expected):
         matching = [message for message in left if text in message]
         assert matching, f"{text!r} is not in {left}"
         left.remove(matching[0])
-    assert not left
+    assert not left, left
     assert report.passed == (not expected), report.not_checked

@@ -67,7 +67,7 @@ def is_a_level(case):
     return case.network != "capsnet" and level and (case.network == "mnist" or axis in own)
 
 
-@pytest.mark.parametrize("case", filter(is_a_level, all_cases()), ids=lambda case: case.name)
+@pytest.mark.parametrize("case", [*filter(is_a_level, all_cases())], ids=lambda case: case.name)
 def test_each_of_our_switches_is_found(case):
     report = examined(lambda: Decoding(case.description))
     assert (report.network, report.reproduced) == (case.network, True), report.differences

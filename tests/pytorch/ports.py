@@ -136,7 +136,7 @@ class Looped(nn.Module):
 
 
 class ByClass(nn.Module):
-    """Weights for each class apart, a depthwise einsum, and a decoder that runs only in training."""
+    """Weights for each class apart, a depthwise einsum, and a decoder for training only."""
 
     def __init__(self):
         super().__init__()

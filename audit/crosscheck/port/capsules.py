@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from audit.crosscheck.port.formulas import (
     among,
     close,
     same_numbers,
+    same_scores,
 )
 from audit.crosscheck.port.primary import Primary, PrimaryStage, name_squash
 from audit.crosscheck.port.roles import as_capsules
@@ -27,6 +29,7 @@ from audit.crosscheck.port.routing import (
     CONSTANT,
     COUPLING,
     PRIORS,
+    SOFTMAXES,
     Layout,
     Routing,
     layouts,
@@ -41,10 +44,7 @@ from implementations.port import Step
 
 Squash = tuple[str, str]
 
-_SQUASHES = sorted(
-    itertools.product(SQUASHES, SQUASH_AXES),
-    key=lambda squash: (squash[0] != EXPONENTIAL) + (squash[1] != formulas.EACH_CAPSULE),
-)
+_SQUASHES = formulas.by_departures(SQUASHES, SQUASH_AXES)
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Capsules:
         candidates = self._shaped[::-1] if self.v is None else [self.v]
         for scoring, v in itertools.product(SCORES, candidates):
             # The absolute values on the way to a norm have the same lengths.
-            if close(SCORES[scoring](v), self._scores) and v.min() < 0:
+            if same_scores(SCORES[scoring](v), self._scores) and v.min() < 0:
                 self.v, self.scoring = v, scoring
                 return
         # Capsules that are made one at a time may never lie in one tensor.
@@ -149,7 +149,7 @@ class Capsules:
         for layout, u_hat, routing in self._candidates(predictions, u.shape[2]):
             s = routing.sums(u_hat, self._priors)
             squash = self._squash_of(s)
-            if squash or (self._points_along(s) and not self._seen_squash()) or self._seen(s):
+            if squash or (not self._seen_squash and (self._points_along(s) or self._seen(s))):
                 self._name_departures(routing, u_hat, u.shape[2])
                 if squash:
                     name_squash("capsules", *squash, self._last_steps(s), findings)
@@ -164,12 +164,13 @@ class Capsules:
         self, predictions: list[tuple[Layout, Array]], d: int
     ) -> Iterator[tuple[Layout, Array, Routing]]:
         shape = predictions[0][1].shape
-        known = list(routings(shape, d, self._priors.size))
+        known = routings(shape, d, self._priors.size)
         for routing, (layout, u_hat) in itertools.product(known, predictions):
             yield layout, u_hat, routing
         for routing, (layout, u_hat) in itertools.product(known, predictions):
             plain = (routing.divisor, routing.agreement) == (known[0].divisor, AGREEMENT)
-            if plain and "softmax over the" in routing.coupling and self._fits(u_hat):
+            usual = routing.coupling in SOFTMAXES and routing.priors == PRIORS[0]
+            if plain and usual and not routing.averaged and self._fits(u_hat):
 
                 def error(routing: Routing, u_hat: Array = u_hat) -> float:
                     ours = _directions(routing.sums(u_hat, self._priors))
@@ -181,12 +182,15 @@ class Capsules:
         return self.v is not None and self.v.shape == u_hat[:, :, 0].shape
 
     def _squash_of(self, s: Array) -> Squash | None:
+        # No squash changes a sign, which rules out most candidates at once.
+        if self.v is not None and (s.shape != self.v.shape or np.mean(s * self.v < 0) > 0.01):
+            return None
         for squash in _SQUASHES:
             v = formulas.squash(s, *squash)
             if self.v is not None:
                 if close(v, self.v):
                     return squash
-            elif self._scores is not None and close(formulas.lengths(v), self._scores):
+            elif self._scores is not None and same_scores(formulas.lengths(v), self._scores):
                 return squash
         return None
 
@@ -194,15 +198,16 @@ class Capsules:
         return self.v is not None and close(_directions(s), _directions(self.v))
 
     def _seen(self, s: Array) -> bool:
-        return any(close(s, seen) for seen in self._shaped) and not self._seen_squash()
+        return any(close(s, seen) for seen in self._shaped)
 
+    @cached_property
     def _seen_squash(self) -> tuple[Array, Squash] | None:
         """A known squash between one of the port's own tensors and its capsules."""
         found = ((s, self._squash_of(s)) for s in self._shaped)
         return next(((s, q) for s, q in found if q and q[0] not in (UNSQUASHED, "1")), None)
 
     def _check_squash_alone(self) -> None:
-        if seen := self._seen_squash():
+        if seen := self._seen_squash:
             name_squash("capsules", *seen[1], self._last_steps(seen[0]), self._findings)
         else:
             self._findings.not_checked.append("the class capsules' squash: its input was not found")
@@ -228,14 +233,14 @@ class Capsules:
         for routing in known:
             scores = routing.scores(u_hat)
             if routing.coupling not in CONSTANT and among(scores, self._data):
-                coupled = "softmax over" in routing.coupling
+                coupled = routing.coupling in SOFTMAXES
                 if coupled and among(routing.couple(scores, self._priors), self._data):
                     self._name_departures(routing, u_hat, d)
                     stage, topic = "routing.sum", "sum"
                     expected = "the sum of the predictions, weighted by coupling plus log prior"
                     break
                 stage, expected, topic = "routing.coupling", COUPLING, "coupling"
-        seen = self._seen_squash()
+        seen = self._seen_squash
         steps = self._steps[1 : len(self._steps) - (len(self._last_steps(seen[0])) if seen else 0)]
         self._findings.unexplained(stage, expected, topic, steps)
         if stage != "routing.sum":
@@ -277,7 +282,9 @@ class Capsules:
             differs("sum", "the weighted predictions are averaged; the code sums them", "sum")
 
     def _check_scores(self) -> None:
-        if self.scoring is None:
+        if self._scores is None:
+            self._findings.not_checked.append("the class scores: the model returns only capsules")
+        elif self.scoring is None:
             flow, outputs = self._call.flow, self._call.outputs
             last = flow.made_at(flow.outputs[outputs.scores or 0]) + 1
             steps = flow.steps[self._call.entry("routing.weights") + len(self._steps) : last]

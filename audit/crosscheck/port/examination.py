@@ -78,7 +78,7 @@ def _check_network(subject: Subject, findings: Findings) -> None:
     check_stem(subject, findings)
     inferred = Capsules(subject.inference, subject.authors, findings)
     if findings.complete:
-        findings.checked.append("the primary capsules, the routing, both squashes and the lengths")
+        findings.checked.append("the primary capsules, the routing and both squashes")
     again = Findings(subject.network)
     trained = Capsules(subject.training, subject.authors, again)
     for key, found in again.found.items():

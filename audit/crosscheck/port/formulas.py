@@ -3,8 +3,11 @@
 In each table the authors' comes first.
 """
 
+import itertools
+import operator
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -40,6 +43,13 @@ def same_numbers(ours: Array, pieces: Iterable[Array]) -> bool:
         return found
 
     return close(a, nearest(a, b)) and close(b, nearest(b, a))
+
+
+def by_departures(*options: Iterable[Any]) -> list[tuple[Any, ...]]:
+    """Every combination, those that keep the most first options first."""
+    lists = [list(dict.fromkeys(option)) for option in options]
+    firsts = [values[0] for values in lists]
+    return sorted(itertools.product(*lists), key=lambda c: sum(map(operator.ne, c, firsts)))
 
 
 def leaky_relu(x: Array, slope: float) -> Array:
@@ -99,6 +109,11 @@ def squash(s: Array, length: str, over: str = EACH_CAPSULE) -> Array:
 def lengths(v: Array) -> Array:
     scores: Array = np.sqrt(np.square(v).sum(axis=-1) + 1e-7)
     return scores
+
+
+def same_scores(ours: Array, theirs: Array) -> bool:
+    # The code's 1e-7 under the root is a length of 3e-4 for an empty capsule.
+    return close(ours, theirs) or close(np.sqrt(np.abs(ours**2 - 1e-7)), theirs)
 
 
 SCORES: dict[str, Formula] = {

@@ -19,6 +19,7 @@ from audit.crosscheck.port.formulas import (
     SQUASHES,
     UNSQUASHED,
     among,
+    by_departures,
     same_numbers,
 )
 from audit.crosscheck.port.roles import BATCH, squeezed
@@ -104,17 +105,11 @@ class PrimaryStage:
             v for _, v in self._call.flow.meetings(self._call.roles.tensors["routing.weights"])
         ]
         taken = [np.unique(np.concatenate([piece.ravel() for piece in taken]))]
-        options = (
-            dict.fromkeys((self._authors.primary_dimension, *_DIMENSIONS)),
-            dict.fromkeys((NO_ACTIVATION, *ACTIVATIONS)),
-            (False, True),
-            SQUASHES,
-            SQUASH_AXES,
-        )
-        choices = itertools.product(*(enumerate(option) for option in options))
-        ranked = sorted(choices, key=lambda choice: sum(position > 0 for position, _ in choice))
-        for choice, y in itertools.product(ranked, sums):
-            primary = Primary(y, *(value for _, value in choice))  # type: ignore[arg-type]
+        dimensions = (self._authors.primary_dimension, *_DIMENSIONS)
+        activations = (NO_ACTIVATION, *ACTIVATIONS)
+        choices = by_departures(dimensions, activations, (False, True), SQUASHES, SQUASH_AXES)
+        for choice, y in itertools.product(choices, sums):
+            primary = Primary(y, *choice)
             if y.shape[1] % primary.dimension == 0:
                 u = primary.capsules()
                 if np.isclose(u.max(), taken[0][-1], rtol=1e-3) and same_numbers(u, taken):

@@ -7,12 +7,12 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cache
 
 import numpy as np
 from scipy import optimize, special
 
-from audit.crosscheck.port.formulas import Formula
+from audit.crosscheck.port.formulas import Formula, by_departures
 from implementations.interface import Array
 
 # From the predictions (batch, j, i, e). In each table the authors' comes first.
@@ -33,7 +33,7 @@ COUPLINGS: dict[str, Formula] = {
 }
 PRIORS = ("after the softmax", "before the softmax", "to the class capsules, as a bias")
 AGREEMENT, COUPLING = next(iter(AGREEMENTS)), next(iter(COUPLINGS))
-CONSTANT = tuple(COUPLINGS)[5:]
+SOFTMAXES, CONSTANT = tuple(COUPLINGS)[:3], tuple(COUPLINGS)[5:]
 
 
 def _total(u_hat: Array) -> Array:
@@ -89,15 +89,18 @@ class Routing:
         return self.prior_layout.read(flat) if self.prior_layout else 0
 
 
-def routings(shape: Sequence[int], lower_dimension: int, priors: int) -> Iterator[Routing]:
+@cache
+def routings(shape: tuple[int, ...], lower_dimension: int, priors: int) -> tuple[Routing, ...]:
     """For predictions of this shape and so many priors, the fewest departures first."""
+    return tuple(_routings(shape, lower_dimension, priors))
+
+
+def _routings(shape: Sequence[int], lower_dimension: int, priors: int) -> Iterator[Routing]:
     _, j, i, e = shape
     d = lower_dimension
     divisors = (math.sqrt(e), math.sqrt(d), 1, e, d, math.sqrt(j), math.sqrt(i), i * math.sqrt(e))
-    options: tuple[Any, ...] = (dict.fromkeys(divisors), AGREEMENTS, COUPLINGS, PRIORS, (0, 1))
-    choices = itertools.product(*(enumerate(option) for option in options))
-    for choice in sorted(choices, key=lambda choice: sum(position > 0 for position, _ in choice)):
-        routing = Routing(*(value for _, value in choice))
+    for choice in by_departures(divisors, AGREEMENTS, COUPLINGS, PRIORS, (False, True)):
+        routing = Routing(*choice)
         plain = (routing.divisor, routing.agreement) == (divisors[0], AGREEMENT)
         if routing.coupling in CONSTANT and not plain:
             continue

@@ -1,10 +1,9 @@
 """The convolutional blocks, each from the port's own input to it."""
 
 import itertools
-import operator
 import re
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import optimize
@@ -14,6 +13,7 @@ from audit.crosscheck.port.formulas import (
     ACTIVATIONS,
     NO_ACTIVATION,
     among,
+    by_departures,
     close,
     leaky_name,
 )
@@ -28,7 +28,9 @@ MOMENTUM = 0.99
 
 _ACTIVATIONS = {"relu": "ReLU", "leaky-relu": leaky_name(0.3)}
 _NORM_AXES = {"batch": (0, 1, 2), "instance": (1, 2), "layer": (1, 2, 3)}
+# Enough of each map to fit ε to.
 _ROWS = 2
+_FAR = 1000
 
 
 @dataclass(frozen=True)
@@ -63,13 +65,9 @@ class Block:
 
     def explain(self, authors: Form) -> Form | None:
         """The form with the fewest departures from the authors' that gives the port's output."""
-        forms = [
-            Form(activation, norm, first)
-            for activation in ACTIVATIONS
-            for norm in self._norms()
-            for first in ((False, True) if norm and activation != NO_ACTIVATION else (False,))
-        ]
-        forms.sort(key=lambda form: sum(map(operator.ne, astuple(form), astuple(authors))))
+        norms = sorted(self._norms(), key=lambda norm: norm != authors.norm)
+        choices = by_departures((authors.activation, *ACTIVATIONS), norms, (False, True))
+        forms = (Form(*choice) for choice in choices)
         fitted = (self._fit(form, self.input, self.output) for form in forms)
         return next(filter(None, fitted), None)
 
@@ -174,7 +172,9 @@ def _check_images(subject: Subject, findings: Findings) -> None:
         scale, offset = np.polyfit(subject.images.ravel(), convolved.maps.ravel().astype(float), 1)
         if close(scale * subject.images + offset, convolved.maps):
             moved = f" and moved by {number(offset)}" if abs(offset) > 1e-4 * abs(scale) else ""
-            text = f"they are multiplied by {number(scale)}{moved}; the code takes them as they are"
+            how = "divided" if abs(scale) < 1 else "multiplied"
+            factor = number(max(scale, 1 / scale, key=abs))
+            text = f"they are {how} by {factor}{moved}; the code's model takes them as they are"
             findings.differs("images", text, "conv1", steps)
             return
     findings.unexplained("images", "nothing before the first convolution", "conv1", steps)
@@ -267,15 +267,13 @@ def _check_moving_statistics(subject: Subject, forms: dict[int, Form], findings:
     }
     if not roles:
         return
-    starts, ends = [], []
-    for factor in (1e-3, 100):
-        starts.append({name: factor * subject.values[name] for p in roles.values() for name in p})
-        subject.call(subject.training.labels, training=True, changes=starts[-1])
-        ends.append(subject.port.read())
+    labels = subject.training.labels
+    base = subject.call(labels, training=True)
+    after = subject.port.read()
     for n, (mean, variance) in roles.items():
-        block = Block(subject.training, n)
-        moved = (ends[1][mean] - ends[0][mean]).sum() / (starts[1][mean] - starts[0][mean]).sum()
-        kept = round(float(moved), 4 if n in forms and block.follows(forms[n]) else 2)
+        block = Block(base, n)
+        subject.call(labels, training=True, changes={mean: base.values[mean] + _FAR})
+        kept = round(float((subject.port.read()[mean] - after[mean]).mean()) / _FAR, 4)
         if kept != MOMENTUM:
             torch = subject.port.framework == "PyTorch"
             text = (
@@ -287,7 +285,7 @@ def _check_moving_statistics(subject: Subject, forms: dict[int, Form], findings:
             findings.differs(block.stage, text, "stem", block.steps[1:], part="training")
         if kept < 1 and n in forms and block.follows(forms[n]):
             fed = [
-                (ends[0][v] - kept * starts[0][v]).ravel() / (1 - kept) for v in (mean, variance)
+                (after[v] - kept * base.values[v]).ravel() / (1 - kept) for v in (mean, variance)
             ]
             _check_fed_statistics(block, forms[n], *fed, findings)
     findings.checked.append("batch norm's momentum and moving statistics")

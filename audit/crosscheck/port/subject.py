@@ -72,7 +72,9 @@ class Subject:
             name: np.nan_to_num(held.initial.astype(float)).clip(-1e3, 1e3)
             + 1e-5 * _noise(name, held.initial.shape) ** 2
             for name, held in self.held.items()
+            if held.initial.size > 1 or not held.buffer
         }
+        self._scaled: dict[bool, dict[str, Array]] = {}
         first = self.call(self.labels)
         for role, name in given.items():
             if not role.startswith("decoder") and name not in first.flow.entries:
@@ -80,9 +82,8 @@ class Subject:
         self.classes = first.outputs.classes
         matcher.match_classifier(first.flow, first.outputs)
         self._fill(first)
-        self._scale_primary_kernel()
-        self.inference = self.call(self.labels)
-        self.training = self._training_call()
+        self.inference = self._with_scaled_primary_kernel(self.call(self.labels))
+        self.training = self._with_scaled_primary_kernel(self._training_call())
         matcher.match_decoder(self.training.flow, self.training.outputs)
         used = self.training.flow.entries.keys() | self.inference.flow.entries.keys()
         idle = [name for name, held in self.held.items() if name not in used and not held.buffer]
@@ -101,7 +102,7 @@ class Subject:
         training: bool = False,
         changes: Mapping[str, Array] | None = None,
     ) -> Call:
-        values = {**self.values, **(changes or {})}
+        values = {**self.values, **self._scaled.get(training, {}), **(changes or {})}
         self.port.write(values)
         flow = Flow(self.port.trace(self.images, labels, training))
         outputs = find_outputs(flow, self.authors.classes, self.images[0].size)
@@ -125,22 +126,14 @@ class Subject:
     def _training_call(self) -> Call:
         """With labels if it takes them: wrong ones, to tell the true class from the predicted."""
         if self.port.takes_labels() != "no":
-            main = self.call(self.labels, training=True) if self.labels is not None else None
-            scores = _scores(main or self._optional_call() or self.inference)
-            for labels in _label_forms(scores.argmin(axis=1), self.classes):
-                if self.labels is not None and labels.shape != self.labels.shape:
-                    continue
+            for labels in _label_forms(np.arange(BATCH), self.classes):
                 try:
-                    return self.call(labels, training=True)
+                    call = self.call(labels, training=True)
                 except Exception:  # Not this form of labels, or none at all.
                     continue
+                wrong = _label_forms(_scores(call).argmin(axis=1), self.classes)
+                return self.call(next(x for x in wrong if x.ndim == labels.ndim), training=True)
         return self.call(self.labels, training=True)
-
-    def _optional_call(self) -> Call | None:
-        try:
-            return self.call(None, training=True)
-        except Exception:  # It needs its labels in training.
-            return None
 
     def _fill(self, call: Call, prefix: str = "") -> None:
         """Independent values, which look the same in any layout. Initial ones would hide faults."""
@@ -162,6 +155,9 @@ class Subject:
                 return 0, 2 * math.sqrt(6 / max(self.values[self.roles.name(role)].shape))
             case "weights":
                 return 0, 0.75
+            case "bias" if layer == "primary":
+                # Positive, so that a ReLU here leaves no capsule empty, and no squash 0 / 0.
+                return 0.3, 0.1
             case "gamma":
                 return 1, 0.3
             case "moving_mean":
@@ -171,18 +167,19 @@ class Subject:
             case _:
                 return 0, 0.3 * gain if layer.startswith("stem.conv") else 0.1
 
-    def _scale_primary_kernel(self) -> None:
+    def _with_scaled_primary_kernel(self, call: Call) -> Call:
         """Capsules about 1.5 long, where squashes differ most, whatever the stem gives."""
         if "primary.kernel" not in self.roles:
-            return
-        call, name = self.call(self.labels), self.roles.name("primary.kernel")
+            return call
+        name = self.roles.name("primary.kernel")
         step, maps = next(call.flow.meetings([name]))
         size = self.values[name].size
         terms = math.prod(step.convolved.kernel.shape[:3]) if step.convolved else 64
         terms = maps[0].size if size > maps.size else terms
         spread = np.sqrt(terms * np.mean(np.square(maps, dtype=float))) * self.values[name].std()
         if 0 < spread < np.inf:
-            self.values[name] = self.values[name] * 0.55 / spread
+            self._scaled[call.training] = {name: self.values[name] * 0.55 / spread}
+        return self.call(call.labels, call.training)
 
 
 def _first_call(
