@@ -22,6 +22,7 @@ from implementations.interface import Array
 from implementations.user_code import UserCodeError
 
 IMAGES = "<images>"
+TRACE_BYTES = 1 << 29
 Kind = Literal["convolution", "normalisation", "product", "sum", "random", "layout", "other"]
 Labels = NDArray[Any]
 
@@ -128,6 +129,22 @@ class Port(Protocol):
         self, make: Callable[..., Any] | None, epochs: int, steps_per_epoch: int
     ) -> Optimiser | None:
         """The one that `make` returns, or else the one that the model carries."""
+
+
+class Copier:
+    """Counts what one trace copies, so that a huge model is refused before memory runs out."""
+
+    def __init__(self) -> None:
+        self._left = TRACE_BYTES
+
+    def value(self, array: Array, sources: frozenset[str]) -> Value:
+        self._left -= array.nbytes
+        if self._left < 0:
+            raise UserCodeError(
+                f"one call of the model handles more than the limit of {TRACE_BYTES >> 20} MiB "
+                "of values; the authors' networks need a fraction of that"
+            )
+        return Value(array, sources)
 
 
 def open_port(make: Callable[..., Any]) -> Port:

@@ -16,6 +16,7 @@ from implementations.interface import Array
 from implementations.port import (
     IMAGES,
     Convolved,
+    Copier,
     Held,
     Kind,
     Labels,
@@ -48,19 +49,23 @@ class Recorder(TorchDispatchMode):
         self._sources = {_storage(tensor): frozenset({name}) for name, tensor in named.items()}
         # A freed storage's address would be used again.
         self._alive: list[Tensor] = []
+        self._copier = Copier()
 
     def value(self, tensor: Tensor) -> Value:
-        return Value(_array(tensor), self._sources.get(_storage(tensor), frozenset()))
+        sources = self._sources.get(_storage(tensor), frozenset())
+        return self._copier.value(_array(tensor), sources)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = func.overloadpacket.__name__.rstrip("_")
-        operands = tuple(map(self.value, _tensors((args, kwargs))))
+        # A slice of a large tensor, in a loop, must not cost a copy of it all each time.
+        operands = () if func.is_view else tuple(map(self.value, _tensors((args, kwargs))))
         returned = func(*args, **(kwargs or {}))
         inherited = () if name.startswith(_SHAPE_ONLY) else operands
         sources = frozenset().union(*(operand.sources for operand in inherited))
         for tensor in (results := list(_tensors(returned))):
             self._alive.append(tensor)
-            self._sources[_storage(tensor)] = sources
+            if not func.is_view:
+                self._sources[_storage(tensor)] = sources
         values = tuple(map(self.value, results))
         kind, convolved = _kind(name, func), None
         if kind == "convolution" and args[0].ndim == 4 and not args[6]:

@@ -15,6 +15,7 @@ from implementations.interface import Array
 from implementations.port import (
     IMAGES,
     Convolved,
+    Copier,
     Held,
     Kind,
     Labels,
@@ -46,7 +47,7 @@ class Recorder:
 
     def __init__(self, named: Mapping[str, Array]) -> None:
         self.steps: list[Step] = []
-        self._named = named
+        self._named, self._copier = named, Copier()
         # With the tensor, since a freed one's identity would be used again.
         self._known: dict[int, tuple[object, Value]] = {}
 
@@ -54,7 +55,7 @@ class Recorder:
         if id(tensor) not in self._known:
             array = _array(tensor)
             same = (name for name, held in self._named.items() if np.array_equal(held, array))
-            self._known[id(tensor)] = tensor, Value(array, frozenset(same))
+            self._known[id(tensor)] = tensor, self._copier.value(array, frozenset(same))
         return self._known[id(tensor)][1]
 
     def __call__(
@@ -67,7 +68,7 @@ class Recorder:
         sources = frozenset().union(*(operand.sources for operand in operands))
         results = []
         for tensor in _numeric(outputs):
-            results.append(Value(_array(tensor), sources))
+            results.append(self._copier.value(_array(tensor), sources))
             self._known[id(tensor)] = tensor, results[-1]
         kind, convolved = "random" if "Random" in name else _KINDS.get(name, "other"), None
         if kind == "convolution":

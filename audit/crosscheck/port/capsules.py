@@ -17,6 +17,7 @@ from audit.crosscheck.port.formulas import (
     SQUASH_AXES,
     SQUASHES,
     UNSQUASHED,
+    affordable,
     among,
     close,
     same_numbers,
@@ -164,7 +165,7 @@ class Capsules:
         self, predictions: list[tuple[Layout, Array]], d: int
     ) -> Iterator[tuple[Layout, Array, Routing]]:
         shape = predictions[0][1].shape
-        known = routings(shape, d, self._priors.size)
+        known = affordable(routings(shape, d, self._priors.size), predictions[0][1].size)
         for routing, (layout, u_hat) in itertools.product(known, predictions):
             yield layout, u_hat, routing
         for routing, (layout, u_hat) in itertools.product(known, predictions):
@@ -227,9 +228,17 @@ class Capsules:
     def _name_first_stage(self, predictions: list[tuple[Layout, Array]], d: int) -> None:
         """No form gives the port's sum, so see how far one of them goes."""
         u_hat = predictions[0][1]
-        known = [r for r in routings(u_hat.shape, d, 0) if not r.averaged]
-        stage, expected, topic = "routing.agreement", AGREEMENT, "agreement"
-        expected = f"for each prediction {expected}, over √{u_hat.shape[3]}"
+        known = affordable([r for r in routings(u_hat.shape, d, 0) if not r.averaged], u_hat.size)
+        softmaxes = [step for step in self._steps if "softmax" in step.operation.lower()]
+        if len(softmaxes) > 1:
+            text = (
+                f"it takes {len(softmaxes)} softmaxes, as iterated routing does; the code takes one"
+            )
+            self._findings.differs("routing", text, "coupling", softmaxes)
+        stage, topic = "routing.agreement", "agreement"
+        expected = (
+            f"the sum of a prediction's products with all for its class, over √{u_hat.shape[3]}"
+        )
         for routing in known:
             scores = routing.scores(u_hat)
             if routing.coupling not in CONSTANT and among(scores, self._data):
@@ -272,6 +281,8 @@ class Capsules:
             uniform = ("model.coupling", "uniform") if routing.coupling == CONSTANT[0] else None
             text = f"the coupling is {routing.coupling}; the code has {COUPLING}"
             differs("coupling", text, "coupling", uniform)
+        if routing.coupling in CONSTANT:
+            self._findings.not_checked.append("the agreement and its scale, which have no effect")
         if routing.priors != PRIORS[0]:
             text = f"the log priors are added {routing.priors}; the code adds them {PRIORS[0]}"
             differs("sum", text, "priors")

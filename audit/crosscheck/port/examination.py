@@ -106,16 +106,12 @@ def _check_roles(subject: Subject, findings: Findings) -> None:
         )
     for name in roles.extra:
         call = subject.training if name in subject.training.flow.entries else subject.inference
-        before = [
-            r for r in roles.tensors if call.has(r) and call.entry(r) <= call.flow.entries[name]
-        ]
-        near = max(before, key=call.entry, default="stem")
-        text = (
-            f"the trainable {name}, of shape {subject.held[name].initial.shape}, is not in the code"
-        )
-        findings.differs(
-            near.rpartition(".")[0] or near, text, topic_of(near), [call.flow.entry(name)]
-        )
+        entered = call.flow.entries[name]
+        before = [role for role in roles.tensors if call.has(role) and call.entry(role) <= entered]
+        topic = topic_of(max(before, key=call.entry, default="stem"))
+        text = "the code has no such trainable tensor"
+        shape = subject.held[name].initial.shape
+        findings.differs(f"{name} {shape}", text, topic, [call.flow.entry(name)])
     if subject.unused:
         findings.not_checked.append(
             f"tensors that the model did not use: {', '.join(subject.unused)}"

@@ -5,20 +5,22 @@ In each table the authors' comes first.
 
 import itertools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import special
 
 from implementations.interface import Array
 
+T = TypeVar("T")
 Formula = Callable[[Array], Array]
 
 # Of a tensor's largest value. Each stage starts from the port's own input, so rounding does not
 # add up from one to the next.
 TOLERANCE = 1e-4
+_SEARCHED_VALUES = 20_000_000
 
 
 def close(ours: Array, theirs: Array) -> bool:
@@ -50,6 +52,11 @@ def by_departures(*options: Iterable[Any]) -> list[tuple[Any, ...]]:
     lists = [list(dict.fromkeys(option)) for option in options]
     firsts = [values[0] for values in lists]
     return sorted(itertools.product(*lists), key=lambda c: sum(map(operator.ne, c, firsts)))
+
+
+def affordable(candidates: Sequence[T], size: int) -> Sequence[T]:
+    """All of them at the authors' sizes; for a much larger network, the likeliest."""
+    return candidates[: max(_SEARCHED_VALUES // size, 1)]
 
 
 def leaky_relu(x: Array, slope: float) -> Array:

@@ -18,6 +18,7 @@ from audit.crosscheck.port.formulas import (
     SQUASH_AXES,
     SQUASHES,
     UNSQUASHED,
+    affordable,
     among,
     by_departures,
     same_numbers,
@@ -108,7 +109,8 @@ class PrimaryStage:
         dimensions = (self._authors.primary_dimension, *_DIMENSIONS)
         activations = (NO_ACTIVATION, *ACTIVATIONS)
         choices = by_departures(dimensions, activations, (False, True), SQUASHES, SQUASH_AXES)
-        for choice, y in itertools.product(choices, sums):
+        size = sum(y.size for y in sums) or 1
+        for choice, y in itertools.product(affordable(choices, size), sums):
             primary = Primary(y, *choice)
             if y.shape[1] % primary.dimension == 0:
                 u = primary.capsules()

@@ -142,8 +142,10 @@ class Matcher:
         behind = flow.outputs[outputs.main].sources
         used = [name for name in flow.entries if name in behind]
         kernels = [name for name in used if self._is_kernel(flow, name)]
+        # Such as the lengths of weight normalisation, which are no bias.
+        parts = {n for k in kernels for n in flow.entry(k).operands[1].sources} - set(kernels)
         if kernels:
-            self._match_layers(flow, used, kernels, outputs.classes)
+            self._match_layers(flow, [n for n in used if n not in parts], kernels, outputs.classes)
         self.roles.extra = [name for name in self._free(used) if self._held[name].trainable]
 
     def match_decoder(self, flow: Flow, outputs: Outputs) -> None:
@@ -151,6 +153,10 @@ class Matcher:
         used = [n for n in flow.entries if n not in behind and not self._held[n].buffer]
         kernels = [name for name in used if self._held[name].initial.squeeze().ndim > 1]
         for n, kernel in enumerate(kernels, start=1):
+            # What does not follow from the layer before is another decoder.
+            behind = frozenset().union(*(v.sources for v in flow.entry(kernel).operands))
+            if n > 1 and kernels[n - 2] not in behind:
+                break
             self._assign(f"decoder.layer{n}.kernel", [kernel])
             end = flow.entries[kernels[n]] if n < len(kernels) else len(flow.steps)
             after = [v for v in used if flow.entries[kernel] <= flow.entries[v] < end]

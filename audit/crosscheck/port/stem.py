@@ -132,7 +132,7 @@ def check_stem(subject: Subject, findings: Findings) -> None:
     expected = Form(_ACTIVATIONS[authors.activation], authors.normalisation, False)
     count = subject.roles.blocks
     if count != len(authors.stem):
-        text = f"{count} convolutions come before the primary capsules; the code has 4"
+        text = f"the number of convolutions before the primary capsules is {count}; the code has 4"
         findings.differs("stem", text, "stem")
     _check_images(subject, findings)
     # Large values show an activation that is clipped, as ReLU6 is.

@@ -82,8 +82,8 @@ class Subject:
         self.classes = first.outputs.classes
         matcher.match_classifier(first.flow, first.outputs)
         self._fill(first)
-        self.inference = self._with_scaled_primary_kernel(self.call(self.labels))
-        self.training = self._with_scaled_primary_kernel(self._training_call())
+        self.inference = self._rescaled(self.call(self.labels))
+        self.training = self._training_call()
         matcher.match_decoder(self.training.flow, self.training.outputs)
         used = self.training.flow.entries.keys() | self.inference.flow.entries.keys()
         idle = [name for name, held in self.held.items() if name not in used and not held.buffer]
@@ -131,9 +131,9 @@ class Subject:
                     call = self.call(labels, training=True)
                 except Exception:  # Not this form of labels, or none at all.
                     continue
-                wrong = _label_forms(_scores(call).argmin(axis=1), self.classes)
+                wrong = _label_forms(_scores(self._rescaled(call)).argmin(axis=1), self.classes)
                 return self.call(next(x for x in wrong if x.ndim == labels.ndim), training=True)
-        return self.call(self.labels, training=True)
+        return self._rescaled(self.call(self.labels, training=True))
 
     def _fill(self, call: Call, prefix: str = "") -> None:
         """Independent values, which look the same in any layout. Initial ones would hide faults."""
@@ -167,8 +167,8 @@ class Subject:
             case _:
                 return 0, 0.3 * gain if layer.startswith("stem.conv") else 0.1
 
-    def _with_scaled_primary_kernel(self, call: Call) -> Call:
-        """Capsules about 1.5 long, where squashes differ most, whatever the stem gives."""
+    def _rescaled(self, call: Call) -> Call:
+        """The call again, with capsules of middling length, where squashes differ most."""
         if "primary.kernel" not in self.roles:
             return call
         name = self.roles.name("primary.kernel")
@@ -177,9 +177,16 @@ class Subject:
         terms = math.prod(step.convolved.kernel.shape[:3]) if step.convolved else 64
         terms = maps[0].size if size > maps.size else terms
         spread = np.sqrt(terms * np.mean(np.square(maps, dtype=float))) * self.values[name].std()
+        scaled = self._scaled.setdefault(call.training, {})
         if 0 < spread < np.inf:
-            self._scaled[call.training] = {name: self.values[name] * 0.55 / spread}
-        return self.call(call.labels, call.training)
+            scaled[name] = self.values[name] * 0.55 / spread
+        for factor in 0.4 ** np.arange(6):
+            names = self.roles.tensors.get("routing.weights", ())
+            scaled |= {name: factor * self.values[name] for name in names}
+            call = self.call(call.labels, call.training)
+            if not names or not np.median(_scores(call)) > 0.95:
+                break
+        return call
 
 
 def _first_call(
