@@ -20,7 +20,7 @@ VERBS = {
     "report": "Write the report from stored records.",
     "status": "Show what a store holds and what is unfinished.",
     "list": "List the protocols, their arms and budgets, and the backends.",
-    "crosscheck": "Compare the backends with each other and with the authors' code.",
+    "crosscheck": "Compare the backends, or your own port, with the authors' code.",
     "verify": "Check stored records, and retrain a sample.",
     "evaluate": "Score a weights file on a test set.",
     "equivariance": "Run the paper's Table 5 experiment on a weights file.",

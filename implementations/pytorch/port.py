@@ -239,7 +239,7 @@ def _held_tensors(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, Te
 
 def _is_a_weight(tensor: Tensor) -> bool:
     """Not a counter, nor an activation that the model has kept from its last call."""
-    made = not isinstance(tensor, nn.parameter.UninitializedTensorMixin)
+    made = not nn.parameter.is_lazy(tensor)
     return made and tensor.is_floating_point() and tensor.grad_fn is None
 
 

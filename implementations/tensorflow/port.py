@@ -59,9 +59,9 @@ class Recorder:
         return self._known[id(tensor)][1]
 
     def __call__(
-        self, name: str | bytes, inputs: Any, flat: Any, outputs: Any, *_: Any, **more: Any
+        self, operation: str | bytes, inputs: Any, flat: Any, outputs: Any, *_: Any, **more: Any
     ) -> None:
-        name = tf.compat.as_str(name)
+        name: str = tf.compat.as_str(operation)
         if more.get("graph") is not None or name.startswith(_SHAPE_ONLY):
             return
         operands = tuple(map(self.value, _numeric(inputs)))
@@ -70,7 +70,8 @@ class Recorder:
         for tensor in _numeric(outputs):
             results.append(self._copier.value(_array(tensor), sources))
             self._known[id(tensor)] = tensor, results[-1]
-        kind, convolved = "random" if "Random" in name else _KINDS.get(name, "other"), None
+        kind: Kind = "random" if "Random" in name else _KINDS.get(name, "other")
+        convolved = None
         if kind == "convolution":
             attributes = dict(zip(flat[::2], flat[1::2], strict=True))
             maps, kernel = (operand.array for operand in operands)

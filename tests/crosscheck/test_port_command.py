@@ -31,7 +31,7 @@ def test_the_example_is_told_its_three_slips_as_the_manual_shows(monkeypatch):
     order, scale, start = (difference["message"] for difference in report["differences"])
     assert "batch norm comes before ReLU; the code has it after (`norm_order`)" in order
     assert scale.endswith("the code divides by √16 (`routing_scale`), at utils/layers.py:177")
-    assert start.startswith("primary.kernel: the initial values are 4.7 times as wide")
+    assert start.startswith("primary.kernel: the initial values are 4.6 times as wide")
     shown = "\n".join(lines(PortReport.model_validate(report)))
     manual = Path("docs/your-own.md").read_text(encoding="utf-8")
     assert shown.partition("\n\nToo slight")[0] in manual

@@ -12,7 +12,7 @@ from audit.crosscheck.cases import all_cases
 from audit.crosscheck.port.examination import examine
 from audit.crosscheck.port.request import Request
 from audit.errors import InputError
-from examples.your_port import adam, margin_loss, squash
+from examples.your_port import Mended, adam, margin_loss, squash
 from implementations.models import NETWORKS
 from implementations.pytorch import EfficientCapsNet
 from tests.crosscheck.port_reports import assert_names, examined
@@ -169,7 +169,8 @@ FAULTS = {
         "Sabour's",
     ),
     "unknown coupling": (
-        lambda: {"couple": lambda a, b: a.tanh() + b},
+        lambda: {"agree": lambda u: (u @ u.mT).sum(3) / 8, "couple": lambda a, b: a.tanh() + b},
+        "divided by 8;",
         "routing.coupling: differs in a way",
     ),
     "unknown sum": (
@@ -207,6 +208,17 @@ FAULTS = {
         "for large values: differs",
         "takes its norm over the capsules' axis",
         "a softmax over the batch",
+    ),
+    "weight norm, instance norm, a softmax over nothing": (
+        lambda: {
+            "depthwise": nn.utils.parametrizations.weight_norm(ports.depthwise()),
+            "norms": norms(nn.InstanceNorm2d, affine=True, eps=1e-3),
+            "couple": lambda a, b: a[..., None].softmax(dim=-1)[..., 0] + b,
+        },
+        "original0 (128, 1, 1, 1): the code has no such",
+        "the kernel is transformed",
+        "it has instance norm; the code has batch norm",
+        "1 throughout, as from a softmax over an axis of length 1",
     ),
     "dropout": (
         lambda: {"block": lambda x, norm: functional.dropout(norm(x.relu()), 0.2, norm.training)},
@@ -255,7 +267,7 @@ FAULTS = {
             "group": nn.Sequential(nn.PReLU(), nn.Flatten(), nn.Unflatten(1, (16, 8))),
         },
         "routing.weights: the initial values are 25 times as wide",
-        "the trainable group.0.weight, of shape (1,), is not in the code",
+        "group.0.weight (1,): the code has no such trainable tensor",
         "followed by leaky ReLU of slope 0.25",
     ),
 }
@@ -266,6 +278,27 @@ def test_one_run_names_every_difference(name):
     changes, *expected = FAULTS[name]
     report = examined(lambda: Plain(**changes()))
     assert_names(report, *expected)
+
+
+def test_a_convolutional_decoder_is_compared_layer_by_layer(monkeypatch):
+    interpolate, leaky = functional.interpolate, functional.leaky_relu
+    monkeypatch.setattr(functional, "interpolate", partial(interpolate, align_corners=True))
+    monkeypatch.setattr(functional, "leaky_relu", lambda x, *_, **__: leaky(x, 0.3))
+    assert_names(
+        examined(lambda: Decoding(NETWORKS["smallnorb"]), network="smallnorb"),
+        "decoder.layer1–3: the upsampling after it is bilinear with aligned corners",
+        "decoder.layer2–4: it has leaky ReLU of slope 0.3; the code has leaky ReLU of slope 0.2",
+    )
+
+
+def test_a_model_too_large_to_watch_is_refused(monkeypatch):
+    monkeypatch.setattr("implementations.port.TRACE_BYTES", 1 << 20)
+    with pytest.raises(InputError, match="more than the limit of 1 MiB"):
+        examine(Request(module=f"{ports.__file__}:Plain"))
+
+
+def test_the_example_passes_once_mended():
+    assert_names(examined(Mended, margin_loss, adam))
 
 
 def test_a_switch_at_some_of_its_stages_does_not_reproduce_the_port():
@@ -282,9 +315,11 @@ class TwoPriors(Plain):
 
 
 def test_an_ambiguous_match_says_what_to_add_and_that_settles_it():
-    assert any("add `--role routing.log_priors=" in t for t in examined(TwoPriors).not_checked)
+    unsure = examined(TwoPriors)
+    assert "add `--role routing.log_priors=b`" in unsure.differences[0].message
+    assert any("which of gate, b is routing.log_priors" in text for text in unsure.not_checked)
     report = examined(TwoPriors, roles=[("routing.log_priors", "b")])
-    assert_names(report, "the trainable gate, of shape (10, 16), is not in the code")
+    assert_names(report, "gate (10, 16): the code has no such trainable tensor")
     with pytest.raises(InputError, match="did you mean 'gate'"):
         examined(TwoPriors, roles=[("routing.log_priors", "gates")])
 

@@ -154,7 +154,7 @@ class Capsules:
                 self._name_departures(routing, u_hat, u.shape[2])
                 if squash:
                     name_squash("capsules", *squash, self._last_steps(s), findings)
-                    self.head = primary and Head(primary, layout, routing, squash)
+                    self.head = Head(primary, layout, routing, squash) if primary else None
                 else:
                     self._unknown_squash(s)
                 return
@@ -239,6 +239,7 @@ class Capsules:
         expected = (
             f"the sum of a prediction's products with all for its class, over √{u_hat.shape[3]}"
         )
+        scaled = None
         for routing in known:
             scores = routing.scores(u_hat)
             if routing.coupling not in CONSTANT and among(scores, self._data):
@@ -249,6 +250,12 @@ class Capsules:
                     expected = "the sum of the predictions, weighted by coupling plus log prior"
                     break
                 stage, expected, topic = "routing.coupling", COUPLING, "coupling"
+                # Unscaled scores are on the way to scaled ones, so they prove nothing.
+                if routing.divisor != 1 and routing.coupling == COUPLING:
+                    scaled = scaled or routing
+        else:
+            if scaled:
+                self._name_departures(scaled, u_hat, d)
         seen = self._seen_squash
         steps = self._steps[1 : len(self._steps) - (len(self._last_steps(seen[0])) if seen else 0)]
         self._findings.unexplained(stage, expected, topic, steps)

@@ -1,5 +1,7 @@
 """The decoder: which capsules it sees, and each of its layers from the port's own input."""
 
+from typing import Literal
+
 import numpy as np
 from scipy import ndimage
 
@@ -8,6 +10,7 @@ from audit.crosscheck.port.formulas import (
     ACTIVATIONS,
     NO_ACTIVATION,
     among,
+    by_departures,
     close,
     leaky_name,
     lengths,
@@ -18,6 +21,13 @@ from audit.crosscheck.port.subject import Call, Subject
 from implementations.interface import Array
 
 _FIRST = "decoder.layer1.kernel"
+_BILINEAR = "bilinear with half-pixel centres"
+# The order of the interpolation, and whether a pixel's centre lies half a pixel in.
+_DOUBLINGS: dict[str, tuple[Literal[0, 1], bool]] = {
+    _BILINEAR: (1, True),
+    "bilinear with aligned corners": (1, False),
+    "by the nearest pixel": (0, True),
+}
 
 
 def check_decoder(
@@ -132,33 +142,37 @@ def _check_layer(
     returned = [value.array for value in call.flow.outputs if name in value.sources]
     targets = [_input(call, following)] if following else returned
     targets = targets or call.flow.data(call.entry(kernel))
-    for activation in dict.fromkeys((expected, *ACTIVATIONS)):
-        if any(_leads_to(ACTIVATIONS[activation](y), targets) for y in sums):
+    for activation, doubling in by_departures((expected, *ACTIVATIONS), _DOUBLINGS):
+        if any(_leads_to(ACTIVATIONS[activation](y), doubling, targets) for y in sums):
             if activation != expected:
                 text = f"it has {activation}; the code has {expected}"
                 findings.differs(layer, text, "decoder", steps)
+            if doubling != _BILINEAR:
+                text = f"the upsampling after it is {doubling}; the code's is {_BILINEAR}"
+                findings.differs(layer, text, "decoder", steps)
             break
     else:
-        doubled = ", and bilinear doubling before each hidden convolution" if convolved else ""
-        findings.unexplained(layer, f"{expected}{doubled}", "decoder", steps)
-    return sums[0].shape[-1]
+        findings.unexplained(layer, expected, "decoder", steps)
+    return int(sums[0].shape[-1])
 
 
-def _leads_to(y: Array, targets: list[Array]) -> bool:
+def _leads_to(y: Array, doubling: str, targets: list[Array]) -> bool:
     """As it is or, before a convolution, doubled in size."""
     if targets[0].ndim == 4 and targets[0].size == 4 * y.size:
         rows, side, _, maps = targets[0].shape
         small = y.reshape(rows, side // 2, side // 2, maps)
-        doubled = np.stack([_doubled(image) for image in np.moveaxis(small, 3, 0)], axis=3)
+        order, centred = _DOUBLINGS[doubling]
+        doubled = np.stack(
+            [
+                ndimage.zoom(one, (1, 2, 2), order=order, mode="nearest", grid_mode=centred)
+                for one in np.moveaxis(small, 3, 0)
+            ],
+            axis=3,
+        )
         return close(doubled, targets[0])
     if len(targets) == 1 and targets[0].size == 2 * y.size and len(y) == BATCH:
         targets = [*targets[0].swapaxes(0, 1), *np.split(targets[0], 2)]
     return among(y, targets)
-
-
-def _doubled(maps: Array) -> Array:
-    doubled: Array = ndimage.zoom(maps, (1, 2, 2), order=1, mode="nearest", grid_mode=True)
-    return doubled
 
 
 def _check_gradient(subject: Subject, last: str, findings: Findings) -> None:

@@ -99,17 +99,21 @@ def _check_network(subject: Subject, findings: Findings) -> None:
 def _check_roles(subject: Subject, findings: Findings) -> None:
     roles = subject.roles
     for role, names in roles.ambiguous.items():
-        option = shlex.quote(f"{role}={names[0]}")
-        findings.gave_up(
-            f"which of {', '.join(names)} is {role}: the first was assumed; "
-            f"add `--role {option}`, or another's name"
+        text = (
+            f"which of {', '.join(names)} is {role}: the first was assumed; add --role {role}=NAME"
         )
+        if topic_of(role) == "decoder":
+            findings.not_checked.append(text)
+        else:
+            findings.gave_up(text)
     for name in roles.extra:
         call = subject.training if name in subject.training.flow.entries else subject.inference
         entered = call.flow.entries[name]
         before = [role for role in roles.tensors if call.has(role) and call.entry(role) <= entered]
         topic = topic_of(max(before, key=call.entry, default="stem"))
         text = "the code has no such trainable tensor"
+        for role in (role for role, names in roles.ambiguous.items() if name in names):
+            text += f"; if this one is {role}, add `--role {shlex.quote(f'{role}={name}')}`"
         shape = subject.held[name].initial.shape
         findings.differs(f"{name} {shape}", text, topic, [call.flow.entry(name)])
     if subject.unused:

@@ -114,7 +114,7 @@ class Findings:
         differences = []
         for (text, topic), found in self.found.items():
             switch = next(
-                (a for (a, _), sets in levels.items() if found.setting in sets.items()), None
+                (a for (a, _), sets in levels.items() if found.setting in [*sets.items()]), None
             )
             where = (axes[switch].where if switch else ()) or (places(self.network)[topic],)
             stages = tuple(dict.fromkeys(found.stages))
@@ -167,13 +167,15 @@ def _everywhere(found: Found) -> bool:
 
 def joined(stages: Sequence[str]) -> str:
     """`stem.block1, stem.block2, stem.block3` as `stem.block1–3`."""
-    numbers: dict[str, list[str]] = {}
+    numbers: dict[tuple[str, str], list[str]] = {}
     for stage in stages:
-        digit = re.search(r"\d", stage)
-        numbers.setdefault(re.sub(r"\d", "#", stage, count=1), []).append(digit[0] if digit else "")
+        if numbered := re.fullmatch(r"((?:stem|decoder)\.[a-z]+)(\d)(.*)", stage):
+            numbers.setdefault((numbered[1], numbered[3]), []).append(numbered[2])
+        else:
+            numbers[stage, ""] = [""]
     return ", ".join(
-        pattern.replace("#", n)
-        for pattern, ns in numbers.items()
+        before + n + after
+        for (before, after), ns in numbers.items()
         for n in ([f"{ns[0]}–{ns[-1]}"] if len(ns) > 1 and "".join(ns) in "123456789" else ns)
     )
 

@@ -125,7 +125,7 @@ def _compiled(subject: Subject) -> Iterator[Reading]:
     for form in ("one_hot", "labels"):
 
         def measure(sample: Sample, form: str = form) -> float:
-            outputs = [np.zeros(shape) for shape in shapes]
+            outputs: list[Array] = [np.zeros(shape) for shape in shapes]
             targets = list(outputs)
             for n, output in (
                 (call.outputs.capsules, "capsules"),
@@ -150,8 +150,9 @@ def _fit(samples: list[Sample], values: Array, power: int) -> Array | None:
         factor, upper, lower, weight, constant = constants
         terms = present * np.maximum(upper - lengths, 0) ** power
         terms += weight * (1 - present) * np.maximum(lengths - lower, 0) ** power
-        relative: Array = (factor * terms.sum(axis=2).mean(axis=1) + constant) / values.mean()
-        return relative - values / values.mean()
+        ours = factor * terms.sum(axis=2).mean(axis=1) + constant
+        relative: Array = (ours - values) / values.mean()
+        return relative
 
     if not (np.isfinite(values).all() and values.std() > 0):
         return None
@@ -201,7 +202,7 @@ def _check_reconstruction(
         except Exception:  # A cross-entropy refuses such pixels.
             weights.append(np.nan)
     wanted = subject.authors.reconstruction_weight
-    if not np.isclose(*weights, rtol=1e-2, atol=1e-8):
+    if not np.isclose(weights[0], weights[1], rtol=1e-2, atol=1e-8):
         text = f"the reconstruction's error is not a squared one; the code adds {wanted} × the MSE"
         findings.differs("loss", text, "compile", part="training")
     elif abs(weights[1] / wanted - 1) > 1e-3:

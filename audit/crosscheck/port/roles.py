@@ -171,6 +171,8 @@ class Matcher:
             fitting = [n for n in unused if _axes(self._held[n].initial.shape) == _axes(shape)]
             rivals = sum(_axes(other) == _axes(shape) for other in shapes.values())
             self._assign(role, fitting, rivals)
+            if "decoder.layer1.kernel" not in self.roles:
+                return
 
     def _match_layers(self, flow: Flow, used: list[str], kernels: list[str], classes: int) -> None:
         last = _convolved(flow, kernels[-1])
@@ -232,11 +234,12 @@ class Matcher:
         before = [name for name in self._free(names) if flow.entries[name] < start]
         added = [v for v in before if flow.entry(v) is primary or flow.entry(v).kind == "sum"]
         self._assign("primary.bias", [v for v in added if maps in (None, self._size(v))])
+        weights = sum(map(self._size, self.roles.tensors.get("routing.weights", ())))
         after = [
             name
             for name in self._free(names)
             if flow.entries[name] > start
-            and self._size(name) > 1
+            and 1 < self._size(name) < weights
             and not (self._held[name].buffer and self._held[name].initial.any())
         ]
         if len(after) >= min(classes, 4) and len(set(map(self._shape, after))) == 1:

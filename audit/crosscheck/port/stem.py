@@ -129,7 +129,7 @@ class Block:
 
 def check_stem(subject: Subject, findings: Findings) -> None:
     call, authors = subject.inference, subject.authors
-    expected = Form(_ACTIVATIONS[authors.activation], authors.normalisation, False)
+    expected = Form(_ACTIVATIONS[str(authors.activation)], authors.normalisation, False)
     count = subject.roles.blocks
     if count != len(authors.stem):
         text = f"the number of convolutions before the primary capsules is {count}; the code has 4"
@@ -248,7 +248,8 @@ def _name_departures(form: Form, authors: Form, block: Block, findings: Findings
         )
     if form.epsilon != EPSILON:
         value = number(form.epsilon) if form.epsilon >= 5e-7 else "below 1e-6"
-        differs(f"{form.norm} norm's ε is {value}; the code has Keras's default, 1e-3")
+        whose = "Keras's" if authors.norm == "batch" else "its library's"
+        differs(f"{form.norm} norm's ε is {value}; the code has {whose} default, 1e-3")
     for role, what in (("gamma", "scale"), ("beta", "offset")):
         if role not in block.norm:
             differs(f"{form.norm} norm has no learned {what}; the code's has one")
@@ -287,7 +288,7 @@ def _check_moving_statistics(subject: Subject, forms: dict[int, Form], findings:
             fed = [
                 (after[v] - kept * base.values[v]).ravel() / (1 - kept) for v in (mean, variance)
             ]
-            _check_fed_statistics(block, forms[n], *fed, findings)
+            _check_fed_statistics(block, forms[n], fed[0], fed[1], findings)
     findings.checked.append("batch norm's momentum and moving statistics")
 
 

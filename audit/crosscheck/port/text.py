@@ -42,8 +42,8 @@ def _reproduction(report: PortReport) -> str:
     left = [str(n) for n, d in numbered if d.part == "network" and not d.settings]
     if report.reproduced:
         return "In a protocol's arm, these settings reproduce the port's network"
-    but = f", but for {', '.join(left)}" if left else " as far as it was checked"
-    return f"In a protocol's arm, these settings reproduce the port's network{but}"
+    but = f"; none copies {', '.join(left)}" if left else ""
+    return f"In a protocol's arm, these settings copy the port in part{but}"
 
 
 def _verdict(report: PortReport) -> str:
