@@ -105,7 +105,8 @@ class Port(Protocol):
     def build(self, images: Array, labels: Labels | None) -> dict[str, Held]:
         """Call it once, which creates lazy tensors, and return all that it then holds."""
 
-    def read(self) -> dict[str, Array]: ...
+    def after_training_call(self, images: Array, labels: Labels | None) -> dict[str, Array]:
+        """Its tensors after a call in training mode, which moves the statistics."""
 
     def write(self, values: Mapping[str, Array]) -> None: ...
 

@@ -117,7 +117,8 @@ class ModelPort:
             for name, t in self._tensors.items()
         }
 
-    def read(self) -> dict[str, Array]:
+    def after_training_call(self, images: Array, labels: Labels | None) -> dict[str, Array]:
+        self._call(self._tensor(images), labels, training=True)
         return {name: _array(tensor) for name, tensor in self._tensors.items()}
 
     def write(self, values: Mapping[str, Array]) -> None:

@@ -119,7 +119,11 @@ class ModelPort:
             self._variables[name] = variable
         return held
 
-    def read(self) -> dict[str, Array]:
+    def after_training_call(self, images: Array, labels: Labels | None) -> dict[str, Array]:
+        self._call(tf.constant(images), labels, training=True)
+        return self._read()
+
+    def _read(self) -> dict[str, Array]:
         return {name: _array(variable) for name, variable in self._variables.items()}
 
     def write(self, values: Mapping[str, Array]) -> None:
@@ -133,7 +137,7 @@ class ModelPort:
         return "always" if self._label and self._label[1] else "perhaps"
 
     def trace(self, images: Array, labels: Labels | None, training: bool) -> Trace:
-        recorder = Recorder({IMAGES: images, **self.read()})
+        recorder = Recorder({IMAGES: images, **self._read()})
         was_eager = tf.config.functions_run_eagerly()
         tf.config.run_functions_eagerly(True)
         op_callbacks.add_op_callback(recorder)

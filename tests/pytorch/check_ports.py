@@ -94,7 +94,14 @@ def test_several_switches_at_once_are_found():
     report = examined(lambda: EfficientCapsNet(dataclasses.replace(NETWORKS["mnist"], **changes)))
     assert report.settings == {f"model.{key}": value for key, value in changes.items()}
     assert report.reproduced
-    assert "decoder.layer2.kernel" in report.tensors
+
+
+def test_a_decoder_that_is_not_called_has_its_initial_values_checked():
+    model = EfficientCapsNet()
+    model.decoder.layer2.weight.data *= 2
+    report = examined(model)
+    assert_names(report, "decoder.layer2.kernel: the initial values are 2 times as wide")
+    assert any("does not call its decoder" in text for text in report.not_checked)
 
 
 def sabour(s):

@@ -268,13 +268,17 @@ def _check_moving_statistics(subject: Subject, forms: dict[int, Form], findings:
     }
     if not roles:
         return
-    labels = subject.training.labels
-    base = subject.call(labels, training=True)
-    after = subject.port.read()
+    base = subject.training
+
+    def stepped(changes: dict[str, Array]) -> dict[str, Array]:
+        subject.port.write({**base.values, **changes})
+        return subject.port.after_training_call(subject.images, base.labels)
+
+    after = stepped({})
     for n, (mean, variance) in roles.items():
         block = Block(base, n)
-        subject.call(labels, training=True, changes={mean: base.values[mean] + _FAR})
-        kept = round(float((subject.port.read()[mean] - after[mean]).mean()) / _FAR, 4)
+        moved = stepped({mean: base.values[mean] + _FAR})[mean] - after[mean]
+        kept = round(float(moved.mean()) / _FAR, 4)
         if kept != MOMENTUM:
             torch = subject.port.framework == "PyTorch"
             text = (
@@ -295,12 +299,14 @@ def _check_moving_statistics(subject: Subject, forms: dict[int, Form], findings:
 def _check_fed_statistics(
     block: Block, form: Form, mean: Array, variance: Array, findings: Findings
 ) -> None:
-    batch_mean, biased, count = block.batch_statistics(form)
-    ratio = variance.sum() / biased.sum()
-    if not (np.allclose(mean, batch_mean.ravel(), atol=1e-3) and abs(ratio - 1) < 0.01):
+    batch_mean, batch_variance, count = block.batch_statistics(form)
+    fed, biased = variance.mean(), batch_variance.mean()
+    if not (
+        np.allclose(mean, batch_mean.ravel(), atol=1e-3) and np.isclose(fed, biased, 0.01, 1e-5)
+    ):
         text = "the moving statistics do not follow the batch's mean and variance; the code's do"
         findings.differs(block.stage, text, "stem", block.steps[1:], part="training")
-    elif count < 1000 and ratio < 1 + 0.5 / count:
+    elif count < 1000 and abs(fed - biased) < 0.5 * biased / count:
         findings.notes.append(
             "the moving variance follows the biased variance of a batch, as in Keras 3; under "
             "the authors' Keras 2 it follows the unbiased one, at most 0.2 % larger"
