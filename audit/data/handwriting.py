@@ -22,7 +22,7 @@ FIELD, BOX = 28, 20
 
 _WORKING_SIDE = 512
 _PAPER_SAMPLES = 48
-_MOST_CROPS = 4
+_MOST_CROPS = _MOST_SURROUNDS = 4
 # Ink stands out by this many grey levels, and by this many times the paper's grain.
 _LEAST_CONTRAST, _LEAST_OVER_GRAIN = 12, 6
 _LEAST_SIDE = 6
@@ -53,9 +53,9 @@ def _digit(picture: Image.Image) -> Plane:
         box = _extent(ink > 0)
         if max(ink[box].shape) > BOX:
             box = _extent(ink > _MARKED)  # A blurred edge is no part of the digit's size.
-        rows, columns = box
-        side = max(ink[box].shape)
-        if _is_card(ink[box]):
+        side, card = max(ink[box].shape), _card(ink, box)
+        rows, columns = card or box
+        if card:
             margin = -max(1, side // 50)
         elif factor > 1 and side < _WORKING_SIDE // 8:
             margin = side  # Look again, at more of the picture's own pixels.
@@ -102,7 +102,7 @@ def _paper(pixels: Plane) -> Plane:
     return np.asarray(terms @ surface, np.float32)
 
 
-def _rim(values: Plane) -> Plane:
+def _rim(values: NDArray[Any]) -> NDArray[Any]:
     return np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
 
 
@@ -115,6 +115,11 @@ def _marks(ink: Plane) -> tuple[NDArray[Any], list[Box], NDArray[Any]]:
 
 def _without_specks(ink: Plane) -> Plane:
     marks, boxes, amounts = _marks(ink)
+    for n in np.argsort(-amounts)[:_MOST_SURROUNDS]:
+        rest = amounts * (np.arange(len(boxes)) != n)
+        digit_side = max(ink[boxes[rest.argmax()]].shape) if rest.any() else 0
+        if digit_side > max(ink[boxes[n]].shape) / 8 and _is_surround(marks == n + 1, boxes[n]):
+            amounts = rest
     main = amounts.argmax()
     reach = _SPECK_DISTANCE * max(ink[boxes[main]].shape)
     away = ndimage.distance_transform_edt(marks != main + 1)
@@ -124,6 +129,7 @@ def _without_specks(ink: Plane) -> Plane:
     # With the faint edges of the strokes.
     edge = max(1, round(max(ink[_extent(kept)].shape) / BOX))
     cleaned: Plane = ink * ndimage.maximum_filter(kept, 2 * edge + 1)
+    cleaned /= cleaned.max()
     return cleaned
 
 
@@ -131,13 +137,31 @@ def _extent(mask: Mask) -> Box:
     return ndimage.find_objects(mask.astype(np.int8))[0]
 
 
-def _is_card(ink: Plane) -> bool:
-    """Whether the mark is itself a piece of paper, such as a screenshot's black square."""
-    if min(ink.shape) < max(BOX, max(ink.shape) / 2):
-        return False
-    inset = max(1, max(ink.shape) // 50)
-    inside = _rim(ink[inset:-inset, inset:-inset])
-    return bool((inside > 0.5).mean() > 0.9)
+def _is_surround(mark: Mask, box: Box) -> bool:
+    """Whether it is a ruled frame, or something dark along a whole edge of the picture."""
+    edges = (mark[0], mark[-1], mark[:, 0], mark[:, -1])
+    if mark[box].mean() > 0.9:
+        return any(edge.all() for edge in edges)
+    return bool(mark[box].mean() < 0.3 and _is_ruled(mark[box]))
+
+
+def _is_ruled(mark: Mask) -> bool:
+    """Whether a straight line runs along each side of its extent, with or without ticks."""
+    lines = (np.flatnonzero(mark.mean(axis=axis) > 0.9) / mark.shape[1 - axis] for axis in (0, 1))
+    return all(len(places) and places[0] < 0.1 and places[-1] > 0.9 for places in lines)
+
+
+def _card(ink: Plane, box: Box) -> Box | None:
+    """The mark's extent if it is itself a piece of paper, such as a plot's black square."""
+    side, solid = max(ink[box].shape), ink > 0.5
+    # Without any ticks along its sides.
+    rows, columns = (solid.sum(axis=axis) > 0.45 * side for axis in (1, 0))
+    if not (rows.any() and columns.any()):
+        return None
+    card, inset = _extent(np.outer(rows, columns)), max(1, side // 50)
+    if min(ink[card].shape) < max(BOX, side / 2) or ink[card].size < 0.8 * ink[box].size:
+        return None
+    return card if _rim(solid[card][inset:-inset, inset:-inset]).mean() > 0.9 else None
 
 
 def _abreast(ink: Plane) -> int:

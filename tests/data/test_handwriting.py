@@ -1,5 +1,8 @@
+import io
+
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
@@ -44,6 +47,19 @@ def test_a_thin_line_or_a_small_digit_on_a_large_page_is_as_legible_as_any():
         prepared = as_mnist(picture)
         assert likeness(prepared, bold[None])[0] > 0.9
         assert prepared.sum() == pytest.approx(bold.sum(), rel=0.3)
+
+
+def test_a_frame_a_tables_edge_or_a_plots_axes_are_no_part_of_the_digit():
+    framed, on_a_table = seven(200, 12), seven(200, 12)
+    ImageDraw.Draw(framed).rectangle((10, 10, 190, 190), outline=0, width=3)
+    on_a_table.paste(60, (0, 0, 200, 20))
+    for picture in (framed, on_a_table):
+        assert likeness(as_mnist(picture), as_mnist(seven(200, 12))[None])[0] > 0.99
+    for colours in ("gray", "gray_r", "viridis"):
+        figure, plot = Figure(), io.BytesIO()
+        figure.add_subplot().imshow(DIGITS[4], cmap=colours)
+        figure.savefig(plot)
+        assert likeness(as_mnist(Image.open(plot)), DIGITS).argmax() == 4, colours
 
 
 def test_a_plain_bar_is_a_one_and_not_a_card():
