@@ -16,7 +16,7 @@ import numpy as np
 
 from implementations.interface import DeviceError, State
 
-NAN, RAISES, DIES, NAN_SCORES, LATE_NAN, POISONS = 1, 2, 3, 4, 5, 6
+NAN, RAISES, DIES, NAN_SCORES, LATE_NAN, POISONS, UNWRITTEN = 1, 2, 3, 4, 5, 6, 7
 FAULT_STEP, LATE_FAULT_STEP = 5, 25
 
 
@@ -81,6 +81,8 @@ class FakeBackend:
         self.gpu = gpu
 
     def build(self, description, weights, precision="float32"):
+        if description.reconstruction_weight == UNWRITTEN:
+            raise NotImplementedError
         if path := os.environ.get("FAKE_EXCLUSIVE"):
             claim(path)
         return FakeNetwork(description, weights)

@@ -129,6 +129,12 @@ def test_a_trial_that_breaks_its_process_takes_no_other_with_it(here, capfd):
     assert "bad seed 0: FAILED" in log
 
 
+def test_a_backend_that_gives_no_reason_is_shown_the_place(here, capfd):
+    here.protocol(f"{TINY}\n[arms.bad]\nmodel.reconstruction_weight = {fake_backend.UNWRITTEN}")
+    log = run(capfd, trials=1, arms=["bad"])[1]
+    assert "fake cannot build it: build is not implemented (fake_backend.py:" in log
+
+
 def test_a_gpus_time_is_measured_or_not_given(here):
     def benchmark(used, asked):
         environment = {"device": used}

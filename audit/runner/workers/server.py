@@ -7,6 +7,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 from typing import IO, Any
 
 from pydantic import TypeAdapter
@@ -106,7 +107,10 @@ def _explained(error: Exception) -> Message:
     if isinstance(error, InputError | DeviceError):
         return {"bad_input": str(error)}
     if isinstance(error, NotImplementedError):
-        return {"unsupported": str(error)}
+        # It is usually raised bare, and then only its place says what is missing.
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = f"{frame.name} is not implemented ({Path(frame.filename).name}:{frame.lineno})"
+        return {"unsupported": str(error).strip() or place}
     if isinstance(error, UserCodeError):
         return {"error": str(error), "traceback": ""}
     trace = "".join(traceback.format_exception(error))
