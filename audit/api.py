@@ -50,11 +50,11 @@ def load_results(stores: Stores = None) -> "pd.DataFrame":
     return table
 
 
-def report(out: str | Path, stores: Stores = None) -> None:
+def report(out: str | Path, stores: Stores = None, *, protocol: str | Path | None = None) -> None:
     """Write the report into `out`, as `audit report` does."""
     from audit.report.build import write_report
 
-    write_report(_roots(stores), Path(out))
+    write_report(_roots(stores), Path(out), None if protocol is None else str(protocol))
 
 
 def _run_options(protocol: str | Path, options: dict[str, Any]) -> RunOptions:

@@ -44,7 +44,7 @@ def test_the_published_numbers_follow_from_the_published_records(tmp_path):
     )
     assert published["studies"]
     assert_same(found, published, "results")
-    for name in ("trials.csv", "README.md"):
+    for name in ("trials.csv", "README.md", "appendix.md"):
         assert (tmp_path / name).read_bytes() == (PUBLISHED / name).read_bytes(), name
 
 

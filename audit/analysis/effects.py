@@ -18,7 +18,7 @@ from audit.analysis.estimators import (
 from audit.analysis.looks import Examination
 from audit.analysis.results import ArmResults, StudyResults
 from audit.study.claims import load_claims
-from audit.study.protocol import Budget
+from audit.study.protocol import Axis, Budget
 from audit.study.settings import Rule
 
 State = Literal["tested", "few-pairs", "too-short", "not-yet-acting", "same-trials", "not-run"]
@@ -136,6 +136,12 @@ def single_changes(results: StudyResults, axis: str) -> list[ArmResults]:
             if alone and arm.design.trial.backend == baseline.trial.backend:
                 found.setdefault(level, arm)
     return list(found.values())
+
+
+def changed_axes(results: StudyResults, effect: Effect) -> list[Axis]:
+    """Those on which its arm and its baseline differ."""
+    own, other = (results.arms[name].design.levels for name in (effect.arm, effect.baseline))
+    return [axis for name, axis in results.study.axes.items() if own.get(name) != other.get(name)]
 
 
 def additivity(results: StudyResults, effects: Mapping[str, Effect]) -> list[Additivity]:

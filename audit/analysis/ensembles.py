@@ -56,6 +56,14 @@ class Ensembles:
     without_test: Ensemble | None
     """The best third on validation, and at least two. None without a holdout."""
 
+    def chosen_on(self, members: str) -> Ensemble | None:
+        """For a level of the setting `analysis.ensemble`."""
+        chosen = {"test": self.paper_rule, "validation": self.without_test}
+        return chosen.get(members, self.everyone)
+
+    def gain(self, ensemble: Ensemble) -> float:
+        return ensemble.error.mean - self.single
+
 
 @dataclass(frozen=True)
 class _Candidate:
@@ -122,7 +130,7 @@ def _compare(candidates: list[_Candidate], rule: Rule, view: str, analysis: Anal
             by_test=pool.error(best_of(test, size)(np.arange(pool.size))),
             by_test_split_half=pool.split_half_error(size),
             by_validation=by_validation[size],
-            at_random=fmean(map(pool.error, subsets(pool.size, size))),
+            at_random=fmean(pool.errors(subsets(pool.size, size))),
         )
     return Ensembles(
         rule, view, pool.size, fmean(test), paper_rule, everyone, equal_size, by_validation[third]
@@ -158,6 +166,6 @@ def _standard_error(pool: Voters, choose: Choose, members: int) -> float:
     The first alone is too small, as it keeps meeting the same few best trials.
     """
     samples = list(bootstrap_samples(pool.size))
-    chosen = [pool.error(own) for own in map(choose, samples) if len(own)]
-    unchosen = [pool.error(sample[:members]) for sample in samples]
+    chosen = pool.errors(own for own in map(choose, samples) if len(own))
+    unchosen = pool.errors(sample[:members] for sample in samples)
     return max(stdev(chosen), stdev(unchosen)) * math.sqrt(pool.size / (pool.size - 1))

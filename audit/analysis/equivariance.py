@@ -1,9 +1,11 @@
 """The estimator behind the paper's Table 5: how nearly a series of capsules lies on a line."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
-from audit.store.probes import VarianceShares
+from audit.store.probes import Equivariance, VarianceShares
 from implementations.interface import Array
 
 # Capsules are at most 1 long and computed in float32. Less variance than this is rounding.
@@ -32,3 +34,16 @@ def summarise_shares(shares: NDArray[np.float64]) -> VarianceShares:
         deviation=shares[:, 0].std(ddof=1) if len(shares) > 1 else None,
         cumulative=tuple(curve),
     )
+
+
+def by_training(probes: Sequence[Equivariance]) -> list[list[Equivariance]]:
+    """Together, those that differ only in the seed of their weights, and so in its best step."""
+    groups: dict[object, list[Equivariance]] = {}
+    for probe in sorted(
+        probes, key=lambda p: p.subject.weights.trial.seed if p.subject.weights.trial else 0
+    ):
+        subject, trial = probe.subject, probe.subject.weights.trial
+        source = trial.with_seed(0).id if trial else subject.weights.sha256
+        method = (probe.interpolation, probe.border, subject.examples, *subject.switched.items())
+        groups.setdefault((source, subject.data, method), []).append(probe)
+    return list(groups.values())

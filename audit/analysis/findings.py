@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from statistics import mode
 
 from audit.analysis.effects import Additivity, Effect, additivity, paired_effects
 from audit.analysis.ensembles import Ensembles, study_ensembles
-from audit.analysis.judgement import ClaimResult
+from audit.analysis.judgement import ClaimResult, Judgement
 from audit.analysis.noise import Noise, noise
 from audit.analysis.observations import Observations, observe
 from audit.analysis.optimism import HoldoutCosts, Optimism, holdout_costs, selection_optimism
-from audit.analysis.results import StudyResults, load_studies
+from audit.analysis.results import ArmResults, StudyResults, load_studies
 from audit.analysis.verdicts import judge
 from audit.data.names import OFFICIAL
 from audit.store.crosscheck import Crosscheck, current_crosschecks
@@ -47,6 +48,41 @@ class StudyFindings:
         return any(effect.state == "tested" for effect in self.effects.values())
 
     @property
+    def distinct_effects(self) -> list[Effect]:
+        """Without the arms that were not run, or repeat an earlier arm's comparison."""
+        distinct: dict[object, Effect] = {}
+        for effect in (effect for effect in self.effects.values() if effect.state != "not-run"):
+            arms = (self.results.arms[name] for name in (effect.arm, effect.baseline))
+            distinct.setdefault(tuple(arm.reading for arm in arms), effect)
+        return list(distinct.values())
+
+    @property
+    def measured_effects(self) -> list[Effect]:
+        """The distinct ones that can be read, from the one that raises the error most."""
+        readable = (e for e in self.distinct_effects if e.state in ("tested", "few-pairs"))
+        return sorted(readable, key=lambda e: -e.difference.mean if e.difference else 0)
+
+    @property
+    def main_baseline(self) -> str:
+        """The arm that most of the measured effects are against."""
+        return mode([e.baseline for e in self.measured_effects] or [self.results.study.reference])
+
+    @property
+    def is_users(self) -> bool:
+        """Whether it has a protocol, code or data of a user's own."""
+        study = self.results.study
+        own_data = bool(study.data.title) and not study.data.canonical
+        return not study.shipped or study.runs_users_code or own_data
+
+    @property
+    def distinct_ensembles(self) -> dict[str, Ensembles]:
+        """Arms that share their trials share one result, which goes by the first one's name."""
+        names: dict[int, str] = {}
+        for name, formed in self.ensembles.items():
+            names.setdefault(id(formed), name)
+        return {name: self.ensembles[name] for name in names.values()}
+
+    @property
     def strength(self) -> tuple[int | str, ...]:
         """Among the studies of one protocol, the one that says most about its contrasts leads."""
         study, states = self.results.study, [effect.state for effect in self.effects.values()]
@@ -81,24 +117,32 @@ class Findings:
         return [studies[0] for studies in self.protocols.values() if studies]
 
     @property
-    def main(self) -> StudyFindings | None:
-        """The study that a report opens with."""
-        return max(self.leading, key=lambda study: bool(study.results.trials), default=None)
+    def audited(self) -> list[StudyFindings]:
+        return [study for study in self.studies if not study.is_users]
 
     @property
-    def featured(self) -> list[StudyFindings]:
-        """The leading studies, with any that trained for longer or is still under way."""
+    def users(self) -> list[StudyFindings]:
+        return [study for study in self.studies if study.is_users]
+
+    @property
+    def readable(self) -> list[StudyFindings]:
+        """The audit's own studies that have something to show."""
         return [
             study
-            for studies in self.protocols.values()
-            for study in studies
-            if study is studies[0]
-            or study.longest > studies[0].longest
-            or any(arm.unfinished for arm in study.results.arms.values())
+            for study in self.audited
+            if (study.results.trials or study.results.under_way) and not study.results.near_chance
         ]
 
+    def study(self, study_id: str) -> StudyFindings:
+        return next(study for study in self.studies if study.results.id == study_id)
+
     def results(self, study_id: str) -> StudyResults:
-        return next(study.results for study in self.studies if study.results.id == study_id)
+        return self.study(study_id).results
+
+    def arm_behind(self, judgement: Judgement) -> ArmResults | None:
+        """With only the trials that its figure is from."""
+        study, arm = judgement.study, judgement.measured_arm
+        return self.results(study).planned(arm) if study and arm else None
 
 
 def analyse(evidence: Evidence) -> Findings:
@@ -120,6 +164,14 @@ def analyse(evidence: Evidence) -> Findings:
         if (found := observe(result, ours, our_probes, published.disputed_labels, evidence))
     }
     return Findings(published, claims, protocols, scores, probes, inspections, checks, observed)
+
+
+def analyse_protocol(evidence: Evidence, protocol: str) -> Findings:
+    """One protocol's studies alone, with nothing on the paper."""
+    studies = [_study(results, evidence) for results in load_studies(evidence, protocol)]
+    studies.sort(key=lambda study: study.strength, reverse=True)
+    own = {studies[0].results.study.protocol: studies}
+    return Findings(load_claims(), {}, own, [], [], [], [], {})
 
 
 def _study(results: StudyResults, evidence: Evidence) -> StudyFindings:

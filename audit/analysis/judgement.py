@@ -68,6 +68,20 @@ class Judgement:
     def measured_arm(self) -> str | None:
         return self.stand_in or self.arm
 
+    @property
+    def on_course(self) -> bool:
+        """Whether it has a verdict, or lacks nothing for one but more trials like its own."""
+        return not self.stand_in and set(self.obstacles) <= {"few-trials"}
+
+    @property
+    def main_obstacle(self) -> Obstacle | None:
+        """Most come down to one: there are too few trials of the kind that the claim needs."""
+        named: tuple[Obstacle, ...] = ("undecidable", "other-data")
+        if self.obstacles == ("no-scores",):
+            return "no-scores"
+        found: Obstacle = next((o for o in named if o in self.obstacles), "few-trials")
+        return found if self.obstacles else None
+
 
 @dataclass(frozen=True)
 class Counts:
@@ -87,6 +101,15 @@ class ClaimResult:
     repeats: tuple[Judgement, ...] = ()
     """From further studies that say as much about the claim, such as the other backend's."""
     counts: Counts | None = None
+
+    @property
+    def judgements(self) -> list[Judgement]:
+        """The first and the second, each followed by its repeats."""
+        return [
+            judgement
+            for own in filter(None, (self.first, self.second))
+            for judgement in (own, *(other for other in self.repeats if other.arm == own.arm))
+        ]
 
 
 def verdict(found: Estimate, value: float, margin: float) -> Verdict:

@@ -32,6 +32,11 @@ def sampling_error(outcome: Outcome) -> float:
     return 100 * math.sqrt(max(0.0, square - mean**2) / outcome.examples)
 
 
+def rate_sampling_error(error: float, examples: int) -> float:
+    """The same for an error rate in percent, with one object an example."""
+    return math.sqrt(error * (100 - error) / examples)
+
+
 def noise(results: StudyResults) -> Noise | None:
     reference = results.arms[results.study.reference]
     errors = _sound_errors(reference)

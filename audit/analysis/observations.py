@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import mode
 from typing import get_args
 
 from audit.analysis.estimators import Estimate, differences, estimate
@@ -25,6 +26,16 @@ class Fit:
 
 
 @dataclass(frozen=True)
+class HardExample:
+    position: int
+    missed_by: int
+    """Trials."""
+    predicted: int
+    """The wrong answer that most of them give."""
+    disputed: bool
+
+
+@dataclass(frozen=True)
 class Disputed:
     """Among the test examples that the selected checkpoints get wrong."""
 
@@ -33,6 +44,8 @@ class Disputed:
     disputed: Estimate
     missed_by: Mapping[int, int]
     """For each disputed position, the trials that get it wrong."""
+    missed_by_most: tuple[HardExample, ...]
+    """Those that more than half of the trials get wrong, the most often missed first."""
 
 
 @dataclass(frozen=True)
@@ -106,15 +119,25 @@ def _disputed(
 ) -> Disputed | None:
     # The results hold counts only, so these few records are read again.
     mistakes = [
-        set(wrong)
+        dict(zip(outcome.wrong, outcome.predicted, strict=True))
         for seed, selected in chosen.items()
         if (found := evidence.record(arm.trials[seed].found.key))
         for evaluation in found.value.evaluations
         if evaluation.step == selected.step
-        if (wrong := evaluation.views["test"].wrong) is not None
+        if (outcome := evaluation.views["test"]).wrong is not None and outcome.predicted is not None
     ]
-    marked = [own.intersection(labels.positions) for own in mistakes]
-    total, disputed = estimate(map(len, mistakes)), estimate(map(len, marked))
-    trials = Counter(position for own in marked for position in own)
+    total = estimate(map(len, mistakes))
+    disputed = estimate(len(own.keys() & set(labels.positions)) for own in mistakes)
+    trials = Counter(position for own in mistakes for position in own)
+    hardest = tuple(
+        HardExample(
+            position,
+            count,
+            mode(own[position] for own in mistakes if position in own),
+            position in labels.positions,
+        )
+        for position, count in sorted(trials.items(), key=lambda item: (-item[1], item[0]))
+        if 2 * count > len(mistakes)
+    )
     missed_by = {position: trials[position] for position in labels.positions}
-    return Disputed(total, disputed, missed_by) if total and disputed else None
+    return Disputed(total, disputed, missed_by, hardest) if total and disputed else None

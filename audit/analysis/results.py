@@ -1,17 +1,23 @@
 """A study's records, arm by arm and seed by seed. Errors are percentages throughout."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import PurePath
 from statistics import fmean
+from typing import get_args
 
 from audit.analysis import looks
+from audit.analysis.estimators import Estimate, estimate
 from audit.analysis.resampling import split_half_errors
 from audit.analysis.selection import RULES, select
+from audit.errors import InputError, unknown_name
 from audit.store.evidence import Evidence, Found
 from audit.store.manifest import Manifest
 from audit.store.record import Evaluation, Outcome, Record
+from audit.study.loading import folded_name
 from audit.study.settings import Metric, Rule
 from audit.study.study import Arm, Study
 
@@ -47,7 +53,11 @@ class TrialResult:
 
     def chosen(self, rule: Rule) -> Evaluation | None:
         """A diverged trial keeps its best checkpoint from before, and has no last one."""
-        return None if self.diverged and rule == "last" else select(self.record.evaluations, rule)
+        return None if self.diverged and rule == "last" else self._selected[rule]
+
+    @cached_property
+    def _selected(self) -> dict[Rule, Evaluation | None]:
+        return {rule: select(self.record.evaluations, rule) for rule in RULES}
 
 
 @dataclass(frozen=True)
@@ -85,7 +95,7 @@ class ArmResults:
         trial = self.design.trial
         return trial.steps < self.design.settings.training.epochs * trial.steps_per_epoch
 
-    @property
+    @cached_property
     def too_short(self) -> bool:
         """Whether it was stopped while still near chance."""
         errors, diverged = self.errors("last"), self.diverged
@@ -123,6 +133,20 @@ class ArmResults:
                 errors[seed] = self.chance(metric)
         return errors
 
+    def error(
+        self, rule: Rule, view: str | None = None, metric: Metric | None = None
+    ) -> Estimate | None:
+        return estimate(self.errors(rule, view, metric).values())
+
+    @property
+    def sound(self) -> "ArmResults":
+        """Without the diverged trials."""
+        return self.only(seed for seed, trial in self.trials.items() if not trial.diverged)
+
+    def at_chance(self, rule: Rule) -> int:
+        """The diverged trials that the rule leaves no checkpoint."""
+        return sum(trial.chosen(rule) is None for trial in self.trials.values())
+
     def only(self, seeds: Iterable[int]) -> "ArmResults":
         return replace(self, trials=looks.only(self.trials, seeds))
 
@@ -138,6 +162,34 @@ class StudyResults:
     def trials(self) -> dict[str, TrialResult]:
         """By identity, so that a training which arms share counts once."""
         return {t.found.key: t for arm in self.arms.values() for t in arm.trials.values()}
+
+    @property
+    def reference(self) -> ArmResults:
+        return self.arms[self.study.reference]
+
+    @property
+    def near_chance(self) -> bool:
+        """Whether most of its arms were stopped before they had begun to learn."""
+        return 2 * sum(arm.too_short for arm in self.with_trials) > len(self.with_trials)
+
+    @property
+    def under_way(self) -> bool:
+        return any(arm.unfinished for arm in self.arms.values())
+
+    @property
+    def devices(self) -> dict[str, int]:
+        """The trainings on each."""
+        return dict(sorted(Counter(t.device for t in self.trials.values() if t.device).items()))
+
+    @property
+    def scorings(self) -> list[tuple[str, Metric]]:
+        """The test sets and metrics on which its arms can be read."""
+        scored = dict.fromkeys(view for arm in self.with_trials for view in arm.view_sizes)
+        quoted = {arm.design.settings.analysis.view for arm in self.arms.values()}
+        views = [v for v in scored if v != "validation" and (v != "test" or v in quoted)]
+        several = any(arm.design.trial.model.objects > 1 for arm in self.with_trials)
+        metrics: tuple[Metric, ...] = get_args(Metric) if several else ("per-object",)
+        return [(view, metric) for view in views for metric in metrics]
 
     @property
     def with_trials(self) -> list[ArmResults]:
@@ -170,9 +222,22 @@ class StudyResults:
         return list(groups.values())
 
 
-def load_studies(evidence: Evidence) -> list[StudyResults]:
+def load_studies(evidence: Evidence, protocol: str | None = None) -> list[StudyResults]:
     """Reads each record once, however many arms and studies share it."""
-    return _load(evidence.manifests(), evidence)
+    manifests = evidence.manifests()
+    return _load(manifests if protocol is None else _of_protocol(manifests, protocol), evidence)
+
+
+def _of_protocol(manifests: Sequence[Manifest], wanted: str) -> list[Manifest]:
+    """By its name, or else by that of the file that was run, which is not opened."""
+    name, file = folded_name(wanted), folded_name(PurePath(wanted).name)
+    own = [m for m in manifests if m.study.protocol == name]
+    own = own or [m for m in manifests if folded_name(PurePath(m.study.source).name) == file]
+    if not own:
+        stored = dict.fromkeys(m.study.protocol for m in manifests)
+        hint = unknown_name("protocol", wanted, stored) if stored else "`audit run` makes some"
+        raise InputError(f"--protocol: no run of {wanted!r} is stored: {hint}")
+    return own
 
 
 def results_of(study: Study, evidence: Evidence) -> StudyResults:

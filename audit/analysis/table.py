@@ -53,6 +53,7 @@ def _rows(results: StudyResults, arm: ArmResults) -> Iterator[TrialRow]:
     size = arm.view_sizes.get(analysis.view, planned_size)
     errors = {rule: arm.errors(rule) for rule in arm.rules}
     for seed, trial in arm.trials.items():
+        device = trial.device
         for rule in (rule for rule in errors if seed in errors[rule]):
             chosen = trial.chosen(rule)
             yield TrialRow(
@@ -76,6 +77,6 @@ def _rows(results: StudyResults, arm: ArmResults) -> Iterator[TrialRow]:
                 canonical_data=study.data.canonical,
                 study=results.id,
                 trial=trial.found.key,
-                device=trial.device,
+                device=device,
                 data_name=study.data.label,
             )

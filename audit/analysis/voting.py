@@ -1,6 +1,6 @@
 """The errors of ensembles that average their members' capsule lengths."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 from audit.analysis.resampling import Indices, halves
 from audit.study.settings import Metric
 from implementations.interface import Array, Labels
+
+# Ensembles that share one pass over the scores.
+_AT_ONCE = 25
 
 
 def example_errors(scores: Array, labels: Labels, metric: Metric) -> NDArray[np.float64]:
@@ -38,19 +41,24 @@ class Voters:
 
     def error(self, members: Indices) -> float:
         """A member that is named twice counts twice."""
-        return 100 * float(self._errors(members).sum()) / self.examples
+        return self.errors([members])[0]
+
+    def errors(self, ensembles: Iterable[Indices]) -> list[float]:
+        return [100 * float(own.sum()) / self.examples for own in self._errors(list(ensembles))]
 
     def split_half_error(self, size: int) -> float:
         """Choose the best members on half of the examples and score on the others, both ways."""
         own = np.stack([example_errors(s, self._labels, self._metric) for s in self._scores])
         first = halves(self.examples)[self._contested].T
-        total = 0.0
-        for choosing in (*first, *~first):
-            members = np.argsort(own @ choosing, kind="stable")[:size]
-            total += float(self._errors(members)[~choosing].sum())
+        choosing = [*first, *~first]
+        chosen = [np.argsort(own @ half, kind="stable")[:size] for half in choosing]
+        scored = zip(self._errors(chosen), choosing, strict=True)
+        total = sum(float(errors[~half].sum()) for errors, half in scored)
         return 100 * total / len(first) / self.examples
 
-    def _errors(self, members: Indices) -> NDArray[np.float64]:
+    def _errors(self, ensembles: Sequence[Indices]) -> Iterator[NDArray[np.float64]]:
         # Stored lengths lie on a binary grid, so these sums are exact in any order.
-        votes = np.bincount(members, minlength=self.size).astype(self._scores.dtype)
-        return example_errors(np.tensordot(votes, self._scores, 1), self._labels, self._metric)
+        for start in range(0, len(ensembles), _AT_ONCE):
+            votes = [np.bincount(own, minlength=self.size) for own in ensembles[start:][:_AT_ONCE]]
+            for scores in np.tensordot(np.array(votes, self._scores.dtype), self._scores, 1):
+                yield example_errors(scores, self._labels, self._metric)

@@ -10,14 +10,20 @@ from audit.store.locations import default_stores
 @click.command("report")
 @click.option("--out", type=options.FOLDER, required=True, help="The folder to write to.")
 @options.stores
-def command(out: Path, stores: tuple[Path, ...]) -> None:
-    """Write index.html, README.md, results.json and trials.csv from stored records.
+@click.option(
+    "--protocol",
+    metavar="NAME",
+    help="Report on this protocol's studies alone, with no verdicts on the paper.",
+)
+def command(out: Path, stores: tuple[Path, ...], protocol: str | None) -> None:
+    """Write index.html, its appendix, tables, figures and trials.csv from stored records.
 
     Where several stores hold the same trial, the first one named wins.
     """
     from audit.report.build import write_report
+    from audit.report.commands import report_protocol
 
-    written = write_report(stores or default_stores(), out)
+    written = write_report(stores or default_stores(), out, protocol)
     for message in written.damaged:
         click.echo(f"warning: not used: {message}", err=True)
     for conflict in written.conflicts:
@@ -26,4 +32,6 @@ def command(out: Path, stores: tuple[Path, ...]) -> None:
         click.echo(f"warning: {unlisted_line(written.unlisted)}", err=True)
     elif not written.trials:
         click.echo("note: no finished trial is stored; `audit run` trains some", err=True)
+    for name in written.users_protocols:
+        click.echo(f"note: for a report on your own study, run: {report_protocol(name)}", err=True)
     click.echo(written.page)

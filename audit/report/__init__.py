@@ -1,1 +1,1 @@
-"""Turns findings into pages: a document model, its sections, figures and templates."""
+"""Turns findings into pages, tables and figures. The prose is in templates/."""

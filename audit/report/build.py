@@ -4,23 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from audit.analysis.findings import Findings, analyse
+from audit.analysis.findings import analyse, analyse_protocol
+from audit.analysis.highlights import routing_inspection
+from audit.analysis.inventory import take_inventory
 from audit.errors import InputError
 from audit.report.capsules import render_capsule_page
-from audit.report.document import Document, Link, Text
 from audit.report.export import results_json, trials_csv
-from audit.report.folder import MARKDOWN, PAGE, RESULTS, TRIALS, write_folder
-from audit.report.provenance import Provenance, gather_provenance
-from audit.report.render import FIGURES, render_html, render_markdown
-from audit.report.sections import (
-    crosscheck,
-    curves,
-    discrepancies,
-    paper_tables,
-    selection,
-    summary,
-)
-from audit.report.sections import provenance as provenance_section
+from audit.report.folder import PAGE, RESULTS, TRIALS, write_folder
+from audit.report.rendering import render
+from audit.runner.trial.provenance import code_commit
 from audit.store.evidence import Evidence
 
 CAPSULE_PAGE = "capsules.html"
@@ -34,46 +26,44 @@ class WrittenReport:
     """A message for each stored file that could not be used, beginning with its path."""
     conflicts: list[str]
     unlisted: list[str]
+    users_protocols: list[str]
+    """Those with a study of a user's own, which the audit's report folds away."""
 
 
-def write_report(stores: Sequence[Path], out: Path) -> WrittenReport:
-    """Writes each file whole. Of what else is in `out`, only an earlier report's files go."""
+def write_report(stores: Sequence[Path], out: Path, protocol: str | None = None) -> WrittenReport:
+    """The audit's report, or one on that protocol's studies alone. Each file is written whole."""
     _check_folders(stores, out)
     evidence = Evidence(stores)
-    findings = analyse(evidence)
-    capsules = render_capsule_page(evidence)
-    provenance = gather_provenance(findings, evidence)
-    document = compose(findings, provenance, CAPSULE_PAGE if capsules else None)
-
-    files = {f"{FIGURES}/{picture.name}.svg": picture.svg for picture in document.pictures}
+    if protocol is None:
+        findings, routing = analyse(evidence), routing_inspection(evidence)
+        capsules = render_capsule_page(evidence)
+    else:
+        findings, routing = analyse_protocol(evidence, protocol), None
+        trials = {key for study in findings.studies for key in study.results.trials}
+        capsules = render_capsule_page(evidence, trials)
+    inventory = take_inventory(findings, evidence)
+    context = {
+        "findings": findings,
+        "inventory": inventory,
+        "routing": routing,
+        "capsule_page": capsules and CAPSULE_PAGE,
+        "commit": code_commit(),
+    }
+    files = render("audit" if protocol is None else "study", context)
     if capsules:
         files[CAPSULE_PAGE] = capsules
-    files |= {TRIALS: trials_csv(findings), MARKDOWN: render_markdown(document)}
-    files[PAGE] = render_html(document)
-    files[RESULTS] = results_json(findings, provenance, sorted([*files, RESULTS]))
+    files[TRIALS] = trials_csv(findings)
+    files[RESULTS] = results_json(findings, inventory, sorted([*files, RESULTS]))
     write_folder(out, files)
-    damaged, conflicts = sorted(evidence.damaged), list(map(str, evidence.conflicts()))
-    return WrittenReport(out / PAGE, provenance.trials, damaged, conflicts, evidence.unlisted())
-
-
-def compose(findings: Findings, provenance: Provenance, capsule_page: str | None) -> Document:
-    paper = findings.published.paper
-    lead: Text = [
-        Link(paper.title, paper.url),
-        f" ({paper.citation}), checked against ",
-        Link("its authors' code", f"{paper.repository}/tree/{paper.commit}"),
-        " with an independent implementation.",
-    ]
-    sections = [
-        summary.section(findings, provenance),
-        discrepancies.section(findings),
-        selection.section(findings),
-        paper_tables.section(findings, capsule_page),
-        curves.section(findings),
-        crosscheck.section(findings),
-        provenance_section.section(findings, provenance),
-    ]
-    return Document("Efficient-CapsNet: a reproducibility audit", lead, sections)
+    users = (study.results.study.protocol for study in findings.users if protocol is None)
+    return WrittenReport(
+        page=out / PAGE,
+        trials=inventory.trials,
+        damaged=sorted(evidence.damaged),
+        conflicts=list(map(str, evidence.conflicts())),
+        unlisted=evidence.unlisted(),
+        users_protocols=list(dict.fromkeys(users)),
+    )
 
 
 def _check_folders(stores: Sequence[Path], out: Path) -> None:

@@ -2,18 +2,30 @@
 
 import shlex
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 
-from audit.analysis.results import StudyResults
-from audit.study.claims import Claim, EquivarianceClaim, ErrorClaim, RandomRowClaim
+from audit.analysis.findings import Findings
+from audit.analysis.judgement import ClaimResult
+from audit.analysis.results import ArmResults, StudyResults
+from audit.store.probes import Subject
+from audit.study.claims import EquivarianceClaim, ErrorClaim, RandomRowClaim
 
 FULL_BUDGET = "paper"
+INSTALL = "pip install --constraint constraints.txt '.[all]'"
+VERIFY = "audit verify"
 REPORT = "audit report --out reports/"
 EQUIVARIANCE = "audit equivariance --weights FILE"
+PROBES = ("audit evaluate --weights FILE", EQUIVARIANCE, "audit inspect --weights FILE")
 CROSSCHECK = "audit crosscheck"
 
 
-def run_protocol(protocol: str, budget: str, arms: Iterable[str] = ()) -> str:
+def report_protocol(protocol: str) -> str:
+    return shlex.join(["audit", "report", "--protocol", protocol, "--out", "my-report"])
+
+
+def run_protocol(protocol: str, budget: str, arms: Iterable[str] = (), trials: int = 0) -> str:
     chosen = [word for arm in arms for word in ("--arm", arm)]
+    chosen += ["--trials", str(trials)] if trials else []
     return shlex.join(["audit", "run", "--protocol", protocol, "--budget", budget, *chosen])
 
 
@@ -39,7 +51,7 @@ def reproduce_study(results: StudyResults) -> list[str]:
     """Together these ask for exactly the trials that the study's runs did."""
     arms_by_seeds: dict[tuple[int, ...], list[str]] = {}
     for arm in results.arms.values():
-        for seeds in _stretches(sorted(arm.asked)):
+        for seeds in stretches(sorted(arm.asked)):
             arms_by_seeds.setdefault(seeds, []).append(arm.name)
     return [
         run_study(results, arms if len(arms) < len(results.arms) else (), seeds)
@@ -47,22 +59,48 @@ def reproduce_study(results: StudyResults) -> list[str]:
     ]
 
 
-def decide_claims(claims: Iterable[tuple[Claim, str | None]]) -> list[str]:
-    """For pairs of a claim and the arm that it needs: one run for each protocol, then Table 5."""
+def reproduce_arm(results: StudyResults, arm: ArmResults) -> list[str]:
+    """Together these ask for exactly the trials that `arm` holds."""
+    return [run_study(results, [arm.name], seeds) for seeds in stretches(sorted(arm.trials))]
+
+
+def decide_claims(results: Iterable[ClaimResult]) -> list[str]:
+    """For those that a run could still test: one run for each protocol, then Table 5."""
     arms: dict[str, dict[str, None]] = {}
     needs_weights = False
-    for claim, arm in claims:
-        needs_weights |= isinstance(claim, EquivarianceClaim | RandomRowClaim)
-        if arm and isinstance(claim, ErrorClaim | EquivarianceClaim):
-            arms.setdefault(claim.protocol, {})[arm] = None
+    for claim, judgement in ((r.claim, j) for r in results for j in r.judgements):
+        if judgement.obstacles and "undecidable" not in judgement.obstacles:
+            needs_weights |= isinstance(claim, EquivarianceClaim | RandomRowClaim)
+            if judgement.arm and isinstance(claim, ErrorClaim | EquivarianceClaim):
+                arms.setdefault(claim.protocol, {})[judgement.arm] = None
     runs = [run_protocol(protocol, FULL_BUDGET, own) for protocol, own in arms.items()]
     return [*runs, EQUIVARIANCE] if needs_weights else runs
 
 
-def _stretches(seeds: Sequence[int]) -> list[tuple[int, ...]]:
-    stretches: list[list[int]] = []
-    for seed in seeds:
-        if not stretches or stretches[-1][-1] != seed - 1:
-            stretches.append([])
-        stretches[-1].append(seed)
-    return [tuple(stretch) for stretch in stretches]
+def reproduce_probes(findings: Findings) -> list[str]:
+    lines = [_probe("evaluate", score.subject) for score in findings.scores]
+    for p in findings.equivariance:
+        method = ("--interpolation", p.interpolation, "--border", p.border)
+        lines.append(_probe("equivariance", p.subject, *method))
+    for each in findings.inspections:
+        options = ["--no-live-decoder"] if each.decoder_error is None else []
+        lines.append(_probe("inspect", each.subject, *options))
+    return lines
+
+
+def stretches(seeds: Sequence[int]) -> list[tuple[int, ...]]:
+    """Of consecutive seeds."""
+    groups = groupby(enumerate(seeds), lambda pair: pair[1] - pair[0])
+    return [tuple(seed for _, seed in pairs) for _, pairs in groups]
+
+
+def _probe(verb: str, subject: Subject, *options: str) -> str:
+    words = ["audit", verb, "--weights", subject.weights.name, "--dataset", subject.data.name]
+    for axis, level in subject.switched.items():
+        words += ["--set", f"{axis}={level}"]
+    if examples := subject.data_settings.get("test_examples"):
+        words += ["--examples", str(examples)]
+    if (partners := subject.data_settings.get("partners")) and verb == "evaluate":
+        words += ["--partners", str(partners)]
+    words += [*options, "--backend", subject.backend]
+    return shlex.join(words if subject.data.canonical else [*words, "--data-dir", "DIR"])

@@ -3,27 +3,28 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
+from functools import cache
 
 from pydantic import BaseModel, JsonValue
 
-from audit.analysis.estimators import Estimate, estimate
+from audit.analysis.estimators import Estimate
 from audit.analysis.findings import Findings, StudyFindings
+from audit.analysis.inventory import Inventory
 from audit.analysis.results import ArmResults
 from audit.analysis.table import table_of
 from audit.report import commands
-from audit.report.provenance import Provenance
+from audit.report.as_tables import spreadsheet_text
 
 RESULTS_FORMAT = 1
 
 # Few enough that the last bits of a platform's mathematical library do not show.
 _SIGNIFICANT_DIGITS = 8
-_FORMULA_START = r"^(?=\s*[=+\-@]|[\t\r])"
 
 
-def results_json(findings: Findings, provenance: Provenance, files: Sequence[str]) -> str:
+def results_json(findings: Findings, inventory: Inventory, files: Sequence[str]) -> str:
     content = {
         "format": RESULTS_FORMAT,
-        "identifier": provenance.identifier,
+        "identifier": inventory.identifier,
         "preregistration": findings.published.preregistration,
         "claims": findings.claims,
         "observations": findings.observations,
@@ -37,7 +38,7 @@ def results_json(findings: Findings, provenance: Provenance, files: Sequence[str
             {"written": run.written, "passed": run.passed, "checks": run.summaries()}
             for run in findings.crosschecks
         ],
-        "provenance": provenance,
+        "provenance": inventory,
         "files": files,
     }
     return json.dumps(_plain(content), indent=1, ensure_ascii=False, allow_nan=False) + "\n"
@@ -47,7 +48,7 @@ def trials_csv(findings: Findings) -> str:
     """A text that a spreadsheet would take for a formula gets an apostrophe in front."""
     table = table_of(study.results for study in findings.studies)
     for column in table.select_dtypes(exclude=["number", "bool"]):
-        table[column] = table[column].replace(_FORMULA_START, "'", regex=True)
+        table[column] = table[column].map(cache(spreadsheet_text))
     return table.to_csv(index=False, lineterminator="\n", float_format="%.10g")
 
 
@@ -91,11 +92,10 @@ def _arm(arm: ArmResults) -> dict[str, object]:
         "unfinished": len(arm.unfinished),
         "candidates": arm.candidates,
         "too_short": arm.too_short,
-        "error": {rule: estimate(arm.errors(rule).values()) for rule in arm.rules},
+        "error": {rule: arm.error(rule) for rule in arm.rules},
         "views": {
             view: {
-                metric: estimate(arm.errors("last", view, metric).values())
-                for metric in ("per-object", "all-objects")
+                metric: arm.error("last", view, metric) for metric in ("per-object", "all-objects")
             }
             for view in arm.view_sizes
             if arm.design.trial.model.objects > 1 or view not in ("test", "validation")

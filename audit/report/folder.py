@@ -14,11 +14,12 @@ from audit.atomic import WriteError, write_atomically
 from audit.errors import InputError
 
 PAGE, MARKDOWN, RESULTS, TRIALS = "index.html", "README.md", "results.json", "trials.csv"
+APPENDIX, APPENDIX_MARKDOWN, CITATION = "appendix.html", "appendix.md", "citation.bib"
 SIGNATURE = "Written by capsnet-audit"
 
 # No other name is ever written or deleted, whatever a results.json lists.
 _REPORT_FILE = re.compile(
-    r"README\.md|results\.json|trials\.csv|[\w-]+\.(html|bib)"
+    r"(README|appendix)\.md|results\.json|trials\.csv|[\w-]+\.(html|bib)"
     r"|figures/[\w.-]+\.(svg|pdf|png)|tables/[\w.-]+\.(csv|tex)"
 )
 # A listed file that lacks its mark has since been replaced by the user.

@@ -24,9 +24,8 @@ class Manifest(Frozen):
     def misfit(self, key: str) -> str | None:
         arms = self.study.arms
         fits = key.startswith(self.study.id) and all(
-            name in arms and arms[name].trial.with_seed(seed).id == trial
+            name in arms and arms[name].trial.ids(trials) == trials
             for name, trials in self.trials.items()
-            for seed, trial in trials.items()
         )
         return None if fits else "its study or trials were changed"
 

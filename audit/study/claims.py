@@ -19,6 +19,8 @@ class Paper(Frozen):
     url: str
     repository: str
     commit: str
+    claim: str
+    """The one that a report opens with."""
     protocols: tuple[str, ...]
     """The shipped protocols, in the order in which a report takes them."""
 
@@ -29,6 +31,23 @@ class Paper(Frozen):
         return f"{self.repository}/blob/{self.commit}/{path}{anchor}"
 
 
+class Article(Frozen):
+    """The second source, on dynamic routing."""
+
+    title: str
+    author: str
+    url: str
+
+
+class Authorship(Frozen):
+    """Of the audit itself."""
+
+    title: str
+    author: str
+    url: str = ""
+    """Of its repository, once that is public."""
+
+
 class _Claim(Frozen):
     title: str
     source: str
@@ -37,7 +56,7 @@ class _Claim(Frozen):
     """How we read the printed form, where that is not plain."""
     note: str = ""
     headline: bool = False
-    """Whether it belongs in the report's first table."""
+    """Whether it is one of the paper's main numbers."""
 
 
 class _ArmClaim(_Claim):
@@ -134,10 +153,7 @@ class PublicLog(Frozen):
     dataset: str
     label: str = ""
     """For a figure's legend."""
-    in_summary: str = ""
-    """How the summary names the log, if it sets our runs beside it."""
     after_epoch: dict[int, float] = Field(default_factory=dict)
-    best_until_epoch: dict[int, float] = Field(default_factory=dict)
     remark: str = ""
 
 
@@ -189,14 +205,17 @@ class Remark(Frozen):
 
 
 class PlainNames(Frozen):
-    """Of the shipped protocols and their main arms."""
+    """For readers who know the paper and not this project's names."""
 
-    protocols: dict[str, str]
     arms: dict[str, str]
+    topics: dict[str, tuple[str, ...]]
+    """One name for several claims, where the same is said of all."""
 
 
 class Claims(Frozen):
+    audit: Authorship
     paper: Paper
+    article: Article
     plain: PlainNames
     claims: dict[str, Annotated[Claim, Field(discriminator="kind")]]
     tables: dict[str, PaperTable]

@@ -29,9 +29,9 @@ def study(protocol="mnist-discrepancies", budget="standard", backend="torch", **
 
 
 @cache
-def full_length(protocol="mnist-discrepancies", trials=6, looks=()):
+def full_length(protocol="mnist-discrepancies", trials=6, looks=(), backend="torch"):
     """The `paper` budget with fewer planned trials and checkpoints, to keep the stores small."""
-    made = study(protocol, "paper")
+    made = study(protocol, "paper", backend)
 
     def thinned(arm):
         trial = arm.trial.model_copy(update={"evaluation_steps": arm.trial.evaluation_steps[-2:]})
@@ -230,7 +230,11 @@ def _write_trial(store, made, name, seed, world, with_scores):
         members = [e for e in chosen if e.step in ensemble_steps(evaluations)]
         side_files = {SCORES: _scores(members, trial.model.classes)} if with_scores else {}
         status, done = ("diverged", trial.steps - 1) if late else ("finished", None)
-        store.write(RECORD, key, record(trial, evaluations, status, world.device, done), side_files)
+        made_record = record(trial, evaluations, status, world.device, done)
+        if made.arms[name].whole_schedule:
+            fit = {e.step: outcome(range(40 + seed), made.data.train_size) for e in members}
+            made_record = made_record.model_copy(update={"training_errors": fit})
+        store.write(RECORD, key, made_record, side_files)
 
 
 def _scores(evaluations, classes):

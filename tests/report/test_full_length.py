@@ -1,6 +1,7 @@
 """What the report says once full-length trials are stored, and the rules that it cites."""
 
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -9,12 +10,13 @@ import pytest
 
 from audit import api
 from audit.analysis.findings import analyse
+from audit.report.figures.gallery import Gallery
 from audit.store.evidence import Evidence
 from audit.store.probes import EQUIVARIANCE
 from audit.store.record import RECORD, Evaluation
 from audit.study.claims import load_claims
 from tests.report.made_up import World, equivariance, fill, full_length, outcome, record, study
-from tests.report.reading import text_of
+from tests.report.reading import page_text, table, written_quickly
 
 ROOT = Path(__file__).parents[2]
 MADE = full_length(trials=30, looks=(10, 20, 30))
@@ -32,15 +34,17 @@ def report(tmp_path_factory):
         for step in MADE.arms["reported"].trial.evaluation_steps:
             probe = equivariance(MADE, "reported", 0.9, seed, step)
             store.write(EQUIVARIANCE, f"{seed}-{step}", probe)
-    api.report(root / "out", store.root)
+    out = written_quickly([store.root], root / "out")
     results = json.loads((root / "out" / "results.json").read_text("utf-8"))
-    return results, text_of((root / "out" / "index.html").read_text("utf-8")), store.root
+    return results, page_text(out) + page_text(out, "appendix.html"), store.root
 
 
 def test_a_verdict_names_its_look_and_its_diverged_trials(report):
     _, text, _ = report
-    assert "The MNIST error of 0.26 % is reproduced" in text
-    assert "1 diverged; decided at the look at 10 trials" in text
+    assert "0.26 % hold? Reproduced." in text
+    assert re.search(
+        r"1 diverged; without it, .* 30 reproduced decided at the look at 10 seeds", text
+    )
     assert load_claims().preregistration.commit[:12] in text
 
 
@@ -54,7 +58,7 @@ def test_the_two_costs_of_the_holdout_are_given_apart(report):
     assert costs["data"]["mean"] == pytest.approx(
         held["best-test"] - means["reported", "best-test"]
     )
-    assert "Less training data" in text
+    assert f"Training on fewer digits costs {costs['data']['mean']:+.3f} points" in text
 
 
 def test_the_ensemble_has_a_prediction_interval_and_a_diverged_member(report):
@@ -104,10 +108,25 @@ def test_figures_from_one_whole_trial(tmp_path):
     assert (seen.fit.training.mean, seen.fit.test.mean) == pytest.approx((0.05, 0.2))
     assert (seen.disputed.wrong.mean, seen.disputed.disputed.mean) == (20, 2)
     assert [position for position, n in seen.disputed.missed_by.items() if n] == [947, 9729]
-    api.report(tmp_path / "out", tmp_path)
-    text = text_of((tmp_path / "out" / "index.html").read_text("utf-8"))
-    assert "0.05 % (no interval) error on the unaugmented training set" in text
-    assert "we have 1 of the 10 full-length trials needed" in text
+    out = written_quickly([tmp_path], tmp_path / "out")
+    assert "0.05 % error on the unaugmented training set, against 0.20 %" in page_text(out)
+    assert [row["Position"] for row in table(out, "hard-digits") if row["Label"]] == ["947", "9729"]
+
+
+def test_the_digits_that_most_seeds_miss_are_drawn_with_disputed_labels_marked(tmp_path):
+    absent = World(absent=tuple(("reported", seed) for seed in range(4)))
+    store = fill(tmp_path, MADE, range(4), ["reported"], absent)
+    for seed, wrong in enumerate(([5, 6, 947], [5, 6, 947], [5, 7, 947], [8, 9, 947])):
+        trial = MADE.arms["reported"].trial.with_seed(seed)
+        views = {"test": outcome(wrong, 10_000)}
+        evaluations = [Evaluation(step=step, views=views) for step in trial.evaluation_steps]
+        store.write(RECORD, trial.id, record(trial, evaluations))
+    hard = analyse(Evidence([tmp_path])).observations["mnist-error"].disputed.missed_by_most
+    assert [(each.position, each.missed_by) for each in hard] == [(947, 4), (5, 3)]
+    gallery = Gallery()
+    gallery.digits("hard", hard)
+    labels = re.findall(r">([^<>]+)</text>", gallery.pictures["hard"].svg)
+    assert labels == ["8*→0", "#947", "1→0", "#5"]
 
 
 def test_the_cited_commit_added_the_preregistration():

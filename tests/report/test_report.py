@@ -12,12 +12,16 @@ from xml.etree import ElementTree
 import pytest
 from click.testing import CliRunner
 
+from audit.analysis.curves import beside_public_logs, longest_beside_public_logs
+from audit.analysis.findings import analyse
 from audit.cli import main
 from audit.report.build import write_report
 from audit.store.crosscheck import AUTHORS, CROSSCHECK, Check, Comparison, Crosscheck
+from audit.store.evidence import Evidence
 from audit.store.probes import EQUIVARIANCE, WEIGHTS_SCORE, WeightsFile, WeightsScore
 from audit.store.record import FAILURE, RECORD, Failure
 from audit.store.store import Store
+from audit.version import __version__
 from tests.report.browser import PHONE_WIDTH, tab  # noqa: F401
 from tests.report.made_up import (
     World,
@@ -28,7 +32,15 @@ from tests.report.made_up import (
     outcome,
     study,
 )
-from tests.report.reading import files_in, markdown_as_html, text_of
+from tests.report.reading import (
+    broken_links,
+    files_in,
+    markdown_as_html,
+    page_text,
+    table,
+    text_of,
+    written_quickly,
+)
 
 
 def crosscheck(passed):
@@ -76,26 +88,24 @@ def out(tmp_path_factory):
     arms = ["code", "shift=4", "batch_size=64", "metric=both-digits"]
     fill(root, study("multimnist-discrepancies", "quick"), arms=arms, world=World(30))
     other = on_other_data(study("smallnorb-discrepancies", "quick"))
-    fill(root, other, [3], ["code", "reported"], World(75))
+    fill(root, other, [3], ["code", "reported"], World(40))
     write_report([root], out)
     return out
 
 
 @pytest.fixture(scope="module")
 def text(out):
-    return text_of((out / "index.html").read_text())
+    return page_text(out) + page_text(out, "appendix.html")
 
 
 @pytest.mark.parametrize(
     "phrase",
     [
-        "0.06 G operations fit the networks in the authors' code",
-        "standard budget, 1,000 steps, 9 to 10 trials, exploratory), our test error is",
-        "1 of 10 tested changes detectably moved it",
-        "are neither confirmed nor refuted",
+        "The published sizes fit the networks in the authors' code",
+        "standard budget, 1,000 steps, 9 to 10 seeds, PyTorch, exploratory",
+        "1 of 10 tested changes detectably moved the error",
         "first acts at epoch 77",
-        "one checkpoint scored, so the rules agree",
-        "raises error; beyond the margin",
+        "raises error beyond the margin",
         "too few seeds to judge",
         "1 pair with a diverged trial, scored as chance; without them",
         "Not counted: 1 failed trial and 1 unfinished trial",
@@ -107,25 +117,57 @@ def text(out):
         "sees 4× as many images",
         "shift-4, all-objects",
         "smallNORB (not the official data)",
-        "too short to read",
         "best of 5 checkpoints",
-        "129 10,000 test 1.29 torch",
+        "129 10,000 test 1.29 PyTorch",
         "agrees with numbers recorded from the authors' code",
         "--budget paper --arm reported-holdout --epochs 5 --trials 1 --backend torch",
         "--arm code --arm reported --trials 1 --first-seed 3 --backend torch --data-dir DIR",
+        "An epoch is 3,750 steps, or 3,438 steps with a holdout.",
+        "MNIST and MultiMNIST, SHA-256",
+        "composed from MNIST's digits during each trial, so it has MNIST's digest",
+        "Mingwei Li's article “Understanding Capsule Networks”",
     ],
 )
-def test_the_page_says(text, phrase):
-    assert phrase.replace(" ", "") in text.replace(" ", "")
+def test_the_pages_say(text, phrase):
+    assert phrase in text
 
 
-def test_markdown_says_what_the_page_says(out, text):
-    markdown = (out / "README.md").read_text()
-    squeezed = re.sub(r"[\s·]", "", text_of(markdown_as_html(markdown)))
-    assert squeezed == re.sub(r"[\s·]", "", text)
-    figures = re.findall(r"!\[.*?\]\((.*?)\)", markdown)
-    assert len(set(figures)) == len(figures) > 8
-    assert all(ElementTree.parse(out / name).getroot().tag.endswith("}svg") for name in figures)
+@pytest.mark.parametrize("twins", [("index.html", "README.md"), ("appendix.html", "appendix.md")])
+def test_markdown_says_what_the_page_says(out, twins):
+    page, markdown = ((out / name).read_text() for name in twins)
+    page = re.sub(r'<span class="page-only">.*?</span>', "", page)
+    assert "".join(text_of(markdown_as_html(markdown)).split()) == "".join(text_of(page).split())
+    assert not re.search(r"\b(nan|None)\b| [,.;)]", text_of(page).replace("None of", ""))
+
+
+def test_every_link_leads_somewhere(out):
+    assert not broken_links(out)
+
+
+def test_a_number_links_to_its_seeds(out):
+    page, appendix = ((out / name).read_text() for name in ("index.html", "appendix.html"))
+    found = re.search(r'code has <data value="([\d.]+)"[^>]*><a href="appendix.html#(.*?)"', page)
+    row = re.search(rf'id="{found[2]}".*?data-label="Errors">(.*?)</td>', appendix)
+    seeds = list(map(float, row[1].split()))
+    assert (len(seeds), sum(seeds) / 10) == (10, pytest.approx(float(found[1]), rel=1e-5))
+
+
+def test_every_table_and_figure_is_there_for_a_paper(out):
+    files = files_in(out)
+    pages = files["index.html"].decode() + files["appendix.html"].decode()
+    tables = [name.removesuffix(".csv") for name in files if re.match(r"tables/.*csv", name)]
+    assert len(tables) == pages.count("<table") > 20
+    assert all(rb"\toprule" in files[f"{name}.tex"] for name in tables)
+    figures = [name.removesuffix(".svg") for name in files if name.endswith(".svg")]
+    assert len(figures) == pages.count('class="picture') > 8
+    for name in figures:
+        assert ElementTree.fromstring(files[f"{name}.svg"]).tag.endswith("}svg")
+        assert files[f"{name}.pdf"].startswith(b"%PDF")
+        assert b"/Type3" not in files[f"{name}.pdf"]
+        assert files[f"{name}.png"].startswith(b"\x89PNG")
+    identifier = json.loads(files["results.json"])["identifier"]
+    assert f"capsnet-audit {__version__}, evidence {identifier}" in files["citation.bib"].decode()
+    assert re.search(rf"capsnet-audit {__version__}.* Evidence {identifier}", page_text(out))
 
 
 def test_code_links_go_to_the_pinned_commit(out):
@@ -136,8 +178,8 @@ def test_code_links_go_to_the_pinned_commit(out):
 
 
 def test_every_command_parses(out):
-    page = (out / "index.html").read_text()
-    commands = {unescape(line) for line in re.findall(r"<code>(audit .*?)</code>", page)}
+    page = (out / "index.html").read_text() + (out / "appendix.html").read_text()
+    commands = {unescape(line) for line in re.findall(r"<code[^>]*>(audit .*?)</code>", page)}
     assert len(commands) > 10
     for line in commands:
         _, verb, *words = shlex.split(line)
@@ -161,15 +203,29 @@ def test_results_follow_from_the_csv(out):
     assert sorted(files_in(out)) == results["files"]
 
 
-def test_the_page_stands_alone_and_fits_a_phone(out, tab):  # noqa: F811
-    page = tab.open(out / "index.html", PHONE_WIDTH)
-    page.evaluate("document.querySelectorAll('details').forEach(fold => { fold.open = true })")
-    assert (tab.errors, tab.requests, tab.sideways_scroll()) == ([], [], 0)
+CUT_OFF = """[...document.querySelectorAll('.scroll')]
+    .filter(box => box.scrollWidth > box.clientWidth + 1).map(box => box.nextElementSibling.id)"""
+SMALLEST_TEXT = """Math.min(
+    ...[...document.querySelectorAll('svg text, .forest :is(th, td, small)')]
+    .map(e => parseFloat(getComputedStyle(e).fontSize) * (e.getScreenCTM ? Math.hypot(
+        e.getScreenCTM().a, e.getScreenCTM().b) : 1)))"""
+
+
+def test_the_pages_stand_alone_and_fit_a_tablet_and_a_phone(out, tab):  # noqa: F811
+    for name in ("appendix.html", "index.html"):
+        page = tab.open(out / name)
+        page.evaluate("document.querySelectorAll('details').forEach(fold => { fold.open = true })")
+        for width in (1280, 768, PHONE_WIDTH):
+            page.set_viewport_size({"width": width, "height": 900})
+            assert (tab.sideways_scroll(), page.evaluate(CUT_OFF)) == (0, []), (name, width)
+            assert page.evaluate(SMALLEST_TEXT) >= 11, (name, width)
+    assert (tab.errors, tab.requests) == ([], [])
     ink = "getComputedStyle(document.querySelector('svg text')).fill"
     light = page.evaluate(ink)
     page.emulate_media(color_scheme="dark")
     assert page.evaluate(ink) != light
-    assert (out / "index.html").stat().st_size < 3_000_000
+    page.emulate_media(media="print")
+    assert page.evaluate(ink) == light
 
 
 def small_store(root, seeds=(0, 1)):
@@ -199,28 +255,29 @@ def test_damaged_files_are_named_without_the_machines_paths(tmp_path):
     result = CliRunner().invoke(main, words)
     assert (result.exit_code, str(path) in result.stderr) == (0, True)
     files = files_in(tmp_path / "out")
-    assert f"records/{path.name}: cut short" in files["index.html"].decode()
+    assert f"records/{path.name}: cut short" in files["appendix.html"].decode()
+    assert "Not counted: 1 damaged file" in page_text(tmp_path / "out")
     assert not any(str(tmp_path).encode() in content for content in files.values())
 
 
 def test_with_nothing_stored_the_report_is_honest(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert CliRunner().invoke(main, ["report", "--out", "out"]).exit_code == 0
-    text = text_of((tmp_path / "out/index.html").read_text())
-    for phrase in ("No finished trial is stored", "192,928", "Scale of the attention scores"):
-        assert phrase in text
+    text = page_text(tmp_path / "out")
+    assert all(phrase in text for phrase in ("No finished trial is stored", "192,928"))
+    assert "Scale of the attention scores" in page_text(tmp_path / "out", "appendix.html")
     assert "audit run --protocol mnist-discrepancies --budget paper --arm reported" in text
     assert (tmp_path / "out/trials.csv").read_text().startswith("protocol,budget,arm,backend,seed")
 
 
 def test_a_failed_crosscheck_is_on_the_first_screen(tmp_path):
     Store(tmp_path).write(CROSSCHECK, "a", crosscheck(False))
-    text = text_of(write_report([tmp_path], tmp_path / "out").page.read_text())
-    assert "1 of 1 comparison failed" in text.partition("What is not settled")[0]
-    assert "first at primary.capsules" in text
+    text = page_text(written_quickly([tmp_path], tmp_path / "out"))
+    assert "1 of 1 comparison failed" in text.partition("1. Does")[0]
+    assert "first at primary.capsules" in page_text(tmp_path / "out", "appendix.html")
 
 
-def test_a_switch_on_the_released_weights_is_on_the_first_screen(tmp_path):
+def test_a_switch_on_the_released_weights_is_on_the_first_page(tmp_path):
     subject = equivariance(study(), "code", 0.9).subject
     weights = WeightsFile(name="a.h5", sha256="0", format="keras", released=True)
     for wrong, switched in ((30, {}), (900, {"coupling": "uniform"})):
@@ -229,7 +286,7 @@ def test_a_switch_on_the_released_weights_is_on_the_first_screen(tmp_path):
             subject=asked, metric="per-object", outcome=outcome(range(wrong), 10_000)
         )
         Store(tmp_path).write(WEIGHTS_SCORE, str(wrong), score)
-    text = text_of(write_report([tmp_path], tmp_path / "out").page.read_text())
+    text = page_text(written_quickly([tmp_path], tmp_path / "out"))
     assert "0.30 % error on 10,000 test examples of MNIST; without retraining" in text
     assert "9.00 % with uniform coupling in place of self-attention" in text
 
@@ -237,17 +294,18 @@ def test_a_switch_on_the_released_weights_is_on_the_first_screen(tmp_path):
 def test_decided_claims_are_on_the_first_screen(tmp_path):
     world = World(0.26, {"reported-holdout": 0.2}, seed_noise=0, trial_noise=0)
     fill(tmp_path, full_length(), arms=["reported", "reported-holdout"], world=world)
-    text = text_of(write_report([tmp_path], tmp_path / "out").page.read_text())
-    holds, fails, _ = re.split("What does not|What is not settled", text)
-    assert "MNIST error of 0.26 % is reproduced: we measure 0.26 %" in holds
-    assert "MNIST error of 0.26 % is not reproduced without selection on the test set" in fails
+    rows = table(written_quickly([tmp_path], tmp_path / "out"), "answer")
+    assert [(row["Set-up"], row["Ours"], row["Verdict"]) for row in rows] == [
+        ("Checkpoint picked on the test set", "0.26", "reproduced"),
+        ("Checkpoint picked on held-out data", "0.46", "not reproduced"),
+    ]
 
 
 def test_a_study_whose_every_trial_diverged(tmp_path):
     world = World(diverged=(("code", 0), ("holdout", 0)))
     fill(tmp_path, study(budget="quick"), [0], world=world)
-    text = text_of(write_report([tmp_path], tmp_path / "out").page.read_text())
-    assert "90.00 % with the set-up in the authors' code (1 diverged, scored as chance)" in text
+    text = page_text(written_quickly([tmp_path], tmp_path / "out"))
+    assert "has 90.00 % error at the last checkpoint (1 diverged, scored as chance)" in text
     assert not re.search(r"\b(nan|None)\b", text.replace("None of", ""))
 
 
@@ -259,7 +317,9 @@ def test_only_an_earlier_reports_files_are_replaced(out, tmp_path):
         (target / name).write_bytes(content)
     write_report([], target)
     files = files_in(target)
-    assert files.keys() - own == {"index.html", "README.md", "results.json", "trials.csv"}
+    assert sorted(files.keys() - own) == json.loads(files["results.json"])["files"]
+    assert not any("fa0f44b15495" in name for name in files)
+    assert any("fa0f44b15495" in name for name in files_in(out))
     assert own.items() <= files.items()
 
 
@@ -273,11 +333,11 @@ def test_someone_elses_readme_is_not_overwritten(tmp_path):
 def test_trials_from_several_devices_are_told_apart(tmp_path):
     store, out = tmp_path / "store", tmp_path / "out"
     fill(store, study("mnist-ablations"), [0, 1], ["code"], World(scores=False))
-    write_report([store], out)
-    assert "several devices" not in (out / "README.md").read_text()
+    written_quickly([store], out)
+    assert "several devices" not in (out / "appendix.md").read_text()
     fill(store, study("mnist-ablations"), [2], ["code"], World(scores=False, device="cuda"))
-    write_report([store], out)
-    assert "several devices: 2 on `cpu` and 1 on `cuda`" in (out / "README.md").read_text()
+    written_quickly([store], out)
+    assert "several devices: 2 on `cpu` and 1 on `cuda`" in (out / "appendix.md").read_text()
     rows = csv.DictReader(io.StringIO((out / "trials.csv").read_text()))
     assert {row["seed"]: row["device"] for row in rows} == {"0": "cpu", "1": "cpu", "2": "cuda"}
 
@@ -286,24 +346,24 @@ def test_a_trial_counted_in_two_environments_is_explained(tmp_path):
     root, out = tmp_path / "store", tmp_path / "out"
     fill(root, study("mnist-ablations"), [0], ["code"], World(scores=False))
     store = fill(root, study("mnist-ablations"), [1], ["code"], World(scores=False, device="cuda"))
-    write_report([root], out)
-    assert "counts in both" not in (out / "README.md").read_text()
+    written_quickly([root], out)
+    assert "counts in both" not in (out / "appendix.md").read_text()
     key = store.keys(RECORD)[0]
     record = store.read(RECORD, key).value
     first = record.provenance.environments[0]
     moved = record.provenance.model_copy(update={"environments": (first, first | {"torch": "1"})})
     store.write(RECORD, key, record.model_copy(update={"provenance": moved}))
-    write_report([root], out)
-    assert "counts in both" in (out / "README.md").read_text()
+    written_quickly([root], out)
+    assert "counts in both" in (out / "appendix.md").read_text()
 
 
 def test_only_an_arms_longest_run_is_drawn_beside_the_public_logs(tmp_path):
-    store, out = tmp_path / "store", tmp_path / "out"
     for epochs in (2, 3):
-        fill(store, study(budget="paper", epochs=epochs), [0], ["code"], World(scores=False))
-    write_report([store], out)
-    beside = (out / "README.md").read_text().partition("Beside public logs")[2]
-    table, _, caption = beside.partition("Our runs: ")
-    drawn = r"(\d) of 150 epochs"
-    assert sorted(re.findall(drawn, table)) == ["2", "3"]
-    assert re.findall(drawn, caption.partition("\n")[0]) == ["3"]
+        fill(tmp_path, study(budget="paper", epochs=epochs), [0], ["code"], World(scores=False))
+    findings = analyse(Evidence([tmp_path]))
+    listed, drawn = (
+        beside_public_logs(findings, "mnist"),
+        longest_beside_public_logs(findings, "mnist"),
+    )
+    assert sorted(len(own.mean) for _, own in listed) == [2, 3]
+    assert [list(own.mean) for _, own in drawn] == [[1, 2, 3]]

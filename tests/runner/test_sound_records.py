@@ -90,7 +90,7 @@ def test_two_different_records_are_named_and_the_published_stands(stored, enviro
     warnings, results = report(stored)
     assert said in warnings
     assert [m["trial"] for m in results["provenance"]["conflicts"]] == [record.trial.id]
-    assert "two different records" in (stored.folder / "out" / "README.md").read_text()
+    assert "two different records" in (stored.folder / "out" / "appendix.md").read_text()
     assert "0.987654" not in (stored.folder / "out" / "trials.csv").read_text()
     assert not Evidence([published, published]).conflicts()
 

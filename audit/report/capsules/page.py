@@ -1,5 +1,6 @@
 """Puts the page together."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -20,9 +21,11 @@ class Section:
     live: dict[str, object] | None
 
 
-def render_capsule_page(evidence: Evidence) -> str | None:
+def render_capsule_page(evidence: Evidence, trials: Container[str] | None = None) -> str | None:
     """One self-contained page, to be saved beside index.html. None if nothing was inspected."""
     found = sorted(evidence.all(INSPECTION), key=_order)
+    if trials is not None:
+        found = [f for f in found if (own := f.value.subject.weights.trial) and own.id in trials]
     if not found:
         return None
     templates = Environment(

@@ -1,1 +1,1 @@
-"""Figures, from plain numbers to SVG. Only this package imports Matplotlib."""
+"""Figures, from plain numbers to SVG, PDF and PNG. Only this package imports Matplotlib."""

@@ -1,15 +1,21 @@
-"""Matplotlib's settings, and SVG that is small, repeatable and follows the page's colours."""
+"""Matplotlib's settings, and files that are small, repeatable and follow the page's colours."""
 
 import io
 import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from xml.etree import ElementTree
 
 import matplotlib.style
-from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from PIL import Image
+
+FORMATS = ("svg", "pdf", "png")
+WIDTH = 3.7
+"""In inches: a column of a paper, and a phone's screen without shrinking."""
 
 INK, MUTED, GRID, BAND, PAPER = "#1c2128", "#6b7480", "#e3e6ea", "#e8eef5", "#ffffff"
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
@@ -23,9 +29,12 @@ _PAGE_COLOURS = {
     PAPER: "paper",
     COLOURS[0]: "accent",
 }
+_DOTS_AN_INCH = 200
 _FONTS = "font-family: 'DejaVu Sans', Verdana, sans-serif"
 _STYLE = {
     "svg.fonttype": "none",
+    # TrueType, since publishers refuse Type 3 fonts.
+    "pdf.fonttype": 42,
     "text.parse_math": False,
     "font.size": 8.5,
     "text.color": INK,
@@ -47,23 +56,48 @@ _STYLE = {
 }
 
 
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    """Of its files. Made by us, never from a user's text."""
+    files: dict[str, bytes]
+    """By suffix."""
+
+    @property
+    def svg(self) -> str:
+        return self.files["svg"].decode()
+
+
 @contextmanager
-def canvas(name: str, width: float, height: float) -> Iterator[Axes]:
+def canvas(name: str) -> Iterator[Figure]:
     """Ignores the user's matplotlibrc. `name` keeps the ids of one page's figures apart."""
     style = _STYLE | {"svg.hashsalt": name}
     with matplotlib.style.context(["default", style]), warnings.catch_warnings():
-        # Text stays text, so a glyph that Matplotlib's font lacks is drawn by the browser.
+        # In SVG, text stays text, so a glyph that Matplotlib's font lacks is drawn by the browser.
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield Figure(figsize=(width, height), layout="constrained").add_subplot()
+        yield FigureCanvasAgg(Figure(dpi=_DOTS_AN_INCH, layout="constrained")).figure
 
 
-def to_svg(axes: Axes) -> str:
-    figure, buffer = axes.get_figure(root=True), io.BytesIO()
-    assert figure is not None
-    figure.savefig(
-        buffer, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-    )
-    root = ElementTree.fromstring(buffer.getvalue())
+def exported(name: str, figure: Figure) -> Picture:
+    """The same figure gives the same bytes: no file holds a date."""
+    # Once for all formats. A figure that placed its own axes has nothing to lay out.
+    if (layout := figure.get_layout_engine()) and figure.axes[0].get_subplotspec():
+        layout.execute(figure)
+    figure.set_layout_engine(None)
+    svg, pdf, png = io.BytesIO(), io.BytesIO(), io.BytesIO()
+    figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    pixels, size = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]
+    # A palette makes the file a third of the size.
+    image = Image.frombytes("RGBA", size, pixels).convert("RGB")
+    image = image.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+    image.save(png, "PNG", dpi=(_DOTS_AN_INCH, _DOTS_AN_INCH))
+    contents = (_small_svg(svg.getvalue()).encode(), pdf.getvalue(), png.getvalue())
+    return Picture(name, dict(zip(FORMATS, contents, strict=True)))
+
+
+def _small_svg(svg: bytes) -> str:
+    root = ElementTree.fromstring(svg)
     root.remove(root[0])  # A style sheet for "*", which would apply to the whole page.
     for element in root.iter():
         _simplify(element)

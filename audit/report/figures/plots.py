@@ -1,41 +1,29 @@
-"""The three kinds of plot. Each takes plain numbers, and tells series apart by more than colour."""
+"""The kinds of plot. Each takes plain numbers, and tells series apart by more than colour."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from audit.analysis.curves import Curve
 from audit.analysis.estimators import Estimate
-from audit.report.document import Picture
-from audit.report.figures.canvas import BAND, COLOURS, INK, MUTED, PAPER, canvas, to_svg
+from audit.report.figures.canvas import BAND, COLOURS, INK, MUTED, PAPER, WIDTH
 
-_LABEL_LENGTH = 32
-_ROW_HEIGHT = 0.23
+_LABEL_LENGTH = 48
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
+# Within a decade, by how many times its least value an axis spans at most.
+_LOG_TICKS = {8: (1, 1.5, 2, 3, 4, 5, 7), 20: (1, 2, 3, 5), 300: (1, 2, 5), np.inf: (1,)}
 _MARKERS = "osD^vP"
 
 
 @dataclass(frozen=True)
-class ForestRow:
-    label: str
-    estimate: Estimate
-    shown: bool
-    """Whether the effect's direction is shown."""
-
-
-@dataclass(frozen=True)
-class Curve:
-    x: Sequence[float]
-    y: Sequence[float]
-
-
-@dataclass(frozen=True)
-class Series:
+class Trace:
     label: str
     curve: Curve
     behind: Sequence[Curve] = ()
@@ -44,95 +32,172 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Chart:
-    title: str
-    x_label: str
-    y_label: str
-    series: Sequence[Series]
-    """Those beyond the number of colours are grey. An empty one only keeps its colour unused."""
-    logarithmic: bool = False
-    stop: float | None = None
+class Scale:
+    """The axis of a forest plot, for the page's own drawing of it as well."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def holding(cls, estimates: Sequence[Estimate], margin: float | None) -> "Scale":
+        ends = [end for found in estimates for end in _ends(found)]
+        ends += [-(margin or 0), margin or 0]
+        return cls(min(ends), max(ends)) if any(ends) else cls(-1, 1)
+
+    @property
+    def ticks(self) -> list[float]:
+        ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(self.low, self.high)
+        return [round(float(t), 10) or 0.0 for t in ticks if self.low <= t <= self.high]
+
+    def place(self, value: float) -> str:
+        """With room at both ends for a tick's label."""
+        return f"{8 + 84 * (value - self.low) / (self.high - self.low):.1f}%"
 
 
-def forest(name: str, title: str, rows: Sequence[ForestRow], margin: float | None) -> Picture:
-    with canvas(name, 5.2, 0.95 + _ROW_HEIGHT * len(rows)) as axes:
-        if margin:
-            axes.axvspan(-margin, margin, color=BAND, linewidth=0, zorder=0)
-        axes.axvline(0, color=MUTED, linewidth=0.8)
-        for place, row in enumerate(rows):
-            colour = COLOURS[1] if row.shown else COLOURS[0]
-            if bounds := row.estimate.interval():
-                ends = np.clip([bounds.low, bounds.high], -100, 100)
-                axes.plot(ends, [place, place], color=colour, linewidth=1.6)
-            marker, face = ("D", colour) if row.shown else ("o", PAPER)
-            axes.plot(row.estimate.mean, place, marker, color=colour, mfc=face, markersize=5)
-        _label_rows(axes, title, [row.label for row in rows], "Change in test error (points)")
-        return Picture(name, "Forest plot of each arm's effect on test error", to_svg(axes))
+def forest(
+    figure: Figure, title: str, rows: Sequence[tuple[str, Estimate, bool]], margin: float | None
+) -> None:
+    """A row's flag says whether its direction is shown."""
+    figure.set_size_inches(6.2, 1.05 + 0.23 * len(rows))
+    axes = figure.add_subplot()
+    if margin:
+        axes.axvspan(-margin, margin, color=BAND, linewidth=0, zorder=0)
+    axes.axvline(0, color=MUTED, linewidth=0.8)
+    for place, (_, found, shown) in enumerate(rows):
+        colour = COLOURS[1] if shown else COLOURS[0]
+        axes.plot(_ends(found), [place, place], color=colour, linewidth=1.6)
+        marker, face = ("D", colour) if shown else ("o", PAPER)
+        axes.plot(found.mean, place, marker, color=colour, mfc=face, markersize=5)
+    axes.set_yticks(range(len(rows)), [_short(label) for label, _, _ in rows])
+    axes.grid(axis="y")
+    _in_rows(axes, title, len(rows), "Change in test error (points)")
 
 
-def strip(name: str, title: str, rows: dict[str, list[float]]) -> Picture:
-    with canvas(name, 5.2, 0.95 + _ROW_HEIGHT * len(rows)) as axes:
-        for place, values in enumerate(rows.values()):
-            spread = np.linspace(-0.25, 0.25, len(values) + 2)[1:-1]
-            axes.plot(values, place + spread, "o", color=COLOURS[0], ms=3, mew=0, alpha=0.65)
-            axes.plot([fmean(values)] * 2, [place - 0.38, place + 0.38], color=INK, linewidth=1.3)
-        _label_rows(axes, title, list(rows), "Test error at the last checkpoint (%)")
-        return Picture(name, "Each seed's test error, by arm", to_svg(axes))
+def strip(figure: Figure, title: str, rows: Mapping[str, Sequence[float]]) -> None:
+    figure.set_size_inches(WIDTH, 1.0 + 0.32 * len(rows))
+    axes = figure.add_subplot(yticks=[])
+    for place, (label, values) in enumerate(rows.items()):
+        spread = np.linspace(0, 0.36, len(values) + 2)[1:-1]
+        axes.plot(values, place + spread, "o", color=COLOURS[0], ms=3, mew=0, alpha=0.65)
+        axes.plot([fmean(values)] * 2, [place - 0.04, place + 0.4], color=INK, linewidth=1.3)
+        axes.text(0, place - 0.14, _short(label), transform=axes.get_yaxis_transform())
+    axes.grid(axis="x")
+    _in_rows(axes, title, len(rows), "Test error at the last checkpoint (%)")
 
 
-def lines(name: str, chart: Chart) -> Picture:
-    drawn = {index: series for index, series in enumerate(chart.series) if series.curve.x}
-    with canvas(name, 3.7, 2.5 + 0.17 * min(len(drawn), len(COLOURS) + 1)) as axes:
-        legend = {}
-        for index, series in drawn.items():
-            label = _short(series.label) if index < len(COLOURS) else "other arms"
-            legend[min(index, len(COLOURS))] = _draw(axes, index, series), label
-        if chart.stop is not None:
-            axes.axvline(chart.stop, color=INK, linewidth=1, linestyle=":")
-            place = {"xycoords": ("data", "axes fraction"), "textcoords": "offset points"}
-            axes.annotate("budget stops", (chart.stop, 0.03), (3, 0), **place)  # type: ignore[arg-type]
-        if chart.logarithmic:
-            _logarithmic(axes)
-        axes.set(title=chart.title, xlabel=chart.x_label, ylabel=chart.y_label)
-        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
-        axes.grid(axis="y")
-        handles, labels = zip(*legend.values(), strict=True)
-        axes.figure.legend(
-            handles, labels, loc="outside lower left", handlelength=2.8, labelspacing=0.3
-        )
-        return Picture(name, f"{chart.title}: {chart.y_label} by {chart.x_label}", to_svg(axes))
+def against_claim(
+    figure: Figure,
+    title: str,
+    claim: tuple[float, float],
+    planned: int,
+    runs: Sequence[tuple[Trace, Estimate]],
+) -> None:
+    """Each seed's error over the claim and its margin, with the means on the right."""
+    figure.set_size_inches(WIDTH, 2.45 + 0.17 * (len(runs) + 1))
+    axes, (value, margin) = figure.add_subplot(), claim
+    seeds = max([planned, *(int(seed) + 1 for trace, _ in runs for seed in trace.curve)])
+    band = axes.axhspan(value - margin, value + margin, color=BAND, linewidth=0, zorder=0)
+    line = axes.axhline(value, color=INK, linewidth=1)
+    legend: list[tuple[object, str]] = [((band, line), f"the paper's {value:g} %, and our margin")]
+    for index, (trace, found) in enumerate(runs[: len(COLOURS)]):
+        legend.append((_draw(axes, index, trace), _short(trace.label)))
+        at = seeds * (1.05 + 0.16 * (index + 0.5) / len(runs)) - 0.5
+        axes.plot([at, at], np.clip(_ends(found), 0, 100), color=COLOURS[index], linewidth=1.6)
+        axes.plot(at, found.mean, _MARKERS[index], color=COLOURS[index], mfc=PAPER, ms=5)
+    if not runs:
+        axes.text(0.43, 0.85, "no seed yet", color=MUTED, ha="center", transform=axes.transAxes)
+    low, high = axes.get_ylim()
+    axes.set_ylim(max(0, min(low, value - 2 * margin)), max(high, value + 2 * margin))
+    if (points := [y for trace, _ in runs for y in trace.curve.values()]) and max(
+        points
+    ) > 4 * value:
+        axes.set_ylim(min([value - 2 * margin, *filter(None, points)]) / 1.2, 1.3 * max(points))
+        _log_scale(axes)
+    ticks = MaxNLocator(5, steps=[1, 2, 5, 10], integer=True).tick_values(0, max(1, seeds - 1))
+    labels = {tick: f"{tick:g}" for tick in ticks if 0 <= tick < seeds} | {
+        1.13 * seeds - 0.5: "mean"
+    }
+    axes.set_xticks(list(labels), list(labels.values()))
+    axes.axvline(1.03 * seeds - 0.5, color=MUTED, linewidth=0.6)
+    axes.set(xlim=(-0.5 - 0.02 * seeds, 1.23 * seeds - 0.5), xlabel="Seed", ylabel="Test error (%)")
+    _finish(axes, title, legend)
 
 
-def _draw(axes: Axes, index: int, series: Series) -> Line2D:
-    curve = series.curve
-    if index >= len(COLOURS):
-        return axes.plot(curve.x, curve.y, color=MUTED, linewidth=0.6, alpha=0.6, zorder=1)[0]
-    colour = COLOURS[index]
-    for faint in series.behind:
-        axes.plot(faint.x, faint.y, color=colour, linewidth=0.5, alpha=0.2, zorder=1)
-    if series.joined and len(curve.x) > 1:
-        return axes.plot(curve.x, curve.y, color=colour, linestyle=_DASHES[index], linewidth=1.5)[0]
-    return axes.plot(curve.x, curve.y, _MARKERS[index], color=colour, markersize=4.5)[0]
+def lines(
+    figure: Figure,
+    labels: tuple[str, str, str],
+    traces: Sequence[Trace],
+    *,
+    logarithmic: bool = False,
+    stop: float | None = None,
+) -> None:
+    """`labels` are the title and the two axes'. Traces beyond the number of colours are grey.
 
-
-def _logarithmic(axes: Axes) -> None:
+    An empty trace only keeps its colour unused.
+    """
+    drawn = {index: trace for index, trace in enumerate(traces) if trace.curve}
+    figure.set_size_inches(WIDTH, 2.45 + 0.17 * min(len(drawn), len(COLOURS) + 1))
+    axes, legend = figure.add_subplot(xlabel=labels[1], ylabel=labels[2]), {}
+    for index, trace in drawn.items():
+        label = _short(trace.label) if index < len(COLOURS) else "others"
+        legend[min(index, len(COLOURS))] = _draw(axes, index, trace), label
+    if stop is not None:
+        axes.axvline(stop, color=INK, linewidth=1, linestyle=":")
+        axes.text(stop, 0.03, " budget stops", transform=axes.get_xaxis_transform())
     low, high = axes.dataLim.intervaly
-    if low > 0 and high > 4 * low:
-        axes.set_yscale("log")
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        axes.yaxis.set_minor_formatter(NullFormatter())
+    if logarithmic and 0 < 4 * low < high:
+        _log_scale(axes)
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=True))
+    axes.grid(axis="y")
+    _finish(axes, labels[0], list(legend.values()))
 
 
-def _label_rows(axes: Axes, title: str, labels: list[str], x_label: str) -> None:
-    # The title holds the budget, so that the figure's file can be shown alone.
-    axes.figure.suptitle(textwrap.fill(title, 72), x=0.01, ha="left", fontsize=8.5, color=MUTED)
-    axes.set_yticks(range(len(labels)), map(_short, labels))
-    axes.set(ylim=(len(labels) - 0.4, -0.6), xlabel=x_label)
+def _draw(axes: Axes, index: int, trace: Trace) -> Line2D:
+    def plot(curve: Curve, **style: object) -> Line2D:
+        return axes.add_line(Line2D(list(curve), list(curve.values()), **style))  # type: ignore[arg-type]
+
+    if index >= len(COLOURS):
+        line = plot(trace.curve, color=MUTED, linewidth=0.6, alpha=0.6, zorder=1)
+    elif trace.joined and len(trace.curve) > 1:
+        line = plot(trace.curve, color=COLOURS[index], linestyle=_DASHES[index], linewidth=1.5)
+    else:
+        line = plot(trace.curve, color=COLOURS[index], ls="", marker=_MARKERS[index], ms=4.5, mew=0)
+    for faint in trace.behind:
+        plot(faint, color=line.get_color(), linewidth=0.5, alpha=0.2, zorder=1)
+    axes.autoscale_view()
+    return line
+
+
+def _ends(found: Estimate) -> list[float]:
+    interval = found.interval()
+    return [max(interval.low, -100), min(interval.high, 100)] if interval else [found.mean] * 2
+
+
+def _log_scale(axes: Axes) -> None:
+    axes.set_yscale("log")
+    low, high = axes.get_ylim()
+    subs = next(subs for span, subs in _LOG_TICKS.items() if high < span * low)
+    axes.yaxis.set_major_locator(LogLocator(subs=subs))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+def _in_rows(axes: Axes, title: str, rows: int, x_label: str) -> None:
+    axes.set(ylim=(rows - 0.4, -0.6), xlabel=x_label)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
-    axes.grid(axis="y")
+    _finish(axes, title, [])
+
+
+def _finish(axes: Axes, title: str, legend: Sequence[tuple[object, str]]) -> None:
+    # The title holds the budget, so that the figure's file can be shown alone.
+    figure = axes.figure
+    wrapped = textwrap.fill(title, int(14.5 * figure.bbox_inches.width), max_lines=3)  # type: ignore[union-attr]
+    figure.suptitle(wrapped, x=0.01, ha="left", fontsize=8.5, color=MUTED)
+    if legend:
+        handles, labels = zip(*legend, strict=True)
+        figure.legend(handles, labels, loc="outside lower left", handlelength=2.4, labelspacing=0.3)
 
 
 def _short(label: str) -> str:

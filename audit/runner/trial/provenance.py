@@ -61,12 +61,18 @@ def is_committed(commit: str) -> bool:
     return re.fullmatch("[0-9a-f]+", commit) is not None
 
 
-def _commit() -> str:
+@cache
+def code_commit() -> str:
+    """The last one that changed the code, so that committing a report does not outdate it."""
+    return _commit(*_PACKAGES)
+
+
+def _commit(*changing: str) -> str:
     root = Path(__file__).parents[3]
     if not (root / ".git").exists():
         return "unknown"
     try:
-        commit = _git(root, "rev-parse", "--short=12", "HEAD")
+        commit = _git(root, "rev-list", "-1", "HEAD", "--", *changing)[:12] or "unknown"
         changed = _git(root, "status", "--porcelain", "--", *_PACKAGES)
     except (OSError, subprocess.SubprocessError):
         return "unknown"

@@ -1,0 +1,98 @@
+"""Losses, errors and rates as training goes on."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from audit.analysis.findings import Findings
+from audit.analysis.results import ArmResults, StudyResults, percent
+from audit.store.record import Record
+
+Curve = dict[float, float]
+
+
+@dataclass(frozen=True)
+class ArmCurves:
+    arm: ArmResults
+    seeds: Sequence[Curve]
+    """Diverged trials are left out."""
+    unfinished_seed: int | None = None
+    """If given, the one curve is that trial's so far."""
+
+    @property
+    def mean(self) -> Curve:
+        return mean_curve(self.seeds)
+
+
+def mean_curve(curves: Sequence[Curve]) -> Curve:
+    values = defaultdict(list)
+    for curve in curves:
+        for x, y in curve.items():
+            values[x].append(y)
+    return {x: fmean(own) for x, own in values.items()}
+
+
+def loss_by_step(record: Record) -> Curve:
+    window, done = record.loss_window, record.steps_done
+    return {min(window * n, done): loss for n, loss in enumerate(record.losses, start=1)}
+
+
+def error_by_step(record: Record) -> Curve:
+    """Empty where only the end was scored."""
+    evaluations = record.evaluations if len(record.trial.evaluation_steps) > 1 else ()
+    return {e.step: percent(e.views["test"]) for e in evaluations}
+
+
+def error_by_epoch(record: Record) -> Curve:
+    epoch = record.trial.steps_per_epoch
+    return {
+        e.step // epoch: percent(e.views["test"]) for e in record.evaluations if not e.step % epoch
+    }
+
+
+def arm_curves(arm: ArmResults, curve_of: Callable[[Record], Curve]) -> ArmCurves:
+    return ArmCurves(arm, [curve_of(trial.record) for trial in arm.sound.trials.values()])
+
+
+def study_curves(results: StudyResults, curve_of: Callable[[Record], Curve]) -> list[ArmCurves]:
+    """Arms that train alike come once. The unfinished trials follow the first arm."""
+    unfinished: dict[str, ArmCurves] = {}
+    trainings: dict[tuple[str, ...], ArmResults] = {}
+    for arm in results.arms.values():
+        trainings.setdefault(tuple(arm.asked.values()), arm)
+        for seed, record in arm.unfinished.items():
+            unfinished.setdefault(arm.asked[seed], ArmCurves(arm, [curve_of(record)], seed))
+    whole = [own for arm in trainings.values() if (own := arm_curves(arm, curve_of)).seeds]
+    return [*whole[:1], *unfinished.values(), *whole[1:]]
+
+
+def schedules(results: StudyResults) -> dict[str, Curve]:
+    """The rate by the epochs done, for the first arm that has each schedule."""
+    names: dict[tuple[float, ...], str] = {}
+    for arm in (arm for arm in results.arms.values() if arm.asked):
+        training = arm.design.settings.training
+        names.setdefault(tuple(map(training.rate, range(training.epochs))), arm.name)
+    return {name: dict(enumerate((*rates, rates[-1]))) for rates, name in names.items()}
+
+
+def beside_public_logs(
+    findings: Findings, dataset: str
+) -> Iterator[tuple[StudyResults, ArmCurves]]:
+    """Our runs of the authors' set-up that were scored at the end of an epoch, by epoch."""
+    for results in (study.results for study in findings.readable):
+        if results.study.data.name == dataset:
+            for arms in results.alike_arms():
+                named = [arm for arm in arms if arm.name in findings.published.context.arms]
+                if named and any((own := arm_curves(named[0], error_by_epoch)).seeds):
+                    yield results, own
+
+
+def longest_beside_public_logs(
+    findings: Findings, dataset: str
+) -> list[tuple[StudyResults, ArmCurves]]:
+    """The full-length ones if there are any, or else each arm's longest on each backend."""
+    runs = sorted(beside_public_logs(findings, dataset), key=lambda run: len(run[1].mean))
+    runs = [run for run in runs if run[1].arm.design.whole_schedule] or runs
+    longest = {(own.arm.name, own.arm.design.trial.backend): (r, own) for r, own in runs}
+    return [longest[key] for key in sorted(longest)]

@@ -1,0 +1,140 @@
+"""A page's tables as files: CSV for a spreadsheet, and booktabs LaTeX for a paper."""
+
+import csv
+import io
+import re
+from collections.abc import Callable
+from xml.etree.ElementTree import Element
+
+import pandas as pd
+
+from audit.report import markup
+
+_FORMULA_START = r"^(?=\s*[=+\-@]|[\t\r])"
+
+# About so many characters fill a line of the article class.
+_LINE_LENGTHS = {"small": 76, "footnotesize": 84, "scriptsize": 92}
+_LONGEST_WORD = 24
+_NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]\d+)?")
+# LaTeX's own characters, and those of ours that pdfLaTeX does not know.
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {character: f"{{{character}}}" for character in "[]*"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        '"': r"\texttt{\char34}",
+        "−": "$-$",
+        "√": r"$\surd$",
+        "‖": r"$\|$",
+        "≤": r"$\le$",
+        "≥": r"$\ge$",
+        "\u00a0": "~",
+    }
+)
+
+
+def spreadsheet_text(text: str) -> str:
+    """What would be taken for a formula gets an apostrophe in front."""
+    return re.sub(_FORMULA_START, "'", text)
+
+
+def latex_text(text: str) -> str:
+    return re.sub(r"-(?=-)", "-{}", text.translate(_LATEX))
+
+
+def as_csv(table: Element) -> str:
+    """A cell's interval and its small print go into columns of their own."""
+    heading, *body = markup.rows(table)
+    columns = []
+    for index, title in enumerate(heading):
+        name, cells = spreadsheet_text(_text(title)), [_fields(row[index]) for row in body]
+        filled = (field for field in cells[0] if any(cell[field] for cell in cells))
+        columns += [[name + field, *(cell[field] for cell in cells)] for field in filled]
+    file = io.StringIO()
+    csv.writer(file, lineterminator="\n").writerows(zip(*columns, strict=True))
+    return file.getvalue()
+
+
+def as_latex(table: Element) -> str:
+    """It needs only the package booktabs."""
+    grid = markup.rows(table)
+    cells = [[_latex(cell) for cell in row] for row in grid]
+    size, shares = _layout([list(map(_text, column)) for column in zip(*grid, strict=True)])
+    if shares:
+        cells = [list(map(_wrapped, row, shares)) for row in cells]
+    tabular = pd.DataFrame(cells[1:], columns=cells[0]).to_latex(
+        index=False, escape=False, column_format="l" * len(grid[0])
+    )
+    caption = _latex(table.findall("caption")[0])
+    return (
+        "% Needs \\usepackage{booktabs}.\n"
+        f"\\begin{{table}}\n\\centering\\{size}\\setlength{{\\tabcolsep}}{{3pt}}\n"
+        f"\\caption{{{caption}}}\n\\label{{tab:{table.attrib['name']}}}\n{tabular}\\end{{table}}\n"
+    )
+
+
+def _layout(columns: list[list[str]]) -> tuple[str, list[float]]:
+    """The size of type and, unless the table fits as it is, each column's share of the line."""
+    whole = [max(map(len, column)) + 2 for column in columns]
+    if sum(whole) <= _LINE_LENGTHS["small"]:
+        return "small", []
+    # A column needs its longest word, which may be bold, and gets some of the rest by its length.
+    words = [max(map(len, re.split(r"[ =_/-]", " ".join(column)))) for column in columns]
+    least = [1.2 * min(length, _LONGEST_WORD) + 2 for length in words]
+    size = next((s for s, n in _LINE_LENGTHS.items() if 1.15 * sum(least) <= n), "scriptsize")
+    wants = [max(1, length - own) ** 0.6 for length, own in zip(whole, least, strict=True)]
+    spare = max(0, _LINE_LENGTHS[size] - sum(least)) / sum(wants)
+    widths = [own + spare * want for own, want in zip(least, wants, strict=True)]
+    return size, [width / sum(widths) for width in widths]
+
+
+def _wrapped(cell: str, share: float) -> str:
+    width = rf"\dimexpr{int(1000 * share) / 1000}\linewidth-2\tabcolsep\relax"
+    return rf"\parbox[t]{{{width}}}{{\raggedright\strut {cell}\strut}}"
+
+
+def _fields(cell: Element) -> dict[str, str]:
+    text = _text(cell, lambda child: "" if child.tag == "small" else _plain(child))
+    note = "; ".join(_text(child, _plain) for child in cell.findall("small"))
+    value, numbers = {}, cell.findall("data")
+    if len(numbers) == 1 and _text(numbers[0], _plain) == text:
+        value = numbers[0].attrib
+    text = value.get("value", text)
+    return {
+        "": text if _NUMBER.fullmatch(text) else spreadsheet_text(text),
+        ": low": value.get("data-low", ""),
+        ": high": value.get("data-high", ""),
+        ": note": spreadsheet_text(note),
+    }
+
+
+def _plain(element: Element) -> str:
+    apart = element.tag == "small" or markup.has_class(element, "line")
+    return f" {_text(element)} " if apart else _text(element)
+
+
+def _text(
+    element: Element, child: Callable[[Element], str] = _plain, text: Callable[[str], str] = str
+) -> str:
+    parts = (text(p) if isinstance(p, str) else child(p) for p in markup.texts(element))
+    return re.sub(" +", " ", "".join(parts)).strip()
+
+
+def _latex(element: Element) -> str:
+    if markup.has_class(element, "files") or markup.has_class(element, "command"):
+        return ""
+    inside = _text(element, _latex, latex_text)
+    if element.tag == "small" and inside:
+        return f" {{[}}{inside}] "
+    if markup.has_class(element, "line"):
+        return f" {inside} "
+    style = {"b": r"\textbf", "code": r"\texttt"}.get(element.tag)
+    if element.tag == "code":
+        inside = re.sub(r"(?<=[=/])(?=\w)|(?<=\\_)", r"\\allowbreak{}", inside)
+    return f"{style}{{{inside}}}" if style else inside

@@ -1,0 +1,148 @@
+"""The figures that templates ask for. Each method draws one, and returns its `<picture>`."""
+
+from collections.abc import Callable, Sequence
+from typing import Concatenate, ParamSpec
+
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from audit.analysis import curves
+from audit.analysis.findings import StudyFindings
+from audit.analysis.highlights import Answer
+from audit.analysis.observations import HardExample
+from audit.analysis.results import StudyResults
+from audit.data.digits import load_digits
+from audit.report.figures import images, plots
+from audit.report.figures.canvas import Picture, canvas, exported
+from audit.report.figures.plots import Scale, Trace
+from audit.report.filters import slug
+from audit.store.probes import CapsuleViews, Equivariance, Subject, Transformation, VarianceShares
+from audit.study.claims import PublicLog
+
+P = ParamSpec("P")
+
+
+class Gallery:
+    """Titles and labels come from the templates, as plain text."""
+
+    FAINT_SEEDS = 30
+    scale = Scale.holding
+
+    def __init__(self) -> None:
+        self.pictures: dict[str, Picture] = {}
+
+    def answer(self, name: str, title: str, answer: Answer, labels: Sequence[str]) -> Markup:
+        runs = [
+            (Trace(label, dict(each.arm.errors(rule).items()), joined=False), found)
+            for each, label in zip(answer.shown, labels, strict=True)
+            if (rule := each.judgement.rule) and (found := each.judgement.measured)
+        ]
+        claim = answer.claim.value, answer.claim.margin or 0
+        alt = "Each seed's test error against the published figure and its margin"
+        return self._add(name, alt, plots.against_claim, title, claim, answer.looks[0], runs)
+
+    def public_logs(
+        self,
+        name: str,
+        title: str,
+        runs: Sequence[tuple[str, curves.ArmCurves]],
+        logs: Sequence[PublicLog],
+    ) -> Markup:
+        ours = [self._trace(label, own, faint=not n) for n, (label, own) in enumerate(runs)]
+        theirs = [
+            Trace(g.label, dict(g.after_epoch.items()), joined=False) for g in logs if g.label
+        ]
+        labels, traces = (title, "Epoch", "Test error (%)"), [*ours[:3], *theirs, *ours[3:]]
+        alt = "Our test error after each epoch, beside public logs"
+        return self._add(name, alt, plots.lines, labels, traces, logarithmic=True)
+
+    def digits(self, name: str, examples: Sequence[HardExample]) -> Markup:
+        alt = "The test digits that most seeds get wrong"
+        return self._add(name, alt, images.digits, load_digits(None).test, examples)
+
+    def forest(self, study: StudyFindings, title: str, labels: Sequence[str]) -> Markup:
+        """The page draws this one itself, in a table whose text fits any screen."""
+        rows = [
+            (label, effect.difference, effect.direction in ("raises", "lowers"))
+            for effect, label in zip(study.measured_effects, labels, strict=True)
+            if effect.difference
+        ]
+        name, margin = f"{slug(study.results)}-effects", study.results.study.budget.margin
+        alt = "Forest plot of each change's effect on test error"
+        picture = self._add(name, alt, plots.forest, title, rows, margin)
+        return picture.replace(Markup("<picture"), Markup('<picture inline="no"'))
+
+    def learning(self, results: StudyResults, title: str) -> Markup:
+        pictures = []
+        for kind, label, curve_of in (
+            ("loss", "Training loss", curves.loss_by_step),
+            ("error", "Test error (%)", curves.error_by_step),
+        ):
+            found = curves.study_curves(results, curve_of)
+            faint = next((own for own in found if any(own.seeds)), None)
+            traces = [self._trace(_label(own), own, faint=own is faint) for own in found]
+            if faint:
+                name, labels = f"{slug(results)}-{kind}", (title, "Step", label)
+                alt = f"{label} by step"
+                pictures.append(self._add(name, alt, plots.lines, labels, traces, logarithmic=True))
+        return Markup().join(pictures)
+
+    def schedules(self, results: StudyResults) -> Markup:
+        traces = [Trace(name, curve) for name, curve in curves.schedules(results).items()]
+        trial = results.reference.design.trial
+        stop = trial.steps / trial.steps_per_epoch if results.stopped_early else None
+        name, title = f"{slug(results)}-schedule", "Learning-rate schedules"
+        labels = (title, "Epochs done", "Rate")
+        return self._add(name, title, plots.lines, labels, traces, logarithmic=True, stop=stop)
+
+    def seeds(self, results: StudyResults, title: str) -> Markup:
+        errors = {arms[0].name: arms[0].errors("last") for arms in results.alike_arms()}
+        rows = {name: list(own.values()) for name, own in errors.items() if own}
+        alt = "Each seed's test error, by arm"
+        return self._add(f"{slug(results)}-seeds", alt, plots.strip, title, rows)
+
+    def variance(
+        self,
+        transformation: Transformation,
+        title: str,
+        random: VarianceShares,
+        groups: Sequence[tuple[str, Sequence[Equivariance]]],
+    ) -> Markup:
+        def curve(shares: VarianceShares) -> curves.Curve:
+            return {n: 100 * share for n, share in enumerate(shares.cumulative, start=1)}
+
+        traces = [Trace("uniform random vectors", curve(random))]
+        for label, probes in groups:
+            own = [curve(probe.network[transformation]) for probe in probes]
+            traces.append(Trace(label, curves.mean_curve(own)))
+        labels = (title, "Principal components", "Share of variance (%)")
+        alt = f"{title}: cumulative share of variance"
+        return self._add(f"variance-{transformation}", alt, plots.lines, labels, traces)
+
+    def routing(self, views: CapsuleViews, subject: Subject) -> Markup:
+        names = [subject.data.class_name(label) for label in range(subject.model.classes)]
+        alt = "Dynamic routing, iteration by iteration"
+        return self._add("dynamic-routing", alt, images.routing, views, names)
+
+    def _trace(self, label: str, own: curves.ArmCurves, *, faint: bool) -> Trace:
+        behind = own.seeds[: self.FAINT_SEEDS] if faint and len(own.seeds) > 1 else ()
+        return Trace(label, own.mean, behind)
+
+    def _add(
+        self,
+        name: str,
+        alt: str,
+        plot: Callable[Concatenate[Figure, P], None],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> Markup:
+        if name not in self.pictures:
+            with canvas(name) as figure:
+                plot(figure, *args, **kwargs)
+                self.pictures[name] = exported(name, figure)
+        return Markup('<picture name="{}" alt="{}"/>').format(name, alt)
+
+
+def _label(own: curves.ArmCurves) -> str:
+    seed = own.unfinished_seed
+    return own.arm.name if seed is None else f"unfinished: {own.arm.name}, seed {seed}"

@@ -1,0 +1,84 @@
+"""Numbers, lists and names as the templates print them."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from jinja2.runtime import LoopContext
+from markupsafe import Markup, escape
+
+from audit.analysis.estimators import Estimate
+from audit.analysis.inventory import without_paths
+from audit.analysis.results import StudyResults
+from audit.durations import format_duration
+from audit.report.as_tables import latex_text
+from audit.report.capsules.drawing import number as unsigned
+from audit.report.commands import stretches
+from audit.store.documents import fault
+from audit.study.claims import load_claims
+
+# Below this standard error, in points, two decimals would hide the interval.
+_FINE_ERROR = 0.02
+
+
+def number(value: float, digits: int = 2, signed: bool = False) -> str:
+    return f"{'+' if signed and round(value, digits) > 0 else ''}{unsigned(value, digits)}"
+
+
+def digits(found: Estimate) -> int:
+    return 3 if 0 < (found.standard_error or 0) < _FINE_ERROR else 2
+
+
+def bounds(found: Estimate, least: float) -> tuple[float, float] | None:
+    """With two or three trials, a t interval can reach past what a percentage can be."""
+    interval = found.interval()
+    return (max(interval.low, least), min(interval.high, 100)) if interval else None
+
+
+def count(amount: int, noun: str = "") -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}" if noun else f"{amount:,}"
+
+
+def comma(loop: LoopContext) -> str:
+    """What follows an item of a list in a sentence."""
+    return "" if loop.last else " and " if loop.revindex == 2 else ", "
+
+
+def listed(items: Iterable[object]) -> Markup:
+    *others, last = list(map(escape, items)) or [Markup()]
+    return Markup(" and ").join([Markup(", ").join(others), last] if others else [last])
+
+
+def seed_ranges(seeds: Iterable[int]) -> str:
+    runs = stretches(sorted(seeds))
+    return ", ".join(f"{run[0]}–{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+
+
+def slug(results: StudyResults) -> str:
+    """For file names, in which a user's text has no place."""
+    name = results.study.protocol
+    return f"{name if name in load_claims().paper.protocols else 'study'}-{results.id}"
+
+
+def seeds_anchor(results: StudyResults, arm: str) -> str:
+    """Of the row that lists the arm's seeds, which alike arms share."""
+    groups = ([each.name for each in group] for group in results.alike_arms())
+    return f"seeds-{results.id}-{next(n for n, names in enumerate(groups) if arm in names)}"
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    "bounds": bounds,
+    "comma": comma,
+    "count": count,
+    "digits": digits,
+    "duration": format_duration,
+    "fault": fault,
+    "g": "{:g}".format,
+    "latex": latex_text,
+    "listed": listed,
+    "lower_first": lambda text: text[:1].lower() + text[1:],
+    "number": number,
+    "seed_ranges": seed_ranges,
+    "seeds_anchor": seeds_anchor,
+    "slug": slug,
+    "without_paths": without_paths,
+}

@@ -1,0 +1,162 @@
+"""The first page is true, short, and readable by someone who knows only the paper."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from audit import api
+from audit.cli import main
+from audit.report import rendering
+from audit.store.probes import EQUIVARIANCE
+from audit.study.claims import load_claims
+from tests.report.made_up import World, equivariance, fill, full_length, on_other_data, study
+from tests.report.reading import broken_links, page_text, table, text_of, written_quickly
+
+EXACT = {"seed_noise": 0, "trial_noise": 0, "scores": False}
+MADE = full_length(trials=30, looks=(10, 20, 30))
+EVIDENCE = Path(__file__).parents[2] / "reports" / "evidence"
+
+
+def report(root):
+    return written_quickly([root], root / "out")
+
+
+def asked_by(command, store):
+    """The identities of the trials that a printed command trains."""
+    _, verb, *words = shlex.split(command)
+    options = main.get_command(None, verb).make_context(verb, words).params | {"store": store}
+    return {key for arm in api.plan(**options).arms for key in arm.trial_ids.values()}
+
+
+@pytest.mark.parametrize(
+    ("seeds", "answer"),
+    [
+        ([], "Not tested yet: we have 0 of the 10 full-length seeds"),
+        ([0], "0.26 % over 1 full-length seed. The first verdict waits for seeds 1–9."),
+        ([0, 1, 3], "over 3 full-length seeds. The first verdict waits for seeds 2, 4–9."),
+        ([*range(9), 10], "No verdict yet. Picking checkpoints on the test set"),
+        (range(10), "Reproduced. Picking checkpoints on the test set"),
+    ],
+)
+def test_the_answer_comes_first(tmp_path, seeds, answer):
+    if seeds:
+        fill(tmp_path, MADE, seeds, ["reported"], World(0.26, seed_noise=0, trial_noise=0))
+    out = report(tmp_path)
+    before_figure = text_of((out / "index.html").read_text().partition("<figure")[0])
+    assert answer in before_figure
+    assert "95.5 % interval lies inside" in before_figure
+    assert "with one look, 90 % and 95 %" in before_figure
+    assert len(before_figure.split()) < 250
+    assert table(out, "answer")[0]["Full-length seeds"] == str(len(seeds))
+    assert (f"ensemble of all {len(seeds)} has" in page_text(out)) == (len(seeds) > 1)
+    assert (out / "figures/mnist-error-digits.png").exists() == bool(seeds)
+    assert not broken_links(out)
+
+
+def test_an_undecided_claim_names_its_next_look(tmp_path):
+    fill(tmp_path, MADE, range(12), ["reported"], World(0.29, seed_noise=0.03, scores=False))
+    assert re.search(
+        "Undecided so far.* The next look waits for seeds 12–19", page_text(report(tmp_path))
+    )
+
+
+def test_the_page_is_short_with_the_published_evidence_and_the_whole_campaign(tmp_path):
+    effects = {"reported-holdout": 0.02, "reported-uniform": 0.06}
+    world = World(0.26, effects, 0.015, 0.015, diverged_late=(("reported", 17),))
+    # Another backend's, so that they stand beside whatever has been published.
+    made = full_length(trials=30, looks=(10, 20, 30), backend="tensorflow")
+    store = fill(tmp_path, made, range(30), ["reported"], world)
+    arms = ["reported-holdout", "reported-uniform", "paper-no-holdout"]
+    fill(tmp_path, made, range(10), arms, world)
+    for seed in range(30):
+        for step in made.arms["reported"].trial.evaluation_steps:
+            probe = equivariance(made, "reported", 0.88, seed, step)
+            store.write(EQUIVARIANCE, f"{seed}-{step}", probe)
+    out = written_quickly([EVIDENCE, tmp_path], tmp_path / "out")
+    text = page_text(out)
+    for phrase in ("A holdout has two costs", "At full length", "does not overfit", "Table 5 for"):
+        assert phrase in text
+    assert len(text.split()) < 1_900  # The figures' labels are the rest.
+    assert not broken_links(out)
+
+
+def test_shorter_runs_name_their_rule_and_length_and_decide_nothing(tmp_path):
+    fill(tmp_path, study(), range(3), ["code", "reported", "paper"], World(2.3, **EXACT))
+    for backend, error in (("torch", 0.4), ("tensorflow", 0.5)):
+        long = study(budget="paper", backend=backend, epochs=20)
+        fill(tmp_path, long, [0], ["reported-holdout"], World(error, **EXACT))
+    out = report(tmp_path)
+    rows = {row["Ours"]: row for row in table(out, "answer")}
+    assert rows["0.4"]["Set-up"] == "Checkpoint picked on the test set"
+    assert (
+        rows["0.4"]["Set-up: note"] == "20 of 100 epochs, trained with a holdout, PyTorch, 1 seed"
+    )
+    assert {(row["Verdict"], row["Full-length seeds"]) for row in rows.values()} == {
+        ("not tested", "0")
+    }
+    assert rows.keys() == {"0.4", "0.5"}
+    first_sections = page_text(out).partition("3. Which")[0]
+    assert "An epoch is 3,438 steps with a holdout" in first_sections
+    assert "3,750" not in first_sections
+    assert not re.search(r"-discrepancies|reported-|best-|\barm\b|paper budget", first_sections)
+
+
+@pytest.mark.parametrize(("epochs", "arm"), [(2, "reported-holdout"), (None, "reported")])
+def test_table_2s_command_trains_the_seeds_of_its_row(tmp_path, epochs, arm):
+    made = study(budget="paper", epochs=epochs) if epochs else study(budget="paper")
+    fill(tmp_path, made, [0, 2, 3], [arm], World(0.4, scores=False))
+    row = next(r for r in table(report(tmp_path), "paper-table-2") if r["Method"] == "This audit")
+    commands = [part for part in row["Error (%): note"].split("; ") if part.startswith("audit ")]
+    asked = set().union(*(asked_by(command, tmp_path / "empty") for command in commands))
+    rows = api.load_results(tmp_path).query("selection == 'best-test'")
+    assert asked == set(rows.trial)
+    assert float(row["Error (%)"]) == pytest.approx(rows.error_percent.mean(), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("stride", "sentence"),
+    [
+        (0, "and the stride of the convolutions, were negligible at the budget tried"),
+        (0.6, "scores (negligible) and the stride of the convolutions (raises error)"),
+    ],
+)
+def test_the_conflicts_are_called_negligible_only_if_they_are(tmp_path, stride, sentence):
+    arms = ["code", "routing_scale=sqrt8", "stem_stride=1"]
+    world = World(effects={"stem_stride=1": stride}, trial_noise=0.02, scores=False)
+    fill(tmp_path, study(), range(10), arms, world)
+    out = report(tmp_path)
+    assert sentence in page_text(out)
+    assert {row["Authors' code"] for row in table(out, "*-effects")} == {
+        "layers.py:177",
+        "graph_mnist.py:38",
+    }
+
+
+def test_studies_at_chance_and_on_other_data_stay_off_the_first_page(tmp_path):
+    fill(tmp_path, study("routing-ablation", "quick"), world=World(85, **EXACT))
+    fill(tmp_path, on_other_data(MADE), range(10), ["reported", "paper"], World(0.26, **EXACT))
+    out = report(tmp_path)
+    assert "we have 0 of the 10" in page_text(out)
+    assert "No effect is known" in page_text(out)
+    assert "still near chance: routing-ablation after 100 steps" in page_text(out, "appendix.html")
+    assert not list(out.glob("*/routing-ablation*"))
+
+
+def test_what_any_study_measured_is_not_called_unmeasured(tmp_path):
+    fill(tmp_path, study(), range(10), ["code", "paper"], World(**EXACT))
+    assert "learning-rate decay" in page_text(report(tmp_path))
+    fill(tmp_path, study(budget="paper", epochs=2), [0], ["code", "lr_decay=0.98"], World(**EXACT))
+    assert "learning-rate decay" not in page_text(report(tmp_path))
+
+
+def test_the_source_is_linked_and_cited_once_it_has_an_address(tmp_path, monkeypatch):
+    claims, address = load_claims(), "https://example.org/capsnet-audit"
+    public = claims.model_copy(update={"audit": claims.audit.model_copy(update={"url": address})})
+    templates = rendering._templates.__wrapped__()
+    templates.globals["published"] = public
+    monkeypatch.setattr(rendering, "_templates", lambda: templates)
+    out = report(tmp_path)
+    assert f'<a href="{address}">the source</a>' in (out / "index.html").read_text()
+    assert f"url = {{{address}}}," in (out / "citation.bib").read_text()

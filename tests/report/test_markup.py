@@ -1,0 +1,56 @@
+"""From a template's tags to Markdown, CSV and LaTeX."""
+
+import pytest
+
+from audit.report.as_markdown import as_markdown
+from audit.report.as_tables import as_csv, as_latex
+from audit.report.markup import parse
+
+TABLE = """<table name="t"><caption>About 5 % &amp; more.</caption>
+<tr><th>Arm</th><th>Nothing</th><th>Effect</th><th class="page-only">Plot</th></tr>
+<tr><td><code>=a_b%&amp;</code><small>[1] $x$</small></td><td> <small> </small></td>
+<td><data value="-0.481" data-low="-0.58" data-high="-0.38">−0.48 (−0.58 to −0.38)</data></td>
+<td class="page-only"><svg/></td></tr></table>"""
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        "<aside>a</aside>",
+        "<p><em>a</em></p>",
+        "<p><ul/></p>",
+        "<section>loose words</section>",
+        "<ul><p>a</p></ul>",
+    ],
+)
+def test_an_unknown_block_is_an_error(html):
+    with pytest.raises(ValueError, match="unknown block"):
+        parse(html)
+
+
+def test_a_ragged_table_is_an_error():
+    with pytest.raises(ValueError, match="does not match"):
+        parse('<table name="t"><caption/><tr><th/><th/></tr><tr><td>a</td></tr></table>')
+
+
+def test_what_is_empty_is_dropped():
+    page = parse('<p> </p><ul><li/></ul><table name="t"><caption/><tr><th>a</th></tr></table>')
+    assert not len(page)
+
+
+def test_csv_holds_numbers_and_no_formula():
+    assert as_csv(parse(TABLE)[0]).splitlines() == [
+        "Arm,Arm: note,Effect,Effect: low,Effect: high",
+        "'=a_b%&,[1] $x$,-0.481,-0.58,-0.38",
+    ]
+
+
+def test_latex_holds_text_as_text():
+    latex = as_latex(parse(TABLE)[0]).replace(r"\allowbreak{}", "")
+    assert r"\caption{About 5 \% \& more.}" in latex
+    assert "\\toprule\nArm & Effect \\\\\n\\midrule\n" in latex
+    assert r"\texttt{=a\_b\%\&} {[}{[}1{]} \$x\$] & $-$0.48 (" in latex
+
+
+def test_markdown_leaves_out_what_only_the_page_shows():
+    assert "| Arm | Effect |\n| --- | --- |\n| `=a_b%&`<br><sub>" in as_markdown(parse(TABLE))
