@@ -304,6 +304,11 @@ def test_a_model_too_large_to_watch_is_refused(monkeypatch):
         examine(Request(module=f"{ports.__file__}:Plain"))
 
 
+def test_optional_labels_leave_the_training_loop_unchecked():
+    report = examined(lambda: Plain(decoder=decoder()))
+    assert any("passes the labels" in text for text in report.not_checked)
+
+
 def test_the_example_passes_once_mended():
     assert_names(examined(Mended, margin_loss, adam))
 

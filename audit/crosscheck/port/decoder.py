@@ -113,6 +113,10 @@ def _check_mask(subject: Subject, call: Call, v: Array | None, findings: Finding
             findings.differs("decoder", text, "mask", steps, setting=setting)
     else:
         findings.checked.append(f"the decoder's mask {when}")
+        if call.training and subject.labels is None:
+            findings.not_checked.append(
+                "that the training loop passes the labels, which the model does not require"
+            )
 
 
 def _check_layer(
