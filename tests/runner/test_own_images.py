@@ -8,6 +8,7 @@ import sys
 import numpy as np
 
 from audit import api
+from audit.analysis.findings import analyse
 from audit.store.evidence import Evidence
 from audit.store.record import RECORD
 from audit.store.side_files import SCORES, read_scores
@@ -45,6 +46,10 @@ def test_a_store_outlives_its_data_and_decides_no_claim(work):
     for text in ("my pets", "--dataset PATH"):
         assert text in pages
     assert "<b>кот" not in pages
+    judged = [
+        c.first for c in analyse(Evidence([work.folder / "runs"])).claims.values() if not c.counts
+    ]
+    assert {(each.verdict, each.measured) for each in judged} == {("not tested", None)}
 
 
 def test_a_thousand_classes_keep_their_labels(work):
