@@ -12,7 +12,6 @@ import click
 
 from audit.cli import options
 from audit.durations import format_duration
-from audit.errors import InputError
 
 if TYPE_CHECKING:
     from audit.probes.probe import Progress, Setup
@@ -70,9 +69,9 @@ def read_request(
     from audit.probes.switches import parse_switches
     from audit.probes.weights import load_weights
 
-    if dataset and dataset.lower() not in OFFICIAL and os.path.exists(dataset):  # noqa: PTH110
-        if setup["data_dir"]:
-            raise InputError("give --dataset PATH or --data-dir, not both")
+    # With --data-dir, it can only be a name.
+    named = not dataset or dataset.lower() in OFFICIAL or setup["data_dir"]
+    if dataset and not named and os.path.exists(dataset):  # noqa: PTH110
         dataset, setup["data_dir"] = UserImages.name, Path(dataset)
     return load_weights(weights, dataset, note), Setup(switches=parse_switches(switches), **setup)
 
