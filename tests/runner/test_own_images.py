@@ -43,7 +43,7 @@ def test_a_store_outlives_its_data_and_decides_no_claim(work):
     assert f"they used {label}; give it as --dataset PATH" in work.audit("verify").stdout
     api.report(work.folder / "report", work.folder / "runs")
     pages = "".join(page.read_text() for page in (work.folder / "report").glob("*.html"))
-    for text in ("my pets", "--dataset PATH"):
+    for text in ("my pets", "&lt;b&gt;кот", "猫 &amp; co", "--dataset PATH"):
         assert text in pages
     assert "<b>кот" not in pages
     judged = [
