@@ -19,13 +19,15 @@ PYTHON = """#!{real} -S
 import os, pathlib, runpy, shutil, sys
 sys.executable, arguments = os.path.abspath(sys.argv[0]), sys.argv[1:]
 if arguments[0] == "-c":
-    if "torch" in arguments[1]:
+    if "torch" in arguments[1] or ("pip" in arguments[1] and "NO_PIP" in os.environ):
         sys.exit("not installed")
     print("{version}")
 elif arguments[:2] == ["-m", "venv"]:
     shutil.rmtree(".venv", ignore_errors=True)
     os.makedirs(".venv/bin")
     shutil.copy(sys.executable, ".venv/bin/python")
+elif arguments[:2] == ["-m", "ensurepip"]:
+    print("pip is added", file=sys.stderr)
 elif arguments[:2] == ["-m", "pip"]:
     print("pip of {version}:", *arguments[2:])
     sys.exit("PIP_FAILS" in os.environ)
@@ -78,6 +80,11 @@ def test_only_an_unusable_venv_is_replaced(make, tmp_path, left_by, kept):
     make("PYTHON=python3.12", succeeds=False, PIP_FAILS="1")
     assert (tmp_path / ".venv" / "mine").exists() == kept
     assert f"pip of {'3.13' if kept else '3.12'}" in make("PYTHON=python3.12")
+
+
+def test_a_venv_without_pip_is_given_it(make, tmp_path):
+    subprocess.run([tmp_path / "bin" / "python3.13", "-m", "venv"], cwd=tmp_path, check=True)
+    assert "pip is added" in make(NO_PIP="1")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere PyTorch comes without CUDA")

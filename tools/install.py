@@ -10,6 +10,7 @@ from pathlib import Path
 
 # Those for which every version in constraints.txt has a wheel.
 PYTHONS = ("3.14", "3.13", "3.12", "3.11")
+WITH_TORCH = ("all", "dev", "torch")
 
 VENV = Path(".venv")
 VENV_PYTHON = str(VENV / "bin" / "python")
@@ -45,7 +46,10 @@ def another_python() -> str:
 
 
 def install(extra: str, cpu_index: str) -> None:
-    if sys.platform == "linux" and not venv_has("torch"):
+    # uv makes environments without it, and so does Debian's Python until python3-venv is there.
+    if not venv_has("pip"):
+        subprocess.check_call([VENV_PYTHON, "-m", "ensurepip"], stdout=subprocess.DEVNULL)
+    if sys.platform == "linux" and extra in WITH_TORCH and not venv_has("torch"):
         if cpu_index:
             subprocess.check_call([*PIP, "--no-deps", "--index-url", cpu_index, "torch"])
         else:
@@ -54,13 +58,14 @@ def install(extra: str, cpu_index: str) -> None:
 
 
 def main(extra: str, cpu_index: str = "") -> None:
-    is_new = not (version_of(VENV_PYTHON) in PYTHONS and venv_has("pip"))
+    is_new = version_of(VENV_PYTHON) not in PYTHONS
     version = version_of(sys.executable if is_new else VENV_PYTHON)
     if version not in PYTHONS:
         sys.exit(
             f"make needs Python {PYTHONS[-1]} to {PYTHONS[0]}, not {version}: {another_python()}"
         )
-    print(f"Installing into {VENV}, with Python {version}.", file=sys.stderr)
+    replacing = " It replaces one with no usable Python." if is_new and VENV.exists() else ""
+    print(f"Installing into {VENV}, with Python {version}.{replacing}", file=sys.stderr)
     try:
         if is_new:
             subprocess.check_call([sys.executable, "-m", "venv", "--clear", str(VENV)])
