@@ -8,12 +8,13 @@ import sys
 from audit.crosscheck.port.findings import PortReport
 from audit.crosscheck.port.request import Request
 from audit.errors import AuditError, InputError
+from audit.runner.workers.process import child_environment
 
 _LOG_LINES = 20
 
 
 def examine_apart(request: Request) -> PortReport:
-    environment = {"KERAS_BACKEND": "tensorflow", "TF_CPP_MIN_LOG_LEVEL": "3", **os.environ}
+    environment = {"KERAS_BACKEND": "tensorflow", "TF_CPP_MIN_LOG_LEVEL": "3"} | child_environment()
     result = subprocess.run(
         # -P: a user's own `audit` folder must not shadow the package.
         [sys.executable, "-P", "-m", __name__],
