@@ -55,7 +55,7 @@ def routing(figure: Figure, views: CapsuleViews, names: Sequence[str]) -> None:
         raise ValueError("these views hold no routing")
     figure.set_size_inches(WIDTH, 3.4)
     panels = figure.subplots(2, len(couplings), sharex=True, sharey=True, squeeze=False)
-    shades = LinearSegmentedColormap.from_list("", [COLOURS[0], "#b8bec6", COLOURS[1]])
+    shades = LinearSegmentedColormap.from_list("", [COLOURS[1], "#b8bec6", COLOURS[0]])
     equal = 1 / len(names)
     scale = CenteredNorm(equal, max(float(np.abs(couplings - equal).max()), 1e-6))
     for (row, iteration), axes in np.ndenumerate(panels):
@@ -67,4 +67,5 @@ def routing(figure: Figure, views: CapsuleViews, names: Sequence[str]) -> None:
         axes.set(xticks=[], yticks=[], title="" if row else f"Iteration {iteration + 1}")
         axes.set_ylabel("" if iteration else f"Class {names[classes[row]]}")
     bar = figure.colorbar(dots, ax=panels, location="bottom", label="Coupling", aspect=30)
+    bar.ax.set_xlim(left=max(0.0, bar.ax.get_xlim()[0]))  # No coupling is negative.
     bar.ax.locator_params(nbins=5)
