@@ -15,6 +15,7 @@ _FORMULA_START = r"^(?=\s*[=+\-@]|[\t\r])"
 # About so many characters fill a line of the article class.
 _LINE_LENGTHS = {"small": 76, "footnotesize": 84, "scriptsize": 92}
 _LONGEST_WORD = 24
+_MANY_ROWS = 14
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]\d+)?")
 # LaTeX's own characters, and those of ours that pdfLaTeX does not know.
 _LATEX = str.maketrans(
@@ -87,7 +88,8 @@ def _layout(columns: list[list[str]]) -> tuple[str, list[float]]:
     # A column needs its longest word, which may be bold, and gets some of the rest by its length.
     words = [max(map(len, re.split(r"[ =_/-]", " ".join(column)))) for column in columns]
     least = [1.2 * min(length, _LONGEST_WORD) + 2 for length in words]
-    size = next((s for s, n in _LINE_LENGTHS.items() if 1.15 * sum(least) <= n), "scriptsize")
+    sizes = list(_LINE_LENGTHS)[len(columns[0]) > _MANY_ROWS :]
+    size = next((s for s in sizes if 1.15 * sum(least) <= _LINE_LENGTHS[s]), sizes[-1])
     wants = [max(1, length - own) ** 0.6 for length, own in zip(whole, least, strict=True)]
     spare = max(0, _LINE_LENGTHS[size] - sum(least)) / sum(wants)
     widths = [own + spare * want for own, want in zip(least, wants, strict=True)]
@@ -135,6 +137,6 @@ def _latex(element: Element) -> str:
     if markup.has_class(element, "line"):
         return f" {inside} "
     style = {"b": r"\textbf", "code": r"\texttt"}.get(element.tag)
-    if element.tag == "code":
-        inside = re.sub(r"(?<=[=/])(?=\w)|(?<=\\_)", r"\\allowbreak{}", inside)
+    if element.tag == "code" or markup.has_class(element, "cited"):
+        inside = re.sub(r"(?<=[=/:-])(?=\w)|(?<=\\_)", r"\\allowbreak{}", inside)
     return f"{style}{{{inside}}}" if style else inside

@@ -242,5 +242,6 @@ def test_the_report_gives_the_command_behind_each_inspection(store, tmp_path):
     write_report([store], tmp_path)
     commands = re.findall(r"(?m)^audit inspect .*", (tmp_path / "appendix.md").read_text())
     assert len(commands) == 5
+    assert "(figures/dynamic-routing.svg)" in (tmp_path / "appendix.md").read_text()
     (without_decoder,) = (command for command in commands if "pairs.npz" in command)
     assert f"--examples {EXAMPLES} --no-live-decoder" in without_decoder

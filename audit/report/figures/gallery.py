@@ -14,7 +14,7 @@ from audit.analysis.results import StudyResults
 from audit.data.digits import load_digits
 from audit.report.figures import images, plots
 from audit.report.figures.canvas import Picture, canvas, exported
-from audit.report.figures.plots import Scale, Trace
+from audit.report.figures.plots import LabelledCurve, Scale
 from audit.report.filters import slug
 from audit.store.probes import CapsuleViews, Equivariance, Subject, Transformation, VarianceShares
 from audit.study.claims import PublicLog
@@ -33,7 +33,7 @@ class Gallery:
 
     def answer(self, name: str, title: str, answer: Answer, labels: Sequence[str]) -> Markup:
         runs = [
-            (Trace(label, dict(each.arm.errors(rule).items()), joined=False), found)
+            (LabelledCurve(label, dict(each.arm.errors(rule).items()), joined=False), found)
             for each, label in zip(answer.shown, labels, strict=True)
             if (rule := each.judgement.rule) and (found := each.judgement.measured)
         ]
@@ -50,7 +50,9 @@ class Gallery:
     ) -> Markup:
         ours = [self._trace(label, own, faint=not n) for n, (label, own) in enumerate(runs)]
         theirs = [
-            Trace(g.label, dict(g.after_epoch.items()), joined=False) for g in logs if g.label
+            LabelledCurve(g.label, dict(g.after_epoch.items()), joined=False)
+            for g in logs
+            if g.label
         ]
         labels, traces = (title, "Epoch", "Test error (%)"), [*ours[:3], *theirs, *ours[3:]]
         alt = "Our test error after each epoch, beside public logs"
@@ -88,7 +90,7 @@ class Gallery:
         return Markup().join(pictures)
 
     def schedules(self, results: StudyResults) -> Markup:
-        traces = [Trace(name, curve) for name, curve in curves.schedules(results).items()]
+        traces = [LabelledCurve(name, curve) for name, curve in curves.schedules(results).items()]
         trial = results.reference.design.trial
         stop = trial.steps / trial.steps_per_epoch if results.stopped_early else None
         name, title = f"{slug(results)}-schedule", "Learning-rate schedules"
@@ -111,10 +113,10 @@ class Gallery:
         def curve(shares: VarianceShares) -> curves.Curve:
             return {n: 100 * share for n, share in enumerate(shares.cumulative, start=1)}
 
-        traces = [Trace("uniform random vectors", curve(random))]
+        traces = [LabelledCurve("uniform random vectors", curve(random))]
         for label, probes in groups:
             own = [curve(probe.network[transformation]) for probe in probes]
-            traces.append(Trace(label, curves.mean_curve(own)))
+            traces.append(LabelledCurve(label, curves.mean_curve(own)))
         labels = (title, "Principal components", "Share of variance (%)")
         alt = f"{title}: cumulative share of variance"
         return self._add(f"variance-{transformation}", alt, plots.lines, labels, traces)
@@ -124,9 +126,9 @@ class Gallery:
         alt = "Dynamic routing, iteration by iteration"
         return self._add("dynamic-routing", alt, images.routing, views, names)
 
-    def _trace(self, label: str, own: curves.ArmCurves, *, faint: bool) -> Trace:
+    def _trace(self, label: str, own: curves.ArmCurves, *, faint: bool) -> LabelledCurve:
         behind = own.seeds[: self.FAINT_SEEDS] if faint and len(own.seeds) > 1 else ()
-        return Trace(label, own.mean, behind)
+        return LabelledCurve(label, own.mean, behind)
 
     def _add(
         self,

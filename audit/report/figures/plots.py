@@ -23,7 +23,7 @@ _MARKERS = "osD^vP"
 
 
 @dataclass(frozen=True)
-class Trace:
+class LabelledCurve:
     label: str
     curve: Curve
     behind: Sequence[Curve] = ()
@@ -90,7 +90,7 @@ def against_claim(
     title: str,
     claim: tuple[float, float],
     planned: int,
-    runs: Sequence[tuple[Trace, Estimate]],
+    runs: Sequence[tuple[LabelledCurve, Estimate]],
 ) -> None:
     """Each seed's error over the claim and its margin, with the means on the right."""
     figure.set_size_inches(WIDTH, 2.45 + 0.17 * (len(runs) + 1))
@@ -126,12 +126,12 @@ def against_claim(
 def lines(
     figure: Figure,
     labels: tuple[str, str, str],
-    traces: Sequence[Trace],
+    traces: Sequence[LabelledCurve],
     *,
     logarithmic: bool = False,
     stop: float | None = None,
 ) -> None:
-    """`labels` are the title and the two axes'. Traces beyond the number of colours are grey.
+    """`labels` are the title and the two axes'. Those beyond the number of colours are grey.
 
     An empty trace only keeps its colour unused.
     """
@@ -152,7 +152,7 @@ def lines(
     _finish(axes, labels[0], list(legend.values()))
 
 
-def _draw(axes: Axes, index: int, trace: Trace) -> Line2D:
+def _draw(axes: Axes, index: int, trace: LabelledCurve) -> Line2D:
     def plot(curve: Curve, **style: object) -> Line2D:
         return axes.add_line(Line2D(list(curve), list(curve.values()), **style))  # type: ignore[arg-type]
 
