@@ -10,13 +10,18 @@ import numpy as np
 
 from implementations import pytorch
 from implementations.pytorch import capsules, optimiser
+from implementations.pytorch.efficient_capsnet import SelfAttentionRouting
 
 PATCHES = {
-    "softmax-axis": (capsules, "coupling_softmax", lambda scores: scores.softmax(dim=2)),
+    "softmax-axis": (
+        SelfAttentionRouting,
+        "coupling",
+        lambda routing, u_hat: routing.agreement(u_hat).softmax(dim=2),
+    ),
     "no-primary-squash": (
-        capsules,
-        "squash_exponential",
-        lambda s, real=capsules.squash_exponential: s if s.shape[-1] == 8 else real(s),
+        capsules.Squash,
+        "forward",
+        lambda squash, s: s if s.shape[-1] == 8 else squash.function(s),
     ),
     "adam-epsilon": (optimiser, "EPSILON", 1e-8),
 }
