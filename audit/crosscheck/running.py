@@ -70,6 +70,7 @@ def check_case(case: Case, plan: Plan, backends: Mapping[str, FastBuilder]) -> F
         if reference:
             actual = reference.series.run(backends[name])
             findings.add(name, AUTHORS, [compare(name, actual, AUTHORS, iter(reference.recorded))])
+    for name in plan.backends:
         outcome = check_kernels(case, backends[name])
         findings.add(f"{name}'s compiled kernels", "its stock operations in float64", [outcome])
     return findings

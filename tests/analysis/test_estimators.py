@@ -4,6 +4,7 @@ from scipy import stats
 
 from audit.analysis.effects import Effect, with_outcomes
 from audit.analysis.estimators import Estimate, estimate, holm, size_against, smallest_detectable
+from audit.study.protocol import Budget
 
 RUNS = 2000
 
@@ -41,11 +42,12 @@ def test_false_alarms_over_a_list_that_shares_a_baseline_stay_at_the_level():
     errors = np.random.default_rng(1).normal(size=(1000, 9, 12))
     alarms, unadjusted = [], []
     for baseline, *arms in errors:
+        differences = (estimate(arm - baseline) for arm in arms)
         effects = {
-            str(n): Effect(str(n), "code", "tested", estimate(arm - baseline))
-            for n, arm in enumerate(arms)
+            str(n): Effect(str(n), "code", "tested", difference, at_looks=(difference,))
+            for n, difference in enumerate(differences)
         }
-        found = with_outcomes(effects, None).values()
+        found = with_outcomes(effects, Budget(trials=12)).values()
         alarms.append(any(effect.direction != "not shown" for effect in found))
         unadjusted.append(any(effect.p_value < 0.05 for effect in found))
     assert 0.02 < np.mean(alarms) <= 0.05 + 2 * (0.05 * 0.95 / 1000) ** 0.5

@@ -27,7 +27,10 @@ def test_the_built_in_backends_agree_and_the_result_is_stored(crosscheck, tmp_pa
     (stored,) = current_crosschecks(Evidence([tmp_path]))
     assert printed == {"passed": True, **stored.model_dump(mode="json")}
     assert stored.narrowed
-    assert [(c.backend, c.against) for c in stored.comparisons] == [("tensorflow", "torch")]
+    assert [(c.backend, c.against) for c in stored.comparisons] == [
+        ("tensorflow", "torch"),
+        ("torch's compiled kernels", "its stock operations in float64"),
+    ]
     assert all(0 < check.worst < check.tolerance for check in stored.comparisons[0].checks)
     assert stored.environments["tensorflow"]["device"] == "cpu"
 
