@@ -31,6 +31,12 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
+def remove_drafts(path: Path) -> None:
+    """Of that file and its namesakes with other suffixes. Call it only under their lock."""
+    for draft in path.parent.glob(f".{path.stem}.*{DRAFT_SUFFIX}"):
+        draft.unlink()
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     try:
         with replacing(path) as file:

@@ -23,7 +23,9 @@ from implementations.user_code import UserCodeError
 
 IMAGES = "<images>"
 TRACE_BYTES = 1 << 29
-Kind = Literal["convolution", "normalisation", "product", "sum", "random", "layout", "other"]
+OperationKind = Literal[
+    "convolution", "normalisation", "product", "sum", "random", "layout", "other"
+]
 Labels = NDArray[Any]
 
 _LABEL_NAME = re.compile(r"^(y|t|gt)($|_)|label|target|class|hot|truth", re.IGNORECASE)
@@ -62,11 +64,11 @@ class Convolved:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class TracedStep:
     """One operation. A normalisation's operands are maps, scale, offset, mean and variance."""
 
     operation: str
-    kind: Kind
+    kind: OperationKind
     operands: tuple[Value, ...]
     results: tuple[Value, ...]
     line: tuple[str, int] | None
@@ -75,7 +77,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Trace:
-    steps: Sequence[Step]
+    steps: Sequence[TracedStep]
     outputs: Sequence[Value]
     """Every tensor returned, out of whatever tuples, lists and dictionaries."""
 

@@ -9,7 +9,7 @@ from audit.analysis.results import StudyResults, results_of
 from audit.errors import InputError, unknown_name
 from audit.store.evidence import Evidence
 from audit.study.loading import load_protocol
-from audit.study.order import Order, Step, load_order
+from audit.study.order import Order, OrderStep, load_order
 from audit.study.resolution import resolve_study
 
 
@@ -58,7 +58,7 @@ def certain_stages(
     return stages
 
 
-def _needed(step: Step, results: StudyResults) -> dict[str, int]:
+def _needed(step: OrderStep, results: StudyResults) -> dict[str, int]:
     """By arm, how many seeds the step is now known to need."""
     if step.arm not in results.arms:
         raise InputError(f"{step.protocol}: {unknown_name('arm', step.arm, results.arms)}")

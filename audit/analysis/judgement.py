@@ -30,7 +30,7 @@ _VERDICTS: dict[Size, Verdict] = {
 
 
 @dataclass(frozen=True)
-class Prediction:
+class RerunRange:
     """Where one rerun of an ensemble's whole procedure would fall, 95 times in 100."""
 
     interval: Interval
@@ -62,7 +62,7 @@ class Judgement:
     later_verdict: Verdict | None = None
     """What a later look would have given, where that is not the verdict that stands."""
     diverged: int = 0
-    prediction: Prediction | None = None
+    prediction: RerunRange | None = None
 
     @property
     def measured_arm(self) -> str | None:

@@ -11,7 +11,7 @@ from audit.analysis.judgement import (
     Counts,
     Judgement,
     Obstacle,
-    Prediction,
+    RerunRange,
     examined,
     verdict,
 )
@@ -151,7 +151,7 @@ def _judge_arm(
         return examined(found, looks.examine_claim(budget, errors, claim.value, claim.margin))
     if reruns := found.measured.prediction_interval():
         holds = reruns.low <= claim.value <= reruns.high
-        found = replace(found, prediction=Prediction(reruns, holds))
+        found = replace(found, prediction=RerunRange(reruns, holds))
     assert found.measured is not None
     return replace(found, verdict=verdict(found.measured, claim.value, claim.margin))
 

@@ -19,12 +19,12 @@ from audit.errors import AuditError
 from audit.runner.scheduling.executors import LocalExecutor
 from audit.runner.scheduling.jobs import Job
 from audit.runner.scheduling.run import train_aside
-from audit.runner.trial.kernels import STOCK, kernels_of
 from audit.runner.trial.provenance import timestamp
 from audit.runner.trial.task import Computation
 from audit.runner.workers.hardware import usable_cores
 from audit.runner.workers.process import child_environment
 from audit.store.benchmark import BackendSpeed, Benchmark
+from audit.store.record import STOCK_KERNELS, kernels_of
 from audit.study.loading import load_protocol
 from audit.study.resolution import Stop, resolve_study
 from implementations.interface import Device, Kernels
@@ -46,7 +46,7 @@ def measure(
         for backend in backends:
             run = partial(_through_the_runner, backend, device, steps)
             fastest[backend].append(speed := run(jobs, Computation()))
-            if kernels_of(speed.environment) != STOCK:
+            if kernels_of(speed.environment) != STOCK_KERNELS:
                 stock[backend].append(run(jobs, Computation(kernels="stock")))
                 if threads > 1:
                     alone[backend].append(run(1, Computation(threads=threads)))

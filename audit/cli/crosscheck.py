@@ -82,7 +82,7 @@ def command(
     if loss or optimiser or roles:
         raise click.UsageError("--loss, --optimiser and --role need --module")
     from audit.crosscheck.cases import select_cases
-    from audit.crosscheck.plan import plan_backends
+    from audit.crosscheck.lineup import line_up_backends
     from audit.crosscheck.running import crosscheck, save
     from audit.store.store import Store
 
@@ -93,7 +93,7 @@ def command(
         return
     result = crosscheck(
         cases,
-        plan_backends(backends),
+        line_up_backends(backends),
         narrowed=bool(networks or names),
         device=device,
         jobs=jobs,

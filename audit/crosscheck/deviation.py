@@ -18,7 +18,7 @@ ZERO = 1e-12
 
 
 @dataclass(frozen=True)
-class Rule:
+class Criterion:
     name: str
     measure: Literal[
         "absolute", "relative", "of the largest value", "of the norm", "times stock float32's error"
@@ -53,16 +53,16 @@ def pick(values: Mapping[str, object], shapes: Mapping[str, Shape]) -> Tensors:
     return {name: as_tensor(values.get(name), shape) for name, shape in shapes.items()}
 
 
-def deviation(rule: Rule, expected: Array, actual: Array) -> float:
+def deviation(criterion: Criterion, expected: Array, actual: Array) -> float:
     """Not finite if either tensor holds a NaN or an infinity."""
     with np.errstate(all="ignore"):
         difference = actual - expected
-        if rule.measure == "relative":
+        if criterion.measure == "relative":
             return _largest(difference / expected)
-        if rule.measure == "absolute":
+        if criterion.measure == "absolute":
             return _largest(difference)
     scale = _largest(expected)
-    return _largest(difference) / (scale if scale >= ZERO else ZERO / rule.tolerance)
+    return _largest(difference) / (scale if scale >= ZERO else ZERO / criterion.tolerance)
 
 
 def _largest(tensor: Array) -> float:
@@ -72,8 +72,8 @@ def _largest(tensor: Array) -> float:
 class Tally:
     """Collects one check's deviations. Add tensors in the order of their computation."""
 
-    def __init__(self, rule: Rule, backend: str, against: str) -> None:
-        self._rule = rule
+    def __init__(self, criterion: Criterion, backend: str, against: str) -> None:
+        self._criterion = criterion
         self._backend, self._against = backend, against
         self._deviations: dict[str, float] = {}
         self._problems: dict[str, str] = {}
@@ -91,13 +91,13 @@ class Tally:
         self._deviations[name] = math.inf if isinstance(result, Unusable) else result
 
     def check(self) -> Check:
-        deviations, rule = self._deviations, self._rule
+        deviations, criterion = self._deviations, self._criterion
         where = max(deviations, key=deviations.__getitem__)
-        first = next((name for name, d in deviations.items() if d > rule.tolerance), None)
+        first = next((name for name, d in deviations.items() if d > criterion.tolerance), None)
         return Check(
-            name=rule.name,
-            measure=rule.measure,
-            tolerance=rule.tolerance,
+            name=criterion.name,
+            measure=criterion.measure,
+            tolerance=criterion.tolerance,
             worst=None if self._problems else float(f"{deviations[where]:.3g}"),
             where=where,
             first_difference=first,
@@ -112,7 +112,7 @@ class Tally:
             actual = as_tensor(actual, expected.shape)
         if isinstance(actual, Unusable):
             return Unusable(f"{actual.problem} in {self._backend}")
-        if math.isfinite(result := deviation(self._rule, expected, actual)):
+        if math.isfinite(result := deviation(self._criterion, expected, actual)):
             return result
         source = self._backend if np.isfinite(expected).all() else self._against
         return Unusable(f"holds a NaN or an infinity in {source}")

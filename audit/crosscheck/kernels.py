@@ -10,12 +10,13 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from audit.crosscheck.cases import Case
-from audit.crosscheck.deviation import ZERO, Rule, Tally, Tensors
+from audit.crosscheck.deviation import ZERO, Criterion, Tally, Tensors
 from audit.crosscheck.inputs import EXAMPLES, examples, take, training_batches, varied_weights
-from audit.crosscheck.probes import Builder, Outcome, failed_run
-from audit.runner.trial.kernels import STOCK, Built
+from audit.crosscheck.series import Builder, SeriesResult, failed_run
+from audit.runner.trial.kernels import Built
 from audit.runner.workers.process import WorkerError
 from audit.store.crosscheck import Check
+from audit.store.record import STOCK_KERNELS
 from audit.study.settings import Training
 from implementations.interface import Array, Batch, Network, State
 from implementations.models import Description
@@ -63,21 +64,21 @@ class Scenario:
         return batch
 
 
-def check_kernels(case: Case, backend: FastBuilder) -> Outcome:
+def check_kernels(case: Case, backend: FastBuilder) -> SeriesResult:
     """No checks if the backend has no compiled kernels for this case."""
     model, weights = case.description, varied_weights(case.description)
     try:
         built = backend.build_fastest(model, weights)
     except NotImplementedError:
-        return Outcome(())
+        return SeriesResult(())
     except WorkerError as error:
         return _crashed(error)
-    if built.kernels == STOCK:
-        return Outcome((), built.notice and f"{backend.name} is {built.notice}")
+    if built.kernels == STOCK_KERNELS:
+        return SeriesResult((), built.notice and f"{backend.name} is {built.notice}")
     try:
         stock, exact = (backend.build(model, weights, p) for p in ("float32", "float64"))
         networks = Networks(built.network, stock, exact)
-        return Outcome(check_scenarios(case, networks, list(_scenarios(case, built.network))))
+        return SeriesResult(check_scenarios(case, networks, list(_scenarios(case, built.network))))
     except WorkerError as error:
         return _crashed(error)
 
@@ -86,8 +87,8 @@ def check_scenarios(case: Case, networks: Networks, scenarios: list[Scenario]) -
     pool, tallies = examples(case), dict[str, Tally]()
     for scenario in scenarios:
         for check, ratios in _best_draw(scenario, networks, pool).items():
-            rule = Rule(check, "times stock float32's error", TIMES_STOCK)
-            tally = tallies.setdefault(check, Tally(rule, "the compiled kernels", "float64"))
+            criterion = Criterion(check, "times stock float32's error", TIMES_STOCK)
+            tally = tallies.setdefault(check, Tally(criterion, "the compiled kernels", "float64"))
             for name, ratio in ratios.items():
                 tally.note(f"{name} ({scenario.name})", ratio)
     checks = [tally.check() for tally in tallies.values()]
@@ -171,11 +172,11 @@ def _nan_check(networks: Networks, weights: Mapping[str, Array], batch: Batch) -
         return {"capsules": np.isnan(capsules).astype(float), "loss": np.isnan(loss).astype(float)}
 
     tally = Tally(
-        Rule("where a NaN pixel arrives", "absolute", 0), "the compiled kernels", "float64"
+        Criterion("where a NaN pixel arrives", "absolute", 0), "the compiled kernels", "float64"
     )
     tally.add(nans(networks.exact), nans(networks.compiled))
     return tally.check()
 
 
-def _crashed(error: WorkerError) -> Outcome:
-    return Outcome((failed_run("compiled", "kernels", error.message),), log=error.log_tail)
+def _crashed(error: WorkerError) -> SeriesResult:
+    return SeriesResult((failed_run("compiled", "kernels", error.message),), log=error.log_tail)

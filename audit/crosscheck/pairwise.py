@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from audit.crosscheck.cases import Case
-from audit.crosscheck.deviation import Rule, Shape, Tensors, Unusable, as_tensor, pick
+from audit.crosscheck.deviation import Criterion, Shape, Tensors, Unusable, as_tensor, pick
 from audit.crosscheck.inputs import examples, take, varied_weights
-from audit.crosscheck.probes import Probe, Readings, Series
+from audit.crosscheck.series import Query, Readings, Series
 from audit.runner.workers.remote_backend import RemoteNetwork
 from audit.study.settings import Training
 from implementations.interface import Array, Batch, State
@@ -16,15 +16,15 @@ from implementations.models import Description
 
 STEPS = 10
 
-_exact = partial(Rule, measure="of the largest value", tolerance=1e-9)
+_exact = partial(Criterion, measure="of the largest value", tolerance=1e-9)
 INFERENCE = _exact("float64 stages, inference")
 TRAINING = _exact("float64 stages, training")
 GRADIENTS = _exact("float64 gradients")
 STATISTICS = _exact("float64 moving statistics")
 ADAM = _exact("float64 Adam steps")
 # No gradients or weights in float32: rounding flips a few ReLUs, and that changes them greatly.
-OUTPUTS = Rule("float32 outputs", "absolute", 1e-4)
-LOSSES = Rule("float32 losses", "absolute", 1e-3)
+OUTPUTS = Criterion("float32 outputs", "absolute", 1e-4)
+LOSSES = Criterion("float32 losses", "absolute", 1e-3)
 
 # Not the size of any other axis, so that a transposed tensor has a wrong shape.
 _BATCH = 3
@@ -35,8 +35,8 @@ _PREDICTED = 40
 def pairwise_series(case: Case) -> Iterator[Series]:
     model, weights, pool = case.description, varied_weights(case.description), examples(case)
     batch = take(pool, range(_BATCH))
-    yield Series(model, weights, "float64", list(_float64_probes(model, batch, pool)))
-    fast_path = [*_output_probes(case, pool), *_training_probes(model, pool)]
+    yield Series(model, weights, "float64", list(_float64_queries(model, batch, pool)))
+    fast_path = [*_output_queries(case, pool), *_training_queries(model, pool)]
     yield Series(model, weights, "float32", fast_path)
 
 
@@ -65,33 +65,33 @@ def read_gradients(model: Description, batch: Batch, network: RemoteNetwork) -> 
     return pick(network.gradients(batch), dict(reversed(shapes.items())))
 
 
-def _float64_probes(model: Description, batch: Batch, pool: Batch) -> Iterator[Probe]:
-    yield Probe("stages", partial(_stages, model, batch, False))
-    yield Probe("stages", partial(_stages, model, batch, True))
-    yield Probe("gradients", lambda network: {GRADIENTS: read_gradients(model, batch, network)})
+def _float64_queries(model: Description, batch: Batch, pool: Batch) -> Iterator[Query]:
+    yield Query("stages", partial(_stages, model, batch, False))
+    yield Query("stages", partial(_stages, model, batch, True))
+    yield Query("gradients", lambda network: {GRADIENTS: read_gradients(model, batch, network)})
     for step in range(1, STEPS + 1):
         # After the first, a step adds only what Adam remembers, and one example shows that.
         own = take(pool, range(1, 3) if step == 1 else [step + 1])
-        yield Probe("train_step", partial(_adam_step, model, own, step))
+        yield Query("train_step", partial(_adam_step, model, own, step))
 
 
-def _output_probes(case: Case, pool: Batch) -> Iterator[Probe]:
+def _output_queries(case: Case, pool: Batch) -> Iterator[Query]:
     model, real_size = case.description, case.variant is None
-    yield Probe("predict", partial(_predict, pool.images[: _PREDICTED if real_size else _BATCH]))
+    yield Query("predict", partial(_predict, pool.images[: _PREDICTED if real_size else _BATCH]))
     if model.decoder != "none":
-        yield Probe("decode", partial(_decode, model))
+        yield Query("decode", partial(_decode, model))
 
 
-def _training_probes(model: Description, pool: Batch) -> Iterator[Probe]:
+def _training_queries(model: Description, pool: Batch) -> Iterator[Query]:
     """The first steps of a trial: its initial weights, and whole batches at the real rate."""
-    yield Probe("restore", partial(_start_trial, model))
+    yield Query("restore", partial(_start_trial, model))
     size = Training().batch_size
     for step in range(1, STEPS + 1):
         own = take(pool, range((step - 1) * size, step * size))
-        yield Probe("train_step", partial(_fast_step, own, step))
+        yield Query("train_step", partial(_fast_step, own, step))
         if step == 1 and (shapes := parameter_shapes(model, trainable=False)):
-            yield Probe("state", partial(_fast_statistics, shapes))
-    yield Probe("predict", partial(_predict_after_training, model, take(pool, range(2))))
+            yield Query("state", partial(_fast_statistics, shapes))
+    yield Query("predict", partial(_predict_after_training, model, take(pool, range(2))))
 
 
 def _stages(model: Description, batch: Batch, training: bool, network: RemoteNetwork) -> Readings:

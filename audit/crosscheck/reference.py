@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 
 from audit.crosscheck.cases import Case
-from audit.crosscheck.deviation import Rule, Shape, Tensors, Unusable, as_tensor, pick
+from audit.crosscheck.deviation import Criterion, Shape, Tensors, Unusable, as_tensor, pick
 from audit.crosscheck.pairwise import output_shapes, parameter_shapes, read_gradients
-from audit.crosscheck.probes import Probe, Readings, Series
+from audit.crosscheck.series import Query, Readings, Series
 from audit.runner.workers.remote_backend import RemoteNetwork
 from implementations.interface import Array, Batch
 from implementations.models import Description
 
 Json = Mapping[str, Any]
 
-INFERENCE = Rule("outputs, inference", "absolute", 1e-5)
-TRAINING = Rule("outputs, training", "relative", 1e-5)
-GRADIENTS = Rule("gradients", "of the norm", 1e-4)
-STATISTICS = Rule("moving statistics", "absolute", 1e-6)
-ADAM = Rule("Adam losses", "relative", 1e-3)
+INFERENCE = Criterion("outputs, inference", "absolute", 1e-5)
+TRAINING = Criterion("outputs, training", "relative", 1e-5)
+GRADIENTS = Criterion("gradients", "of the norm", 1e-4)
+STATISTICS = Criterion("moving statistics", "absolute", 1e-6)
+ADAM = Criterion("Adam losses", "relative", 1e-3)
 
 _RATE = 5e-4
 _SAMPLES = 16
@@ -34,7 +34,7 @@ _SAMPLES = 16
 class Reference:
     series: Series
     recorded: tuple[Readings, ...]
-    """What each of the probes read from the authors' code."""
+    """What each of the queries read from the authors' code."""
 
 
 def load_reference(case: Case) -> Reference | None:
@@ -44,23 +44,23 @@ def load_reference(case: Case) -> Reference | None:
         return None
     document = json.loads(file.read_bytes())
     weights = {recipe["name"]: _from_recipe(recipe) for recipe in document["weights"]}
-    probes, recorded = zip(*_probes(case.description, document), strict=True)
-    return Reference(Series(case.description, weights, "float64", probes), recorded)
+    queries, recorded = zip(*_queries(case.description, document), strict=True)
+    return Reference(Series(case.description, weights, "float64", queries), recorded)
 
 
-def _probes(model: Description, document: Json) -> Iterator[tuple[Probe, Readings]]:
+def _queries(model: Description, document: Json) -> Iterator[tuple[Query, Readings]]:
     batch, training = _batch(document), document["training"]
     outputs = output_shapes(model, len(batch.labels))
     for rule, recorded in ((INFERENCE, document["inference"]), (TRAINING, training)):
         shapes = {name: shape for name, shape in outputs.items() if name in recorded}
         expected = {name: _recorded_output(recorded[name], shapes[name]) for name in shapes}
-        yield Probe("stages", partial(_outputs, rule, shapes, batch)), {rule: dict(expected)}
+        yield Query("stages", partial(_outputs, rule, shapes, batch)), {rule: dict(expected)}
 
     gradients: Tensors = {
         name: _recorded_summary(summary)
         for name, summary in reversed(training["gradients"].items())
     }
-    yield Probe("gradients", partial(_gradients, model, batch)), {GRADIENTS: gradients}
+    yield Query("gradients", partial(_gradients, model, batch)), {GRADIENTS: gradients}
 
     moving = parameter_shapes(model, trainable=False)
     statistics: Tensors = {
@@ -69,13 +69,13 @@ def _probes(model: Description, document: Json) -> Iterator[tuple[Probe, Reading
     }
     for step, loss in enumerate(document["adam_losses"], start=1):
         name = f"step {step}: loss"
-        yield Probe("train_step", partial(_step, name, batch)), {ADAM: {name: np.array(loss)}}
+        yield Query("train_step", partial(_step, name, batch)), {ADAM: {name: np.array(loss)}}
         if step == 1 and statistics:
-            yield Probe("state", partial(_statistics, moving)), {STATISTICS: statistics}
+            yield Query("state", partial(_statistics, moving)), {STATISTICS: statistics}
 
 
 def _outputs(
-    rule: Rule, shapes: Mapping[str, Shape], batch: Batch, network: RemoteNetwork
+    rule: Criterion, shapes: Mapping[str, Shape], batch: Batch, network: RemoteNetwork
 ) -> Readings:
     tensors = pick(network.stages(batch, rule == TRAINING), shapes)
     drawn = tensors.get("reconstructions")

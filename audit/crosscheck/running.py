@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 
 from audit.crosscheck.cases import Case
 from audit.crosscheck.kernels import FastBuilder, check_kernels
+from audit.crosscheck.lineup import Lineup
 from audit.crosscheck.pairwise import pairwise_series
-from audit.crosscheck.plan import Plan
-from audit.crosscheck.probes import Outcome, compare
 from audit.crosscheck.reference import load_reference
+from audit.crosscheck.series import SeriesResult, compare
 from audit.crosscheck.workers import Worker
 from audit.runner.trial.provenance import timestamp
 from audit.runner.workers.hardware import usable_cores, usable_memory
@@ -30,15 +30,15 @@ _MOST_JOBS = 4
 
 
 @dataclass
-class Findings:
-    """One case's."""
+class CaseResult:
+    """One case's comparisons, and what was skipped."""
 
     case: str
     comparisons: list[Comparison] = field(default_factory=list)
     unsupported: list[str] = field(default_factory=list)
     log: str = ""
 
-    def add(self, backend: str, against: str, outcomes: Sequence[Outcome]) -> None:
+    def add(self, backend: str, against: str, outcomes: Sequence[SeriesResult]) -> None:
         if checks := tuple(check for outcome in outcomes for check in outcome.checks):
             comparison = Comparison(case=self.case, backend=backend, against=against, checks=checks)
             self.comparisons.append(comparison)
@@ -56,29 +56,29 @@ class Findings:
         return "passed, with parts skipped" if self.unsupported else "passed"
 
 
-def check_case(case: Case, plan: Plan, backends: Mapping[str, FastBuilder]) -> Findings:
-    findings = Findings(case.name)
+def check_case(case: Case, lineup: Lineup, backends: Mapping[str, FastBuilder]) -> CaseResult:
+    result = CaseResult(case.name)
     reference = load_reference(case)
-    for name in plan.backends:
-        if name != plan.yardstick and plan.yardstick in backends:
-            own, other = backends[name], backends[plan.yardstick]
+    for name in lineup.backends:
+        if name != lineup.yardstick and lineup.yardstick in backends:
+            own, other = backends[name], backends[lineup.yardstick]
             outcomes = [
-                compare(name, series.run(own), plan.yardstick, series.run(other))
+                compare(name, series.run(own), lineup.yardstick, series.run(other))
                 for series in pairwise_series(case)
             ]
-            findings.add(name, plan.yardstick, outcomes)
+            result.add(name, lineup.yardstick, outcomes)
         if reference:
             actual = reference.series.run(backends[name])
-            findings.add(name, AUTHORS, [compare(name, actual, AUTHORS, iter(reference.recorded))])
-    for name in plan.backends:
+            result.add(name, AUTHORS, [compare(name, actual, AUTHORS, iter(reference.recorded))])
+    for name in lineup.backends:
         outcome = check_kernels(case, backends[name])
-        findings.add(f"{name}'s compiled kernels", "its stock operations in float64", [outcome])
-    return findings
+        result.add(f"{name}'s compiled kernels", "its stock operations in float64", [outcome])
+    return result
 
 
 def crosscheck(
     cases: Sequence[Case],
-    plan: Plan,
+    lineup: Lineup,
     *,
     narrowed: bool,
     device: Device = "cpu",
@@ -88,19 +88,19 @@ def crosscheck(
     """Each job has a worker for every backend, and keeps one core busy."""
     with ExitStack() as stack:
         teams = [
-            {name: stack.enter_context(closing(Worker(name, device))) for name in plan.needed}
+            {name: stack.enter_context(closing(Worker(name, device))) for name in lineup.needed}
             for _ in range(max(1, min(jobs or _default_jobs(), len(cases))))
         ]
         environments, broken = _environments(teams[0], say)
         teams = [{n: worker for n, worker in team.items() if environments[n]} for team in teams]
-        working = replace(plan, backends=tuple(n for n in plan.backends if environments[n]))
-        findings = list(_check_cases(cases, working, teams, say))
+        working = replace(lineup, backends=tuple(n for n in lineup.backends if environments[n]))
+        results = list(_check_cases(cases, working, teams, say))
     return Crosscheck(
         written=timestamp(),
         environments=environments,
         narrowed=narrowed,
-        comparisons=tuple(c for found in findings for c in found.comparisons),
-        skipped=(*plan.skipped, *broken, *_unsupported(findings)),
+        comparisons=tuple(c for found in results for c in found.comparisons),
+        skipped=(*lineup.skipped, *broken, *_unsupported(results)),
     )
 
 
@@ -129,16 +129,16 @@ def _environments(
 
 
 def _check_cases(
-    cases: Sequence[Case], plan: Plan, teams: Sequence[Mapping[str, Worker]], say: Say
-) -> Iterator[Findings]:
+    cases: Sequence[Case], lineup: Lineup, teams: Sequence[Mapping[str, Worker]], say: Say
+) -> Iterator[CaseResult]:
     idle = queue.SimpleQueue[Mapping[str, Worker]]()
     for team in teams:
         idle.put(team)
 
-    def check(case: Case) -> Findings:
+    def check(case: Case) -> CaseResult:
         team = idle.get()
         try:
-            return check_case(case, plan, team)
+            return check_case(case, lineup, team)
         finally:
             idle.put(team)
 
@@ -155,9 +155,9 @@ def _check_cases(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _unsupported(findings: Sequence[Findings]) -> Iterator[Skip]:
+def _unsupported(results: Sequence[CaseResult]) -> Iterator[Skip]:
     cases = defaultdict(list)
-    for found in findings:
+    for found in results:
         for why in found.unsupported:
             cases[why].append(found.case)
     return (Skip(what=", ".join(names), why=why) for why, names in cases.items())

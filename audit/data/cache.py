@@ -1,5 +1,6 @@
 """The user's cache folder. Anything in it can be made again."""
 
+import hashlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -37,7 +38,12 @@ def cache_lock(name: str) -> Iterator[None]:
         ) from error
 
 
-def remembered_hash(path: Path, compute: Callable[[Path], str]) -> str:
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def remembered_hash(path: Path, compute: Callable[[Path], str] = _sha256) -> str:
     """`compute(path)`, a SHA-256, which is not repeated until the file's size or times change."""
     stamp = file_stamp(path)
     if stamp.size < PIECE:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-Source = Path | bytes
+FileOrBytes = Path | bytes
 """A file, or its content."""
 
 GZIP_MAGIC = b"\x1f\x8b"
@@ -59,7 +59,7 @@ _MEMBERS = (
 )
 
 
-def wrong_file(source: Source, expected: str) -> str:
+def wrong_file(source: FileOrBytes, expected: str) -> str:
     """The message for a file that is not `expected`, to follow its name."""
     what, advice = _recognise(source) or (
         f"of no kind that we know ({_opening(source)})",
@@ -73,7 +73,7 @@ def is_recognised(head: bytes) -> bool:
     return head.startswith((GZIP_MAGIC, ZIP_MAGIC)) or _recognise_head(head) is not None
 
 
-def _recognise(source: Source) -> tuple[str, str] | None:
+def _recognise(source: FileOrBytes) -> tuple[str, str] | None:
     """What the file is and what to do, from its first bytes and any list of members."""
     head = _head(source)
     if head.startswith(ZIP_MAGIC):
@@ -94,7 +94,7 @@ def _recognise(source: Source) -> tuple[str, str] | None:
     return "gzipped", _UNPACK
 
 
-def zip_members(source: Source) -> list[str] | None:
+def zip_members(source: FileOrBytes) -> list[str] | None:
     """None unless it is a zip archive whose list of members, at its very end, is intact."""
     with (
         suppress(OSError, zipfile.BadZipFile, ValueError, RuntimeError, OverflowError),
@@ -110,21 +110,21 @@ def _recognise_head(head: bytes) -> tuple[str, str] | None:
     return next(matches, None)
 
 
-def _recognise_zip(source: Source) -> tuple[str, str]:
+def _recognise_zip(source: FileOrBytes) -> tuple[str, str]:
     if (members := zip_members(source)) is None:
         return "a zip archive (as .npz, .pt and .keras are), cut short or damaged", FETCH_AGAIN
     matches = (row[1:] for row in _MEMBERS if any(re.fullmatch(row[0], m) for m in members))
     return next(matches, ("a zip archive", _UNPACK))
 
 
-def _opened(source: Source) -> IO[bytes]:
+def _opened(source: FileOrBytes) -> IO[bytes]:
     return io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
 
 
-def _head(source: Source) -> bytes:
+def _head(source: FileOrBytes) -> bytes:
     with _opened(source) as file:
         return file.read(HEAD_BYTES)
 
 
-def _opening(source: Source) -> str:
+def _opening(source: FileOrBytes) -> str:
     return f"it begins with {_head(source)[:24]!r}"

@@ -47,7 +47,7 @@ class Skip(Frozen):
 
 
 @dataclass(frozen=True)
-class Summary:
+class CheckSummary:
     """One check over all the cases of a run."""
 
     backend: str
@@ -82,7 +82,7 @@ class Crosscheck(Frozen):
     def passed(self) -> bool:
         return bool(self.comparisons) and not self.failures and not self.unchecked
 
-    def summaries(self) -> list[Summary]:
+    def summaries(self) -> list[CheckSummary]:
         """One for each pair and check: the rows of a table."""
         groups: dict[tuple[str, str], dict[str, dict[str, Check]]] = defaultdict(dict)
         for comparison in self.comparisons:
@@ -115,7 +115,7 @@ def _coverage(run: Crosscheck) -> set[tuple[str | None, ...]]:
     return {(c.case, c.backend, c.against, devices.get(c.backend)) for c in run.comparisons}
 
 
-def _summary(backend: str, against: str, cases: dict[str, Check]) -> Summary:
+def _summary(backend: str, against: str, cases: dict[str, Check]) -> CheckSummary:
     worst_case = max(cases, key=lambda case: (cases[case].worst is None, cases[case].worst or 0))
     failed = sum(not check.passed for check in cases.values())
-    return Summary(backend, against, len(cases), failed, worst_case, cases[worst_case])
+    return CheckSummary(backend, against, len(cases), failed, worst_case, cases[worst_case])

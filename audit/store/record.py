@@ -11,7 +11,6 @@ from audit.store.documents import Kind
 from audit.study.settings import Metric
 from audit.study.trial import Trial
 
-# Records that name no kernels were made before there was a choice.
 STOCK_KERNELS = "stock"
 # Above this a view keeps counts only: no list of wrong predictions, and no class scores.
 MAX_DETAILED_EXAMPLES = 100_000
@@ -53,6 +52,11 @@ class Evaluation(Frozen):
     step: PositiveInt
     views: dict[str, Outcome]
     """Always "test"; "validation" with a holdout; any others only where a rule selects."""
+
+
+def kernels_of(environment: Mapping[str, str]) -> str:
+    """Records that name no kernels were made before there was a choice."""
+    return environment.get("kernels", STOCK_KERNELS)
 
 
 class Provenance(Frozen):

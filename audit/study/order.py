@@ -16,7 +16,7 @@ from audit.study.validation import dotted, validated
 REGISTERED = "campaign/order.toml"
 
 
-class Step(Frozen):
+class OrderStep(Frozen):
     protocol: str
     """A shipped protocol, or a file relative to the order's folder."""
     arm: Name
@@ -44,7 +44,7 @@ class Step(Frozen):
 class Order(Frozen):
     budget: Name = "paper"
     backend: Name = "torch"
-    steps: tuple[Step, ...] = Field(min_length=1)
+    steps: tuple[OrderStep, ...] = Field(min_length=1)
 
 
 def load_order(path: Path | None = None) -> Order:

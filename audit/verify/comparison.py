@@ -7,9 +7,8 @@ from statistics import fmean, stdev
 import numpy as np
 from scipy import stats
 
-from audit.runner.trial.kernels import kernels_of
 from audit.store.archives import Arrays
-from audit.store.record import Record
+from audit.store.record import Record, kernels_of
 
 # How often an honest record may fail one comparison with the spread between seeds.
 FALSE_ALARM_RATE = 0.005

@@ -14,11 +14,10 @@ from audit.runner.scheduling.executors import Executor
 from audit.runner.scheduling.jobs import Job
 from audit.runner.scheduling.run import train_aside
 from audit.runner.trial.keeping import Keeping
-from audit.runner.trial.kernels import STOCK, kernels_of
 from audit.runner.trial.task import Computation
 from audit.store.archives import Arrays
 from audit.store.evidence import Evidence
-from audit.store.record import RECORD, Record
+from audit.store.record import RECORD, STOCK_KERNELS, Record, kernels_of
 from audit.store.side_files import SCORES
 from audit.study import limits
 from audit.study.trial import Trial
@@ -128,7 +127,7 @@ def _computation(record: Record) -> Computation:
     began = next(iter(record.provenance.environments), {})
     threads = began.get("threads", "")
     return Computation(
-        kernels="stock" if kernels_of(began) == STOCK else "auto",
+        kernels="stock" if kernels_of(began) == STOCK_KERNELS else "auto",
         threads=min(max(1, int(threads)), limits.THREADS) if threads.isdecimal() else 1,
     )
 

@@ -14,7 +14,7 @@ from implementations.pytorch.base import CapsuleModel
 from implementations.pytorch.capsules import Squash
 
 
-class PrimaryCapsules(nn.Conv2d):
+class ConvolutionalCapsules(nn.Conv2d):
     """A convolution whose bias is added after its maps are grouped into capsules and scaled."""
 
     def __init__(self, description: CapsNetDescription) -> None:
@@ -78,7 +78,7 @@ class CapsNet(CapsuleModel):
         self.description = description
         conv = nn.Conv2d(description.image_channels, description.stem_maps, description.stem_kernel)
         self.stem = nn.ModuleDict({"conv1": conv})
-        self.primary = PrimaryCapsules(description)
+        self.primary = ConvolutionalCapsules(description)
         self.routing = DynamicRouting(description)
         self._complete(seed, weights)
 

@@ -11,7 +11,7 @@ from implementations.interface import Array, Batch, State
 from implementations.pytorch.base import CapsuleModel
 from implementations.pytorch.optimiser import KerasAdam
 from implementations.pytorch.taps import Stages
-from implementations.pytorch.weights import Slot, read, slots, to_array
+from implementations.pytorch.weights import TensorPlace, read, slots, to_array
 
 # Images in one inference pass: few enough to stay in a CPU's cache, or enough to fill a GPU.
 _CHUNK = {"cpu": 32, "cuda": 512}
@@ -55,7 +55,7 @@ class TorchNetwork:
             self._backpropagate(batch)
         trainable = self._trainable.items()
         return read(
-            {name: Slot(p.grad, axes) for name, (p, axes) in trainable if p.grad is not None}
+            {name: TensorPlace(p.grad, axes) for name, (p, axes) in trainable if p.grad is not None}
         )
 
     def state(self) -> State:

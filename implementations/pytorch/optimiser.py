@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from implementations.interface import Array
-from implementations.pytorch.weights import Slot, read, write
+from implementations.pytorch.weights import TensorPlace, read, write
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-7
 
@@ -16,7 +16,7 @@ BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-7
 class KerasAdam:
     """Uses the functional `adam`: the optimiser classes import the compiler, which is slow."""
 
-    def __init__(self, parameters: Mapping[str, Slot]) -> None:
+    def __init__(self, parameters: Mapping[str, TensorPlace]) -> None:
         self.steps = 0
         self._parameters = parameters
         self._first = _zeros_like(parameters)
@@ -64,10 +64,10 @@ class KerasAdam:
         self.steps = steps
 
 
-def _zeros_like(parameters: Mapping[str, Slot]) -> dict[str, Slot]:
+def _zeros_like(parameters: Mapping[str, TensorPlace]) -> dict[str, TensorPlace]:
     # The fused kernel walks raw memory, so a moment must have its parameter's layout.
-    return {name: Slot(torch.zeros_like(p), axes) for name, (p, axes) in parameters.items()}
+    return {name: TensorPlace(torch.zeros_like(p), axes) for name, (p, axes) in parameters.items()}
 
 
-def _tensors(slots: Mapping[str, Slot]) -> list[Tensor]:
+def _tensors(slots: Mapping[str, TensorPlace]) -> list[Tensor]:
     return [slot.tensor for slot in slots.values()]

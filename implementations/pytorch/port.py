@@ -18,11 +18,11 @@ from implementations.port import (
     Convolved,
     Copier,
     Held,
-    Kind,
     Labels,
+    OperationKind,
     Optimiser,
-    Step,
     Trace,
+    TracedStep,
     Value,
     label_argument,
     required_arguments,
@@ -30,7 +30,7 @@ from implementations.port import (
 )
 from implementations.user_code import UserCodeError
 
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, OperationKind] = {
     **dict.fromkeys(("convolution", "_convolution"), "convolution"),
     **dict.fromkeys(("mul", "div"), "product"),
     **dict.fromkeys(("add", "sub", "rsub"), "sum"),
@@ -45,7 +45,7 @@ class Recorder(TorchDispatchMode):
 
     def __init__(self, named: Mapping[str, Tensor]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.steps: list[Step] = []
+        self.steps: list[TracedStep] = []
         self._sources = {_storage(tensor): frozenset({name}) for name, tensor in named.items()}
         # A freed storage's address would be used again.
         self._alive: list[Tensor] = []
@@ -78,7 +78,7 @@ class Recorder(TorchDispatchMode):
                 dilation=tuple(args[5]),
                 channels_first=True,
             )
-        self.steps.append(Step(name, kind, operands, values, users_line(__file__), convolved))
+        self.steps.append(TracedStep(name, kind, operands, values, users_line(__file__), convolved))
         return returned
 
 
@@ -200,7 +200,7 @@ class ModelPort:
         return outputs
 
 
-def _kind(name: str, operation: Any) -> Kind:
+def _kind(name: str, operation: Any) -> OperationKind:
     if torch.Tag.nondeterministic_seeded in operation.tags:
         return "random"
     if any(f"{sort}_norm" in name for sort in ("batch", "group", "layer")):

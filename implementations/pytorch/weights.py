@@ -18,21 +18,21 @@ _NORM_NAMES = {
 _KERNEL_AXES = {2: (1, 0), 4: (2, 3, 1, 0)}
 
 
-class Slot(NamedTuple):
+class TensorPlace(NamedTuple):
     """One of a model's tensors, and the order of its axes in the canonical table."""
 
     tensor: Tensor
     axes: tuple[int, ...]
 
 
-def slots(model: nn.Module) -> dict[str, Slot]:
+def slots(model: nn.Module) -> dict[str, TensorPlace]:
     """Tensors outside PyTorch's own layers must have their canonical name and shape."""
-    found: dict[str, Slot] = {}
+    found: dict[str, TensorPlace] = {}
     for path, tensor in model.state_dict(keep_vars=True).items():
         if path.startswith("user."):
             # A user's tensors have no canonical form. One that is tied to another counts once.
             if isinstance(tensor, Tensor) and not any(tensor is s.tensor for s in found.values()):
-                found[path] = Slot(tensor, tuple(range(tensor.ndim)))
+                found[path] = TensorPlace(tensor, tuple(range(tensor.ndim)))
             continue
         if not tensor.is_floating_point():
             continue
@@ -42,7 +42,7 @@ def slots(model: nn.Module) -> dict[str, Slot]:
             name = _NORM_NAMES[name]
         elif name == "weight":
             name, axes = "kernel", _KERNEL_AXES[tensor.ndim]
-        found[f"{layer}.{name}"] = Slot(tensor, axes)
+        found[f"{layer}.{name}"] = TensorPlace(tensor, axes)
     return found
 
 
@@ -51,11 +51,11 @@ def to_array(tensor: Tensor) -> Array:
     return np.array(tensor.numpy(force=True), order="C")
 
 
-def read(source: Mapping[str, Slot]) -> dict[str, Array]:
+def read(source: Mapping[str, TensorPlace]) -> dict[str, Array]:
     return {name: to_array(tensor.permute(axes)) for name, (tensor, axes) in source.items()}
 
 
-def write(target: Mapping[str, Slot], arrays: Mapping[str, Array]) -> None:
+def write(target: Mapping[str, TensorPlace], arrays: Mapping[str, Array]) -> None:
     """Copy in place, which keeps the tensors' memory layout. Arrays that misfit change nothing."""
     views = {name: tensor.detach().permute(axes) for name, (tensor, axes) in target.items()}
     if odd := views.keys() ^ arrays.keys():

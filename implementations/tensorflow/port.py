@@ -17,11 +17,11 @@ from implementations.port import (
     Convolved,
     Copier,
     Held,
-    Kind,
     Labels,
+    OperationKind,
     Optimiser,
-    Step,
     Trace,
+    TracedStep,
     Value,
     label_argument,
     required_arguments,
@@ -30,7 +30,7 @@ from implementations.port import (
 from implementations.user_code import UserCodeError
 
 _LAYOUT = "Reshape Squeeze ExpandDims Transpose Identity IdentityN Cast Tile Pack Unpack ConcatV2"
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, OperationKind] = {
     **dict.fromkeys(("Conv2D", "DepthwiseConv2dNative"), "convolution"),
     **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV3"), "normalisation"),
     **dict.fromkeys(("Mul", "RealDiv", "DivNoNan"), "product"),
@@ -46,7 +46,7 @@ class Recorder:
     """TensorFlow can read a variable unseen, so a held tensor is recognised by its value."""
 
     def __init__(self, named: Mapping[str, Array]) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[TracedStep] = []
         self._named, self._copier = named, Copier()
         # With the tensor, since a freed one's identity would be used again.
         self._known: dict[int, tuple[object, Value]] = {}
@@ -70,7 +70,7 @@ class Recorder:
         for tensor in _numeric(outputs):
             results.append(self._copier.value(_array(tensor), sources))
             self._known[id(tensor)] = tensor, results[-1]
-        kind: Kind = "random" if "Random" in name else _KINDS.get(name, "other")
+        kind: OperationKind = "random" if "Random" in name else _KINDS.get(name, "other")
         convolved = None
         if kind == "convolution":
             attributes = dict(zip(flat[::2], flat[1::2], strict=True))
@@ -82,7 +82,7 @@ class Recorder:
             )
             convolved = Convolved(maps, kernel, results[0].array, stride, dilation, False)
         line = users_line(__file__)
-        self.steps.append(Step(name, kind, operands, tuple(results), line, convolved))
+        self.steps.append(TracedStep(name, kind, operands, tuple(results), line, convolved))
 
 
 class ModelPort:

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from audit.crosscheck.deviation import Rule, Tally, as_tensor, deviation
+from audit.crosscheck.deviation import Criterion, Tally, as_tensor, deviation
 
-EXACT = Rule("exact", "of the largest value", 1e-9)
+EXACT = Criterion("exact", "of the largest value", 1e-9)
 
 
 def checked(expected, actual):
@@ -16,7 +16,7 @@ def checked(expected, actual):
     ("measure", "expected"), [("absolute", 1), ("relative", 0.5), ("of the largest value", 0.125)]
 )
 def test_measures(measure, expected):
-    rule = Rule("any", measure, 1e-9)
+    rule = Criterion("any", measure, 1e-9)
     assert deviation(rule, np.array([-8.0, 1.0]), np.array([-9.0, 1.5])) == expected
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from audit.crosscheck.cases import select_cases
-from audit.crosscheck.plan import Plan, plan_backends
+from audit.crosscheck.lineup import Lineup, line_up_backends
 from audit.crosscheck.running import check_case
 from tests.crosscheck.networks import small_case
 
@@ -13,7 +13,7 @@ INFERENCE = "float64 stages, inference"
 def check(plant, worker):
     def run(fault):
         plant(fault)
-        plan = plan_backends(["faulty"])
+        plan = line_up_backends(["faulty"])
         return check_case(SMALL, plan, {name: worker(name) for name in plan.needed})
 
     return run
@@ -91,6 +91,6 @@ def test_a_missing_precision_is_skipped_and_the_other_is_checked(check):
 def test_the_authors_numbers_alone_expose_a_fault(plant, worker, fault, failing_check):
     plant(fault)
     (case,) = select_cases(names=["mnist"])
-    findings = check_case(case, Plan(("faulty",), "faulty", ()), {"faulty": worker("faulty")})
+    findings = check_case(case, Lineup(("faulty",), "faulty", ()), {"faulty": worker("faulty")})
     (comparison,) = findings.comparisons
     assert getattr(comparison.first_failure, "name", None) == failing_check

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from audit.crosscheck.port import formulas
-from audit.crosscheck.port.findings import Findings, Setting, number
+from audit.crosscheck.port.findings import PortFindings, Setting, number
 from audit.crosscheck.port.formulas import (
     EXPONENTIAL,
     LENGTHS,
@@ -32,7 +32,7 @@ from audit.crosscheck.port.routing import (
     PRIORS,
     SOFTMAXES,
     Layout,
-    Routing,
+    RoutingForm,
     layouts,
     predict,
     routings,
@@ -41,7 +41,7 @@ from audit.crosscheck.port.routing import (
 from audit.crosscheck.port.subject import Call
 from implementations.interface import Array
 from implementations.models import EfficientCapsNetDescription
-from implementations.port import Step
+from implementations.port import TracedStep
 
 Squash = tuple[str, str]
 
@@ -54,7 +54,7 @@ class Head:
 
     primary: Primary
     layout: Layout
-    routing: Routing
+    routing: RoutingForm
     squash: Squash
 
 
@@ -62,7 +62,7 @@ class Capsules:
     """Names what differs, and leaves `v`, the class capsules, and `head` if all is explained."""
 
     def __init__(
-        self, call: Call, authors: EfficientCapsNetDescription, findings: Findings
+        self, call: Call, authors: EfficientCapsNetDescription, findings: PortFindings
     ) -> None:
         self.v: Array | None = None
         self.head: Head | None = None
@@ -163,7 +163,7 @@ class Capsules:
 
     def _candidates(
         self, predictions: list[tuple[Layout, Array]], d: int
-    ) -> Iterator[tuple[Layout, Array, Routing]]:
+    ) -> Iterator[tuple[Layout, Array, RoutingForm]]:
         shape = predictions[0][1].shape
         known = affordable(routings(shape, d, self._priors.size), predictions[0][1].size)
         for routing, (layout, u_hat) in itertools.product(known, predictions):
@@ -173,7 +173,7 @@ class Capsules:
             usual = routing.coupling in SOFTMAXES and routing.priors == PRIORS[0]
             if plain and usual and not routing.averaged and self._fits(u_hat):
 
-                def error(routing: Routing, u_hat: Array = u_hat) -> float:
+                def error(routing: RoutingForm, u_hat: Array = u_hat) -> float:
                     ours = _directions(routing.sums(u_hat, self._priors))
                     return float(np.square(ours - _directions(np.asarray(self.v))).sum())
 
@@ -222,7 +222,7 @@ class Capsules:
         made = (n for n, step in steps if among(value, (v.array for v in step.results)))
         return next(made, len(self._steps))
 
-    def _last_steps(self, s: Array) -> list[Step]:
+    def _last_steps(self, s: Array) -> list[TracedStep]:
         return list(self._steps[self._making(s) + 1 :])
 
     def _name_first_stage(self, predictions: list[tuple[Layout, Array]], d: int) -> None:
@@ -262,7 +262,7 @@ class Capsules:
         if stage != "routing.sum":
             self._findings.not_checked.append(f"the routing between {stage} and the squash")
 
-    def _name_departures(self, routing: Routing, u_hat: Array, d: int) -> None:
+    def _name_departures(self, routing: RoutingForm, u_hat: Array, d: int) -> None:
         e, scores = u_hat.shape[3], routing.scores(u_hat)
         made = {
             "agreement": scores,

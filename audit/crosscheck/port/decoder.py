@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from scipy import ndimage
 
-from audit.crosscheck.port.findings import Findings
+from audit.crosscheck.port.findings import PortFindings
 from audit.crosscheck.port.formulas import (
     ACTIVATIONS,
     NO_ACTIVATION,
@@ -17,7 +17,7 @@ from audit.crosscheck.port.formulas import (
 )
 from audit.crosscheck.port.roles import BATCH
 from audit.crosscheck.port.stem import check_plain
-from audit.crosscheck.port.subject import Call, Subject
+from audit.crosscheck.port.subject import Call, PreparedPort
 from implementations.interface import Array
 
 _FIRST = "decoder.layer1.kernel"
@@ -31,7 +31,7 @@ _DOUBLINGS: dict[str, tuple[Literal[0, 1], bool]] = {
 
 
 def check_decoder(
-    subject: Subject, capsules: Array | None, inferred: Array | None, findings: Findings
+    subject: PreparedPort, capsules: Array | None, inferred: Array | None, findings: PortFindings
 ) -> None:
     """`capsules` are those of the call in training, and `inferred` those in inference."""
     call, authors = subject.training, subject.authors
@@ -83,7 +83,7 @@ def _input(call: Call, layer: str) -> Array:
     return x.reshape(-1, x.shape[-1]).astype(float)
 
 
-def _check_mask(subject: Subject, call: Call, v: Array | None, findings: Findings) -> None:
+def _check_mask(subject: PreparedPort, call: Call, v: Array | None, findings: PortFindings) -> None:
     x = _input(call, "decoder.layer1")
     if v is None or subject.authors.objects > 1:
         findings.not_checked.append("which capsules the decoder sees")
@@ -120,7 +120,7 @@ def _check_mask(subject: Subject, call: Call, v: Array | None, findings: Finding
 
 
 def _check_layer(
-    call: Call, layer: str, following: str | None, expected: str, findings: Findings
+    call: Call, layer: str, following: str | None, expected: str, findings: PortFindings
 ) -> int:
     """Returns its width."""
     kernel = f"{layer}.kernel"
@@ -179,7 +179,7 @@ def _leads_to(y: Array, doubling: str, targets: list[Array]) -> bool:
     return among(y, targets)
 
 
-def _check_gradient(subject: Subject, last: str, findings: Findings) -> None:
+def _check_gradient(subject: PreparedPort, last: str, findings: PortFindings) -> None:
     call = subject.training
     outputs = enumerate(call.flow.outputs)
     drawn = next((n for n, value in outputs if call.roles.name(last) in value.sources), None)

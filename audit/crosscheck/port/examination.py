@@ -9,14 +9,14 @@ import numpy as np
 
 from audit.crosscheck.port.capsules import Capsules
 from audit.crosscheck.port.decoder import check_decoder
-from audit.crosscheck.port.findings import Findings, PortReport
+from audit.crosscheck.port.findings import PortFindings, PortReport
 from audit.crosscheck.port.gradients import check_gradients, topic_of
 from audit.crosscheck.port.initial import check_initial_values
 from audit.crosscheck.port.loss import check_loss
 from audit.crosscheck.port.optimiser import check_optimiser
 from audit.crosscheck.port.request import Request
 from audit.crosscheck.port.stem import check_stem
-from audit.crosscheck.port.subject import CallFailedError, Subject
+from audit.crosscheck.port.subject import CallFailedError, PreparedPort
 from audit.errors import InputError
 from implementations import user_code
 from implementations.port import open_port
@@ -58,8 +58,8 @@ def check(
     request: Request, make: Function, loss: Function | None, optimiser: Function | None
 ) -> PortReport:
     with np.errstate(all="ignore"):
-        subject = Subject(open_port(make), request.network, dict(request.roles))
-        findings = Findings(subject.network)
+        subject = PreparedPort(open_port(make), request.network, dict(request.roles))
+        findings = PortFindings(subject.network)
         _check_network(subject, findings)
         check_initial_values(subject, findings)
         check_loss(subject, loss, findings)
@@ -68,7 +68,7 @@ def check(
     return findings.report(request.module, subject.port.framework, subject.roles.tensors)
 
 
-def _check_network(subject: Subject, findings: Findings) -> None:
+def _check_network(subject: PreparedPort, findings: PortFindings) -> None:
     _check_roles(subject, findings)
     if "primary.kernel" not in subject.roles:
         text = "no convolution with a kernel of the model's was seen; the code has five"
@@ -79,7 +79,7 @@ def _check_network(subject: Subject, findings: Findings) -> None:
     inferred = Capsules(subject.inference, subject.authors, findings)
     if findings.complete:
         findings.checked.append("the primary capsules, the routing and both squashes")
-    again = Findings(subject.network)
+    again = PortFindings(subject.network)
     trained = Capsules(subject.training, subject.authors, again)
     for key, found in again.found.items():
         if key not in findings.found:
@@ -96,7 +96,7 @@ def _check_network(subject: Subject, findings: Findings) -> None:
     check_decoder(subject, trained.v, inferred.v, findings)
 
 
-def _check_roles(subject: Subject, findings: Findings) -> None:
+def _check_roles(subject: PreparedPort, findings: PortFindings) -> None:
     roles = subject.roles
     for role, names in roles.ambiguous.items():
         text = (

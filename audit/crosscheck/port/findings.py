@@ -11,7 +11,7 @@ from pydantic import JsonValue
 from audit.crosscheck.port.places import places
 from audit.schema import Frozen
 from audit.study.loading import load_axes
-from implementations.port import Step
+from implementations.port import TracedStep
 
 Part = Literal["network", "initial values", "training"]
 Setting = tuple[str, JsonValue]
@@ -57,19 +57,19 @@ class PortReport(Frozen):
 
 
 @dataclass
-class Found:
+class Departure:
     part: Part
     setting: Setting | None
     stages: list[str] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
+    steps: list[TracedStep] = field(default_factory=list)
 
 
-class Findings:
+class PortFindings:
     """The same words about several stages make one difference."""
 
     def __init__(self, network: str) -> None:
         self.network = network
-        self.found: dict[tuple[str, str], Found] = {}
+        self.found: dict[tuple[str, str], Departure] = {}
         self.notes: list[str] = []
         self.checked: list[str] = []
         self.not_checked: list[str] = []
@@ -80,17 +80,19 @@ class Findings:
         stage: str,
         text: str,
         topic: str,
-        steps: Sequence[Step] = (),
+        steps: Sequence[TracedStep] = (),
         *,
         part: Part = "network",
         setting: Setting | None = None,
     ) -> None:
         """`topic` is a key of `places`, and `steps` are where the port does it."""
-        found = self.found.setdefault((text, topic), Found(part, setting))
+        found = self.found.setdefault((text, topic), Departure(part, setting))
         found.stages.append(stage)
         found.steps += steps
 
-    def unexplained(self, stage: str, expected: str, topic: str, steps: Sequence[Step]) -> None:
+    def unexplained(
+        self, stage: str, expected: str, topic: str, steps: Sequence[TracedStep]
+    ) -> None:
         done = dict.fromkeys(s.operation for s in steps if s.kind != "layout")
         doing = f"; the port's operations there are {', '.join(done)}" if done else ""
         text = f"differs in a way that no switch reproduces: the code has {expected}{doing}"
@@ -161,7 +163,7 @@ def number(value: float, digits: int = 3) -> str:
     return f"{float(f'{value:.{digits}g}'):g}"
 
 
-def _everywhere(found: Found) -> bool:
+def _everywhere(found: Departure) -> bool:
     return bool(found.setting and len(set(found.stages)) == _STAGES_OF.get(found.setting[0], 1))
 
 
@@ -180,7 +182,7 @@ def joined(stages: Sequence[str]) -> str:
     )
 
 
-def _line_ranges(steps: Iterable[Step]) -> list[str]:
+def _line_ranges(steps: Iterable[TracedStep]) -> list[str]:
     lines: dict[str, set[int]] = {}
     for step in steps:
         if step.line and step.kind != "layout":

@@ -4,10 +4,10 @@ import numpy as np
 
 from audit.crosscheck.port import formulas
 from audit.crosscheck.port.capsules import Capsules, Head
-from audit.crosscheck.port.findings import Findings
+from audit.crosscheck.port.findings import PortFindings
 from audit.crosscheck.port.roles import as_capsules
 from audit.crosscheck.port.routing import CONSTANT, predict
-from audit.crosscheck.port.subject import Call, Subject
+from audit.crosscheck.port.subject import Call, PreparedPort
 from implementations.interface import Array
 from implementations.randomness import random_stream
 
@@ -17,7 +17,9 @@ _DIRECTIONS = 6
 _TOLERANCE = 3e-3
 
 
-def check_gradients(subject: Subject, call: Call, capsules: Capsules, findings: Findings) -> None:
+def check_gradients(
+    subject: PreparedPort, call: Call, capsules: Capsules, findings: PortFindings
+) -> None:
     weights, gradients = subject.gradients(call, call.outputs.main)
     for role, names in subject.roles.tensors.items():
         topic = topic_of(role)

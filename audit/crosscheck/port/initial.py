@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from audit.crosscheck.port.findings import Findings, joined, number
+from audit.crosscheck.port.findings import PortFindings, joined, number
 from audit.crosscheck.port.gradients import topic_of
-from audit.crosscheck.port.subject import Subject
+from audit.crosscheck.port.subject import PreparedPort
 from implementations.interface import Array
 from implementations.parameters import Initialiser, glorot_normal, glorot_uniform, he_normal
 
@@ -20,7 +20,7 @@ _REACHES = {"uniform": 2.0, "truncated normal": 2.65, "normal": math.inf}
 _PARTS = ("stem", "primary", "routing", "decoder")
 
 
-def check_initial_values(subject: Subject, findings: Findings) -> None:
+def check_initial_values(subject: PreparedPort, findings: PortFindings) -> None:
     uncut = []
     for role, initialiser in _expected(subject):
         pieces = (subject.held[name].initial.ravel() for name in subject.roles.tensors[role])
@@ -37,7 +37,7 @@ def check_initial_values(subject: Subject, findings: Findings) -> None:
     findings.checked.append("the initial distributions")
 
 
-def _expected(subject: Subject) -> Iterator[tuple[str, Initialiser]]:
+def _expected(subject: PreparedPort) -> Iterator[tuple[str, Initialiser]]:
     """By the authors' rule for a layer of the port's size, so that a size is named only once."""
     table = {p.name: p for p in subject.authors.parameters()}
     call = subject.training

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from audit.crosscheck.port.findings import Findings, number
+from audit.crosscheck.port.findings import PortFindings, number
 from audit.crosscheck.port.roles import BATCH
-from audit.crosscheck.port.subject import CallFailedError, Subject
+from audit.crosscheck.port.subject import CallFailedError, PreparedPort
 from audit.errors import InputError
 from implementations.interface import Array
 from implementations.port import Labels, required_arguments
@@ -39,14 +39,16 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Reading:
+class LossCall:
     """One way to call the loss."""
 
     measure: Callable[[Sample], float]
     decoders: int
 
 
-def check_loss(subject: Subject, function: Callable[..., Any] | None, findings: Findings) -> None:
+def check_loss(
+    subject: PreparedPort, function: Callable[..., Any] | None, findings: PortFindings
+) -> None:
     readings = list(_calls(subject, function) if function else _compiled(subject))
     if not readings:
         findings.not_checked.append("the loss: give it with --loss FILE.py:NAME")
@@ -80,7 +82,7 @@ def check_loss(subject: Subject, function: Callable[..., Any] | None, findings: 
     findings.not_checked.append("the reconstruction's weight in the loss")
 
 
-def _sample(subject: Subject, n: int) -> Sample:
+def _sample(subject: PreparedPort, n: int) -> Sample:
     """The images are drawn perfectly, which leaves the margin loss alone."""
     stream = random_stream(n, "port", "loss")
     shape = (BATCH, subject.classes, subject.authors.class_dimension)
@@ -93,7 +95,7 @@ def _sample(subject: Subject, n: int) -> Sample:
     return Sample(capsules.astype(np.float32), labels, images, images)
 
 
-def _calls(subject: Subject, function: Callable[..., Any]) -> Iterator[Reading]:
+def _calls(subject: PreparedPort, function: Callable[..., Any]) -> Iterator[LossCall]:
     made = isinstance(function, type) or not required_arguments(
         getattr(function, "forward", function)
     )
@@ -112,10 +114,10 @@ def _calls(subject: Subject, function: Callable[..., Any]) -> Iterator[Reading]:
                     arguments = [getattr(sample, name) for name in order]
                     return float(subject.port.evaluate(loss, arguments).mean())
 
-                yield Reading(measure, decoders=subject.authors.objects if count == 4 else 0)
+                yield LossCall(measure, decoders=subject.authors.objects if count == 4 else 0)
 
 
-def _compiled(subject: Subject) -> Iterator[Reading]:
+def _compiled(subject: PreparedPort) -> Iterator[LossCall]:
     if (loss := subject.port.compiled_loss()) is None:
         return
     call = subject.call(subject.training.labels, training=True)
@@ -139,7 +141,7 @@ def _compiled(subject: Subject) -> Iterator[Reading]:
                 )
             return loss(targets, outputs)
 
-        yield Reading(measure, len(drawn))
+        yield LossCall(measure, len(drawn))
 
 
 def _fit(samples: list[Sample], values: Array, power: int) -> Array | None:
@@ -160,7 +162,7 @@ def _fit(samples: list[Sample], values: Array, power: int) -> Array | None:
     return fit.x if np.abs(fit.fun).max() < 2e-5 else None
 
 
-def _name_constants(constants: Array, power: int, classes: int, findings: Findings) -> None:
+def _name_constants(constants: Array, power: int, classes: int, findings: PortFindings) -> None:
     factor, *margins, constant = (float(c) for c in constants)
     texts = [
         f"{name} is {number(round(found, 3))}; the code has {wanted}"
@@ -187,7 +189,7 @@ def _name_constants(constants: Array, power: int, classes: int, findings: Findin
 
 
 def _check_reconstruction(
-    subject: Subject, reading: Reading, sample: Sample, findings: Findings
+    subject: PreparedPort, reading: LossCall, sample: Sample, findings: PortFindings
 ) -> None:
     if not reading.decoders:
         findings.not_checked.append("the reconstruction's weight: the loss takes no images")

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from audit.crosscheck.port.findings import Findings, Setting, number
-from audit.crosscheck.port.subject import Subject
+from audit.crosscheck.port.findings import PortFindings, Setting, number
+from audit.crosscheck.port.subject import PreparedPort
 from audit.study.settings import Training
 
 _ADAM = {"β₁": 0.9, "β₂": 0.999, "ε": 1e-7}
@@ -15,7 +15,9 @@ _EXAMPLES = {"mnist": 60_000, "smallnorb": 24_300, "multimnist": 600_000}
 _AUTHORS = Training()
 
 
-def check_optimiser(subject: Subject, make: Callable[..., Any] | None, findings: Findings) -> None:
+def check_optimiser(
+    subject: PreparedPort, make: Callable[..., Any] | None, findings: PortFindings
+) -> None:
     def differs(text: str, topic: str = "compile", setting: Setting | None = None) -> None:
         findings.differs("optimiser", text, topic, part="training", setting=setting)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from audit.crosscheck.port import formulas
-from audit.crosscheck.port.findings import Findings
+from audit.crosscheck.port.findings import PortFindings
 from audit.crosscheck.port.formulas import (
     ACTIVATIONS,
     EACH_CAPSULE,
@@ -24,11 +24,11 @@ from audit.crosscheck.port.formulas import (
     same_numbers,
 )
 from audit.crosscheck.port.roles import BATCH, squeezed
-from audit.crosscheck.port.stem import Block, check_plain
+from audit.crosscheck.port.stem import TracedBlock, check_plain
 from audit.crosscheck.port.subject import Call
 from implementations.interface import Array
 from implementations.models import EfficientCapsNetDescription
-from implementations.port import Step
+from implementations.port import TracedStep
 
 _DIMENSIONS = (4, 8, 16, 32)
 
@@ -60,10 +60,10 @@ class PrimaryStage:
         self._steps, self._data = call.flow.steps[first:last], call.flow.data(first, last)
         self._convolved = call.convolved("primary.kernel")
         self._maps = (
-            self._convolved.maps if self._convolved else Block(call, call.roles.blocks).output
+            self._convolved.maps if self._convolved else TracedBlock(call, call.roles.blocks).output
         )
 
-    def check_convolution(self, findings: Findings) -> list[Array]:
+    def check_convolution(self, findings: PortFindings) -> list[Array]:
         """Returns what may be the sums, (batch, channel)."""
         call, convolved, steps = self._call, self._convolved, self._steps[:1]
         _, side, _, maps = self._maps.shape
@@ -123,7 +123,7 @@ class PrimaryStage:
         for u in itertools.islice((v for v in seen if v.ndim == 3 and len(v) == BATCH), 3):
             yield from (u, u.swapaxes(1, 2))
 
-    def name_departures(self, primary: Primary | None, findings: Findings) -> None:
+    def name_departures(self, primary: Primary | None, findings: PortFindings) -> None:
         steps = self._steps[1:]
         if primary is None:
             expected = f"no activation, capsules of 8 and the squash to length {EXPONENTIAL}"
@@ -162,7 +162,7 @@ class PrimaryStage:
 
 
 def name_squash(
-    stage: str, length: str, over: str, steps: Sequence[Step], findings: Findings
+    stage: str, length: str, over: str, steps: Sequence[TracedStep], findings: PortFindings
 ) -> None:
     if length == UNSQUASHED:
         text = f"there is no squash; the code squashes to length {EXPONENTIAL}"

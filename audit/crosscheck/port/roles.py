@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from implementations.interface import Array
-from implementations.port import IMAGES, Convolved, Held, Step, Trace, Value
+from implementations.port import IMAGES, Convolved, Held, Trace, TracedStep, Value
 
 BATCH = 3
 NORM_ROLES = ("gamma", "beta", "moving_mean", "moving_variance")
@@ -25,7 +25,7 @@ class Flow:
                     for name in sorted(operand.sources - {IMAGES}):
                         self.entries.setdefault(name, n)
 
-    def entry(self, name: str) -> Step:
+    def entry(self, name: str) -> TracedStep:
         return self.steps[self.entries[name]]
 
     def data(self, first: int, last: int | None = None) -> list[Array]:
@@ -33,7 +33,7 @@ class Flow:
         results = (value for step in self.steps[first:last] for value in step.results)
         return [v.array for v in results if IMAGES in v.sources and v.array.dtype.kind == "f"]
 
-    def meetings(self, names: Sequence[str]) -> Iterator[tuple[Step, Array]]:
+    def meetings(self, names: Sequence[str]) -> Iterator[tuple[TracedStep, Array]]:
         """Each step that joins these tensors to data that has not met them, with that data."""
         for step in self.steps[self.entries[names[0]] :]:
             for name in names:

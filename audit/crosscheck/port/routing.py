@@ -62,7 +62,7 @@ def predict(u: Array, weights: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Routing:
+class RoutingForm:
     divisor: float
     agreement: str = AGREEMENT
     coupling: str = COUPLING
@@ -90,17 +90,17 @@ class Routing:
 
 
 @cache
-def routings(shape: tuple[int, ...], lower_dimension: int, priors: int) -> tuple[Routing, ...]:
+def routings(shape: tuple[int, ...], lower_dimension: int, priors: int) -> tuple[RoutingForm, ...]:
     """For predictions of this shape and so many priors, the fewest departures first."""
     return tuple(_routings(shape, lower_dimension, priors))
 
 
-def _routings(shape: Sequence[int], lower_dimension: int, priors: int) -> Iterator[Routing]:
+def _routings(shape: Sequence[int], lower_dimension: int, priors: int) -> Iterator[RoutingForm]:
     _, j, i, e = shape
     d = lower_dimension
     divisors = (math.sqrt(e), math.sqrt(d), 1, e, d, math.sqrt(j), math.sqrt(i), i * math.sqrt(e))
     for choice in by_departures(divisors, AGREEMENTS, COUPLINGS, PRIORS, (False, True)):
-        routing = Routing(*choice)
+        routing = RoutingForm(*choice)
         plain = (routing.divisor, routing.agreement) == (divisors[0], AGREEMENT)
         if routing.coupling in CONSTANT and not plain:
             continue
@@ -112,7 +112,7 @@ def _routings(shape: Sequence[int], lower_dimension: int, priors: int) -> Iterat
                 yield from (replace(routing, prior_layout=x) for x in layouts(*sizes))
 
 
-def with_fitted_divisor(routing: Routing, error: Callable[[Routing], float]) -> Routing:
+def with_fitted_divisor(routing: RoutingForm, error: Callable[[RoutingForm], float]) -> RoutingForm:
     def at(exponent: float) -> float:
         return error(replace(routing, divisor=2**exponent))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import optimize
 
-from audit.crosscheck.port.findings import Findings, Setting, number
+from audit.crosscheck.port.findings import PortFindings, Setting, number
 from audit.crosscheck.port.formulas import (
     ACTIVATIONS,
     NO_ACTIVATION,
@@ -18,10 +18,10 @@ from audit.crosscheck.port.formulas import (
     leaky_name,
 )
 from audit.crosscheck.port.roles import NORM_ROLES
-from audit.crosscheck.port.subject import Call, Subject
+from audit.crosscheck.port.subject import Call, PreparedPort
 from implementations.interface import Array
 from implementations.models import EfficientCapsNetDescription
-from implementations.port import Convolved, Step
+from implementations.port import Convolved, TracedStep
 
 EPSILON = 1e-3
 MOMENTUM = 0.99
@@ -43,7 +43,7 @@ class Form:
     epsilon: float = EPSILON
 
 
-class Block:
+class TracedBlock:
     def __init__(self, call: Call, n: int) -> None:
         self.stage, self.training = f"stem.block{n}", call.training
         following = f"stem.conv{n + 1}.kernel" if n < call.roles.blocks else "primary.kernel"
@@ -127,7 +127,7 @@ class Block:
         return next((f for f in rounded if close(self._apply(f, source, statistics), target)), None)
 
 
-def check_stem(subject: Subject, findings: Findings) -> None:
+def check_stem(subject: PreparedPort, findings: PortFindings) -> None:
     call, authors = subject.inference, subject.authors
     expected = Form(_ACTIVATIONS[str(authors.activation)], authors.normalisation, False)
     count = subject.roles.blocks
@@ -141,7 +141,7 @@ def check_stem(subject: Subject, findings: Findings) -> None:
     large = subject.call(call.labels, changes={name: 8 * call.values[name] for name in names})
     forms = {}
     for n in range(1, count + 1):
-        block = Block(call, n)
+        block = TracedBlock(call, n)
         _check_convolution(call, n, block, authors, findings)
         whole = block.explain(expected)
         wanted = f"{expected.activation} and then {expected.norm} norm"
@@ -156,13 +156,13 @@ def check_stem(subject: Subject, findings: Findings) -> None:
         if whole:
             forms[n] = whole
             for when, other in (("in training", subject.training), ("for large values", large)):
-                if not (again := Block(other, n)).follows(whole):
+                if not (again := TracedBlock(other, n)).follows(whole):
                     findings.unexplained(f"{block.stage}, {when}", wanted, "stem", again.steps[1:])
     findings.checked.append("the stem: convolutions, activations, the normalisation's place and ε")
     _check_moving_statistics(subject, forms, findings)
 
 
-def _check_images(subject: Subject, findings: Findings) -> None:
+def _check_images(subject: PreparedPort, findings: PortFindings) -> None:
     call = subject.inference
     role = "stem.conv1.kernel" if subject.roles.blocks else "primary.kernel"
     convolved, steps = call.convolved(role), call.flow.steps[: call.entry(role)]
@@ -181,7 +181,11 @@ def _check_images(subject: Subject, findings: Findings) -> None:
 
 
 def _check_convolution(
-    call: Call, n: int, block: Block, authors: EfficientCapsNetDescription, findings: Findings
+    call: Call,
+    n: int,
+    block: TracedBlock,
+    authors: EfficientCapsNetDescription,
+    findings: PortFindings,
 ) -> None:
     stage, convolved, steps = f"stem.conv{n}", block.convolved, block.steps[:1]
     if n <= len(authors.stem):
@@ -205,8 +209,8 @@ def check_plain(
     layer: str,
     convolved: Convolved,
     topic: str,
-    steps: Sequence[Step],
-    findings: Findings,
+    steps: Sequence[TracedStep],
+    findings: PortFindings,
 ) -> None:
     """Each of the authors' convolutions is unpadded and undilated, and has a bias."""
     reach = convolved.dilation[0] * (convolved.kernel.shape[0] - 1) + 1
@@ -224,7 +228,7 @@ def check_plain(
             findings.differs(layer, text, topic, steps)
 
 
-def _name_departures(form: Form, authors: Form, block: Block, findings: Findings) -> None:
+def _name_departures(form: Form, authors: Form, block: TracedBlock, findings: PortFindings) -> None:
     def differs(text: str, setting: Setting | None = None) -> None:
         findings.differs(block.stage, text, "stem", block.steps[1:], setting=setting)
 
@@ -257,7 +261,9 @@ def _name_departures(form: Form, authors: Form, block: Block, findings: Findings
         differs("batch norm uses the batch's statistics in inference; the code uses moving ones")
 
 
-def _check_moving_statistics(subject: Subject, forms: dict[int, Form], findings: Findings) -> None:
+def _check_moving_statistics(
+    subject: PreparedPort, forms: dict[int, Form], findings: PortFindings
+) -> None:
     """Two steps on one batch, from different statistics, give the share that is kept."""
     blocks = range(1, subject.roles.blocks + 1)
     pairs = {n: [f"stem.norm{n}.{role}" for role in NORM_ROLES[2:]] for n in blocks}
@@ -276,7 +282,7 @@ def _check_moving_statistics(subject: Subject, forms: dict[int, Form], findings:
 
     after = stepped({})
     for n, (mean, variance) in roles.items():
-        block = Block(base, n)
+        block = TracedBlock(base, n)
         moved = stepped({mean: base.values[mean] + _FAR})[mean] - after[mean]
         kept = round(float(moved.mean()) / _FAR, 4)
         if kept != MOMENTUM:
@@ -297,7 +303,7 @@ def _check_moving_statistics(subject: Subject, forms: dict[int, Form], findings:
 
 
 def _check_fed_statistics(
-    block: Block, form: Form, mean: Array, variance: Array, findings: Findings
+    block: TracedBlock, form: Form, mean: Array, variance: Array, findings: PortFindings
 ) -> None:
     batch_mean, batch_variance, count = block.batch_statistics(form)
     fed, biased = variance.mean(), batch_variance.mean()

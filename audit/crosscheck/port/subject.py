@@ -59,7 +59,7 @@ class Call:
         return result + self.tensor(bias) if apart else result
 
 
-class Subject:
+class PreparedPort:
     def __init__(self, port: Port, network: str | None, given: Mapping[str, str]) -> None:
         self.port = port
         self.network, self.images, self.labels, self.held = _first_call(port, network)

@@ -22,7 +22,7 @@ _SHAPES = "N × height × width, or that with 1, 3 or 4 channels last or second"
 
 
 class ImageArrays:
-    """A `Source`. Examples keep their order."""
+    """An `ImageSource`. Examples keep their order."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

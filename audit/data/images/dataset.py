@@ -51,19 +51,19 @@ class UserImages(Dataset[ImageSettings]):
         if not (place.is_dir() or place.is_file()):
             chosen_by = "; a protocol names its own data set" * (place.name.lower() in OFFICIAL)
             raise InputError(f"--dataset: there is no folder or file {place}{chosen_by}")
-        summary, train, test = open_packed(place)
+        copy, train, test = open_packed(place)
         counts = np.bincount(train.labels)
         share = np.clip(counts // _HELD_OUT_ONE_IN, 1, HELD_OUT_PER_CLASS)
         held_out = choose_holdout(train.labels, np.minimum(share, counts - 1))
         identity = DataIdentity(
             name=self.name,
-            sha256=summary.contents.sha256,
+            sha256=copy.contents.sha256,
             canonical=False,
             train_size=len(train.labels),
             train_size_with_holdout=len(train.labels) - len(held_out) if len(held_out) else 0,
             test_size=len(test.labels),
             title=title_from(place),
-            class_names=summary.contents.class_names,
-            image_shape=summary.contents.image_shape,
+            class_names=copy.contents.class_names,
+            image_shape=copy.contents.image_shape,
         )
-        return LabelledImages(train, test, held_out, identity), summary.notes
+        return LabelledImages(train, test, held_out, identity), copy.notes

@@ -36,7 +36,7 @@ def folder_stamp(root: Path) -> str:
 
 
 class PictureFolder:
-    """A `Source`. Classes and files are taken in the natural order of their names."""
+    """An `ImageSource`. Classes and files are taken in the natural order of their names."""
 
     def __init__(self, root: Path) -> None:
         self._root = root

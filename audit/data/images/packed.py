@@ -1,6 +1,5 @@
 """The images, decoded once into one file in the cache, which every worker maps into memory."""
 
-import hashlib
 import logging
 import math
 import shutil
@@ -12,12 +11,12 @@ from typing import BinaryIO
 import numpy as np
 from pydantic import ValidationError
 
-from audit.atomic import DRAFT_SUFFIX, replacing
+from audit.atomic import remove_drafts, replacing
 from audit.data.cache import cache_directory, cache_lock, remembered_hash
 from audit.data.files import BadFileError, blaming, file_stamp
 from audit.data.images.arrays import ImageArrays
 from audit.data.images.folder import PictureFolder, folder_stamp
-from audit.data.images.source import MAX_PIXEL_BYTES, Source
+from audit.data.images.source import MAX_PIXEL_BYTES, ImageSource
 from audit.data.single_images import Split
 from audit.errors import AuditError, InputError
 from audit.schema import Frozen, content_hash
@@ -42,44 +41,43 @@ class Contents(Frozen):
         return content_hash(self.model_dump(mode="json"))
 
 
-class Summary(Frozen):
+class PackedCopy(Frozen):
     contents: Contents
     notes: tuple[str, ...]
     seal: str
     """Of the contents and the user's files, so that a change to either shows."""
 
 
-def open_packed(place: Path) -> tuple[Summary, Split, Split]:
+def open_packed(place: Path) -> tuple[PackedCopy, Split, Split]:
     """Packs the images first, if they have changed since they were packed or never were."""
     with blaming(place):
         stamp = folder_stamp(place) if place.is_dir() else content_hash(file_stamp(place))
     # Named by the place, so that an edited data set replaces its earlier copy.
     path = cache_directory() / _FOLDER / f"{content_hash(str(place.resolve()))}.pixels"
     with cache_lock(path.stem):
-        summary = _intact_summary(path, stamp) or _pack(place, path, stamp)
+        copy = _intact_copy(path, stamp) or _pack(place, path, stamp)
         content = np.asarray(np.memmap(path, np.uint8, "r"))
-    (train, test), shape = summary.contents.sizes, summary.contents.image_shape
+    (train, test), shape = copy.contents.sizes, copy.contents.image_shape
     end = (train + test) * math.prod(shape)
     images = content[:end].reshape(-1, *shape)
     labels = content[end:].view(_LABEL_TYPE).astype(np.int64)
-    return summary, Split(images[:train], labels[:train]), Split(images[train:], labels[train:])
+    return copy, Split(images[:train], labels[:train]), Split(images[train:], labels[train:])
 
 
-def _intact_summary(path: Path, stamp: str) -> Summary | None:
+def _intact_copy(path: Path, stamp: str) -> PackedCopy | None:
     with suppress(OSError, InputError, ValidationError):
-        summary = Summary.model_validate_json(path.with_suffix(".json").read_bytes())
-        contents = summary.contents
-        sealed = summary.seal == content_hash([contents.sha256, stamp])
-        if sealed and contents.file_sha256 == remembered_hash(path, _sha256):
-            return summary
+        copy = PackedCopy.model_validate_json(path.with_suffix(".json").read_bytes())
+        contents = copy.contents
+        sealed = copy.seal == content_hash([contents.sha256, stamp])
+        if sealed and contents.file_sha256 == remembered_hash(path):
+            return copy
     return None
 
 
-def _pack(place: Path, path: Path, stamp: str) -> Summary:
-    for abandoned in path.parent.glob(f".{path.stem}.*{DRAFT_SUFFIX}"):
-        abandoned.unlink()
+def _pack(place: Path, path: Path, stamp: str) -> PackedCopy:
+    remove_drafts(path)
     with blaming(place):
-        source: Source = PictureFolder(place) if place.is_dir() else ImageArrays(place)
+        source: ImageSource = PictureFolder(place) if place.is_dir() else ImageArrays(place)
     with replacing(path) as file:
         try:
             # Grey pictures are often saved as colour, so only the pixels can tell.
@@ -91,16 +89,16 @@ def _pack(place: Path, path: Path, stamp: str) -> Summary:
         sizes=(len(source.labels[0]), len(source.labels[1])),
         image_shape=(source.side, source.side, channels),
         class_names=source.class_names,
-        file_sha256=remembered_hash(path, _sha256),
+        file_sha256=remembered_hash(path),
     )
     seal = content_hash([contents.sha256, stamp])
-    summary = Summary(contents=contents, notes=tuple(source.notes()), seal=seal)
+    copy = PackedCopy(contents=contents, notes=tuple(source.notes()), seal=seal)
     with replacing(path.with_suffix(".json")) as file:
-        file.write(summary.model_dump_json().encode())
-    return summary
+        file.write(copy.model_dump_json().encode())
+    return copy
 
 
-def _write_pixels(source: Source, channels: int, file: BinaryIO) -> bool:
+def _write_pixels(source: ImageSource, channels: int, file: BinaryIO) -> bool:
     """False as soon as one channel proves too few."""
     file.truncate(file.seek(0))
     count = sum(map(len, source.labels))
@@ -129,8 +127,3 @@ def _check_room(count: int, side: int, channels: int) -> None:
             f"the images need {size / 1e9:.1f} GB in the cache, and {cache_directory()} has less; "
             "set AUDIT_CACHE_DIR to a folder with more room"
         )
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

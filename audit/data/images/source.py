@@ -22,7 +22,7 @@ _LISTED = 10
 Pixels = NDArray[np.uint8]
 
 
-class Source(Protocol):
+class ImageSource(Protocol):
     """Checked as far as that needs no pixels."""
 
     class_names: tuple[str, ...]

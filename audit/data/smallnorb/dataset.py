@@ -7,7 +7,7 @@ from audit.data.interface import DataIdentity, Dataset, Pipeline
 from audit.data.smallnorb.pipeline import SmallNorbPipeline
 from audit.data.smallnorb.resized import open_resized
 from audit.data.smallnorb.settings import SmallNorbSettings
-from audit.data.smallnorb.source import Folder, Source
+from audit.data.smallnorb.source import Folder, SmallNorbFiles
 
 
 class SmallNorb(Dataset[SmallNorbSettings]):
@@ -29,7 +29,7 @@ class SmallNorb(Dataset[SmallNorbSettings]):
         return SmallNorbPipeline(_complete_source(directory), settings)
 
 
-def _complete_source(directory: Path | None) -> Source:
+def _complete_source(directory: Path | None) -> SmallNorbFiles:
     if Folder(directory).missing:
         from audit.data.smallnorb.download import download
 

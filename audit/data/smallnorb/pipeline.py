@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from audit.data.interface import View
 from audit.data.sampling import Indices, TrainingSet, fixed_stream, scored_sample
-from audit.data.smallnorb.resized import SCALE, SIDE, Resized, Summary, open_resized
+from audit.data.smallnorb.resized import SCALE, SIDE, CameraStatistics, Resized, open_resized
 from audit.data.smallnorb.settings import SmallNorbSettings
-from audit.data.smallnorb.source import Source
+from audit.data.smallnorb.source import SmallNorbFiles
 from audit.data.streams import ChunkedView, crop, cut_batches, single_objects
 from implementations.interface import Array, Batch, Labels
 from implementations.randomness import random_stream
@@ -24,7 +24,9 @@ Images = NDArray[np.float32]
 class _Split:
     """Standardised by the given statistics, or without any by each camera image's own."""
 
-    def __init__(self, resized: Resized, labels: Labels, statistics: Summary | None) -> None:
+    def __init__(
+        self, resized: Resized, labels: Labels, statistics: CameraStatistics | None
+    ) -> None:
         self._pixels, self.labels, self._statistics = resized.pixels, labels, statistics
 
     def patches(self, examples: Indices, corners: Indices) -> Images:
@@ -56,13 +58,13 @@ class _Split:
 
 
 class SmallNorbPipeline:
-    def __init__(self, source: Source, settings: SmallNorbSettings) -> None:
+    def __init__(self, source: SmallNorbFiles, settings: SmallNorbSettings) -> None:
         self._settings = settings
         self._training_set = TrainingSet(source.identity, settings, source.held_out)
         train, test = open_resized(source.train), open_resized(source.test)
         train_statistics, test_statistics = {
-            "per-split": (train.summary, test.summary),
-            "training-split": (train.summary, train.summary),
+            "per-split": (train.statistics, test.statistics),
+            "training-split": (train.statistics, train.statistics),
             "per-image": (None, None),
         }[settings.standardisation]
         self._train = _Split(train, source.train.labels, train_statistics)

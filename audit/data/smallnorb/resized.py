@@ -4,7 +4,6 @@ Resizing is linear, so it may come before standardising, and one copy serves eve
 weights are sixteenths, so the copy holds 16 times each pixel, exactly, in 16 bits.
 """
 
-import hashlib
 import math
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
-from audit.atomic import DRAFT_SUFFIX, replacing
+from audit.atomic import remove_drafts, replacing
 from audit.data.cache import cache_directory, cache_lock, remembered_hash
 from audit.data.smallnorb import mat
 from audit.data.smallnorb.source import SplitFiles
@@ -29,7 +28,7 @@ _DTYPE = "<u2"
 _FOLDER = "smallnorb-resized-1"  # a new layout takes a new number
 
 
-class Summary(Frozen):
+class CameraStatistics(Frozen):
     """Stored beside the copy. The statistics are each camera's, from before resizing."""
 
     seal: str
@@ -41,41 +40,35 @@ class Summary(Frozen):
 class Resized:
     pixels: NDArray[np.uint16]
     """(examples, cameras, 64, 64), times `SCALE`."""
-    summary: Summary
+    statistics: CameraStatistics
 
 
 def open_resized(split: SplitFiles) -> Resized:
     """Builds the copy first if it is absent or damaged."""
     path = cache_directory() / _FOLDER / f"{split.images_sha256}.pixels"
-    summary = _intact_summary(path)
-    if summary is None:
+    statistics = _intact_statistics(path)
+    if statistics is None:
         with cache_lock(path.stem):
-            summary = _intact_summary(path) or _build(split.images, path)
+            statistics = _intact_statistics(path) or _build(split.images, path)
     shape = (len(split.labels), CAMERAS, SIDE, SIDE)
-    return Resized(np.asarray(np.memmap(path, _DTYPE, "r", shape=shape)), summary)
+    return Resized(np.asarray(np.memmap(path, _DTYPE, "r", shape=shape)), statistics)
 
 
-def _intact_summary(path: Path) -> Summary | None:
+def _intact_statistics(path: Path) -> CameraStatistics | None:
     with suppress(OSError, InputError, ValidationError):
-        summary = Summary.model_validate_json(path.with_suffix(".json").read_bytes())
-        if summary.seal == _seal(remembered_hash(path, _sha256), summary.mean, summary.deviation):
-            return summary
+        statistics = CameraStatistics.model_validate_json(path.with_suffix(".json").read_bytes())
+        if statistics.seal == _seal(remembered_hash(path), statistics.mean, statistics.deviation):
+            return statistics
     return None
 
 
-def _seal(pixels_sha256: str, *statistics: tuple[float, float]) -> str:
+def _seal(pixels_sha256: str, *moments: tuple[float, float]) -> str:
     """One hash of the pixels and the statistics, so that damage to either shows."""
-    return content_hash([pixels_sha256, *statistics])
+    return content_hash([pixels_sha256, *moments])
 
 
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _build(images: Path, path: Path) -> Summary:
-    for abandoned in path.parent.glob(f".{path.stem}.*{DRAFT_SUFFIX}"):
-        abandoned.unlink()
+def _build(images: Path, path: Path) -> CameraStatistics:
+    remove_drafts(path)
     histograms = np.zeros((CAMERAS, 256), np.int64)
     with replacing(path) as file:
         for block in mat.IMAGES.blocks(images):
@@ -83,11 +76,11 @@ def _build(images: Path, path: Path) -> Summary:
                 histogram += np.bincount(block[:, camera].ravel(), minlength=256)
             file.write(_resize(block).astype(_DTYPE, copy=False).tobytes())
     mean, deviation = zip(*map(_moments, histograms), strict=True)
-    seal = _seal(remembered_hash(path, _sha256), mean, deviation)
-    summary = Summary(seal=seal, mean=mean, deviation=deviation)
+    seal = _seal(remembered_hash(path), mean, deviation)
+    statistics = CameraStatistics(seal=seal, mean=mean, deviation=deviation)
     with replacing(path.with_suffix(".json")) as file:
-        file.write(summary.model_dump_json().encode())
-    return summary
+        file.write(statistics.model_dump_json().encode())
+    return statistics
 
 
 def _moments(histogram: NDArray[np.int64]) -> tuple[float, float]:

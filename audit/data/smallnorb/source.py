@@ -35,7 +35,7 @@ class SplitFiles:
 
 
 @dataclass(frozen=True)
-class Source:
+class SmallNorbFiles:
     train: SplitFiles
     test: SplitFiles
     held_out: Indices
@@ -78,7 +78,7 @@ class Folder:
                     f"because {path.name} there is not the official file"
                 )
 
-    def read(self) -> Source:
+    def read(self) -> SmallNorbFiles:
         """Nothing may be missing."""
         train = self._split(official.TRAIN_IMAGES, official.TRAIN_LABELS)
         test = self._split(official.TEST_IMAGES, official.TEST_LABELS)
@@ -89,7 +89,7 @@ class Folder:
         identity = _identity(hashes, len(train.labels), len(held_out), len(test.labels))
         if not identity.canonical:
             identity = identity.model_copy(update={"title": title_from(self.path)})
-        return Source(train, test, held_out, identity)
+        return SmallNorbFiles(train, test, held_out, identity)
 
     def _split(self, images: str, labels: str) -> SplitFiles:
         with files.blaming(self._found[labels]):

@@ -1,9 +1,10 @@
-"""The one place that chooses between a backend's compiled kernels and its stock operations."""
+"""Asks a backend for its compiled kernels, and takes its stock operations if there are none."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from audit.data.cache import cache_directory
+from audit.store.record import STOCK_KERNELS
 from implementations.interface import (
     Array,
     Backend,
@@ -14,12 +15,10 @@ from implementations.interface import (
 )
 from implementations.models import Description
 
-STOCK = "stock"
-
 
 class Built(NamedTuple):
     network: Network
-    kernels: str = STOCK
+    kernels: str = STOCK_KERNELS
     """The name that a record's provenance gives."""
     notice: str | None = None
     """Why kernels that would have served this network could not be used."""
@@ -36,8 +35,3 @@ def build_network(
         except CompilationError as error:
             notice = f"using the stock kernels, which are slower: {error}"
     return Built(backend.build(model, weights), notice=notice)
-
-
-def kernels_of(environment: Mapping[str, str]) -> str:
-    """Records that name no kernels were made before there was a choice."""
-    return environment.get("kernels", STOCK)

@@ -11,7 +11,7 @@ from implementations.models import Description, EfficientCapsNetDescription
 from implementations.pytorch.base import CapsuleModel
 from implementations.pytorch.efficient_capsnet import EfficientCapsNet
 from implementations.pytorch.kernels import onednn
-from implementations.pytorch.kernels.compiled_network import CompiledNetwork
+from implementations.pytorch.kernels.compiled_network import CompiledTorchNetwork
 from implementations.pytorch.kernels.library import load_library
 from implementations.pytorch.network import TorchNetwork
 
@@ -34,11 +34,11 @@ def with_fast_dense_layers(model: CapsuleModel) -> CapsuleModel:
 
 def on_compiled_kernels(
     description: Description, weights: Mapping[str, Array], cache: Path
-) -> CompiledNetwork | None:
+) -> CompiledTorchNetwork | None:
     if type(description) is not EfficientCapsNetDescription or not _is_served(description):
         return None
     library = load_library(cache)
-    return CompiledNetwork(EfficientCapsNet(description, weights=weights), library)
+    return CompiledTorchNetwork(EfficientCapsNet(description, weights=weights), library)
 
 
 def _is_served(description: EfficientCapsNetDescription) -> bool:

@@ -14,7 +14,7 @@ from implementations.pytorch.network import TorchNetwork
 from implementations.pytorch.optimiser import BETA1, BETA2, EPSILON
 
 
-class CompiledNetwork(TorchNetwork):
+class CompiledTorchNetwork(TorchNetwork):
     """`stages` and `decode` are for looking inside, and stay on the stock operations."""
 
     def __init__(self, model: EfficientCapsNet, library: Library) -> None:

@@ -10,7 +10,7 @@ from implementations.registry import BUILT_IN, backend_names, is_installed
 
 
 @dataclass(frozen=True)
-class Plan:
+class Lineup:
     backends: tuple[str, ...]
     """Each is held to the authors' numbers, and to the yardstick unless it is the yardstick."""
     yardstick: str
@@ -21,7 +21,7 @@ class Plan:
         return list(dict.fromkeys((self.yardstick, *self.backends)))
 
 
-def plan_backends(asked: Sequence[str] = ()) -> Plan:
+def line_up_backends(asked: Sequence[str] = ()) -> Lineup:
     """With none asked for, all that are installed. A plug-in is held to a built-in backend."""
     installed = [name for name in backend_names() if is_installed(name)]
     chosen = {checked_backend(name) for name in asked} or set(installed)
@@ -35,4 +35,4 @@ def plan_backends(asked: Sequence[str] = ()) -> Plan:
     if backends == (yardstick,):
         why = f"it needs a second backend; {yardstick} is held to the authors' numbers alone"
         skipped.append(Skip(what="backend against backend", why=why))
-    return Plan(backends, yardstick, tuple(skipped))
+    return Lineup(backends, yardstick, tuple(skipped))

@@ -1,10 +1,10 @@
-"""Runs a series of probes on a network, and compares what they read."""
+"""Runs a series of queries on a network, and compares what they read."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from audit.crosscheck.deviation import Rule, Tally, Tensors
+from audit.crosscheck.deviation import Criterion, Tally, Tensors
 from audit.runner.workers.process import WorkerError
 from audit.runner.workers.remote_backend import RemoteNetwork
 from audit.store.crosscheck import Check
@@ -12,7 +12,7 @@ from implementations.interface import Array, Precision
 from implementations.models import Description
 from implementations.registry import BUILT_IN
 
-Readings = dict[Rule, Tensors]
+Readings = dict[Criterion, Tensors]
 
 
 class Builder(Protocol):
@@ -26,7 +26,7 @@ class Builder(Protocol):
 
 
 @dataclass(frozen=True)
-class Probe:
+class Query:
     name: str
     read: Callable[[RemoteNetwork], Readings]
 
@@ -38,23 +38,23 @@ class Series:
     description: Description
     weights: Mapping[str, Array]
     precision: Precision
-    probes: Sequence[Probe]
+    queries: Sequence[Query]
 
     def run(self, backend: Builder) -> Iterator[Readings]:
         """Lazily, because each step's weights are too large to keep."""
         place = "build"
         try:
             network = backend.build(self.description, self.weights, self.precision)
-            for probe in self.probes:
-                place = probe.name
-                yield probe.read(network)
+            for query in self.queries:
+                place = query.name
+                yield query.read(network)
         # The last two come of a backend that returns something other than the interface says.
         except (NotImplementedError, WorkerError, TypeError, ValueError) as error:
             raise _StoppedError(backend.name, self.precision, place, error) from error
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SeriesResult:
     checks: tuple[Check, ...]
     unsupported: str | None = None
     """Why the series was cut short without that being a failure."""
@@ -64,23 +64,23 @@ class Outcome:
 
 def compare(
     backend: str, actual: Iterator[Readings], against: str, expected: Iterator[Readings]
-) -> Outcome:
-    tallies: dict[Rule, Tally] = {}
+) -> SeriesResult:
+    tallies: dict[Criterion, Tally] = {}
     stopped = None
     try:
         for found, wanted in zip(actual, expected, strict=True):
-            for rule, tensors in wanted.items():
+            for criterion, tensors in wanted.items():
                 if tensors:  # Not every network has moving statistics.
-                    tally = tallies.setdefault(rule, Tally(rule, backend, against))
-                    tally.add(tensors, found[rule])
+                    tally = tallies.setdefault(criterion, Tally(criterion, backend, against))
+                    tally.add(tensors, found[criterion])
     except _StoppedError as error:
         stopped = error
     checks = tuple(tally.check() for tally in tallies.values())
     if stopped is None:
-        return Outcome(checks)
+        return SeriesResult(checks)
     if stopped.excused:
-        return Outcome(checks, stopped.problem)
-    return Outcome((*checks, stopped.check()), log=stopped.log)
+        return SeriesResult(checks, stopped.problem)
+    return SeriesResult((*checks, stopped.check()), log=stopped.log)
 
 
 class _StoppedError(Exception):
