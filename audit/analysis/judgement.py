@@ -20,6 +20,7 @@ Obstacle = Literal[
     "no-scores",
     "other-weights",
     "other-arm",
+    "other-method",
 ]
 
 _VERDICTS: dict[Size, Verdict] = {

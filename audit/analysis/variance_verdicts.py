@@ -66,7 +66,7 @@ def selected_probes(arm: ArmResults, probes: Sequence[Equivariance]) -> dict[int
     by_weights = {
         (subject.weights.trial.id, subject.weights.step): probe
         for probe in probes
-        if (subject := probe.subject).weights.trial
+        if (subject := probe.subject).weights.trial and probe.has_default_method
         if subject.whole_test and subject.data.canonical and not subject.switched
     }
     return {
@@ -115,5 +115,6 @@ def _probe_obstacles(
         "other-weights": fully_trained or subject.weights.released,
         "other-data": subject.data.canonical,
         "partial-test": subject.whole_test,
+        "other-method": probe.has_default_method,
     }
     return tuple(name for name, holds in sound.items() if not holds)

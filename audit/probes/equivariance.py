@@ -14,8 +14,14 @@ from audit.data.interface import View
 from audit.errors import InputError
 from audit.probes.probe import Probe, Progress, Setup, open_probe, unreported
 from audit.probes.weights import Weights
-from audit.store.probes import Equivariance, Transformation, VarianceShares
-from implementations.interface import Array, Labels
+from audit.store.probes import (
+    DEFAULT_BORDER,
+    DEFAULT_INTERPOLATION,
+    Equivariance,
+    Transformation,
+    VarianceShares,
+)
+from implementations.interface import Array, Labels, Network
 from implementations.randomness import random_stream
 
 AMOUNTS: dict[Transformation, range] = {
@@ -38,8 +44,8 @@ _IMAGES_AT_ONCE = 20
 class Resampling:
     """What the paper does not state."""
 
-    interpolation: str = "bilinear"
-    border: str = "zero"
+    interpolation: str = DEFAULT_INTERPOLATION
+    border: str = DEFAULT_BORDER
 
     def moved(self, images: Array, kind: Transformation, amount: int) -> Array:
         """Right or down by whole pixels, or anticlockwise about the centre by whole degrees."""
@@ -60,21 +66,23 @@ def measure_equivariance(
             "images have two"
         )
     with open_probe(weights, setup, view="test") as probe:
-        shares = network_shares(probe, resampling, progress)
+        built = probe.build_fastest()
+        shares = network_shares(probe, built.network, resampling, progress)
+    environment = probe.subject.environment | {"kernels": built.kernels}
+    subject = probe.subject.model_copy(update={"environment": environment})
     dimension = probe.subject.model.class_dimension
     uniform, gaussian = (
         {kind: random_shares(name, len(amounts), dimension) for kind, amounts in AMOUNTS.items()}
         for name in ("uniform", "normal")
     )
     return Equivariance(
-        subject=probe.subject, **vars(resampling), network=shares, random=uniform, gaussian=gaussian
+        subject=subject, **vars(resampling), network=shares, random=uniform, gaussian=gaussian
     )
 
 
 def network_shares(
-    probe: Probe, resampling: Resampling, progress: Progress = unreported
+    probe: Probe, network: Network, resampling: Resampling, progress: Progress = unreported
 ) -> dict[Transformation, VarianceShares]:
-    network = probe.build_fastest()
     parts: dict[Transformation, list[NDArray[np.float64]]] = {kind: [] for kind in AMOUNTS}
     done = 0
     for images, labels in _blocks(probe.view):

@@ -12,6 +12,7 @@ from audit.data.registry import DATASETS
 from audit.errors import InputError
 from audit.probes.switches import switch
 from audit.probes.weights import Weights
+from audit.runner.trial.kernels import Built
 from audit.runner.workers.remote_backend import RemoteBackend
 from audit.store.probes import Subject
 from audit.study.settings import Metric
@@ -54,17 +55,22 @@ class Probe:
     ) -> Network:
         """The subject's network, or a variant of it that needs no tensors of its own."""
         model, arrays = model or self.subject.model, {**self.arrays, **(arrays or {})}
-        try:
+        with self._buildable():
             return self.backend.build(model, {p.name: arrays[p.name] for p in model.parameters()})
+
+    def build_fastest(self) -> Built:
+        """The subject's network on the kernels that a trial would get, for a long experiment."""
+        model = self.subject.model
+        with self._buildable():
+            arrays = {p.name: self.arrays[p.name] for p in model.parameters()}
+            return self.backend.build_fastest(model, arrays)
+
+    @contextmanager
+    def _buildable(self) -> Iterator[None]:
+        try:
+            yield
         except NotImplementedError as error:
             raise InputError(f"{self.subject.backend} cannot build this network: {error}") from None
-
-    def build_fastest(self) -> Network:
-        """The subject's network on the kernels that a trial would get, for a long experiment."""
-        try:
-            return self.backend.build_fastest(self.subject.model, self.arrays).network
-        except NotImplementedError:
-            return self.build()
 
     def finite(self, outputs: Array) -> Array:
         if not np.isfinite(outputs).all():

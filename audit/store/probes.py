@@ -157,6 +157,9 @@ class VarianceShares(Frozen):
         return None if self.deviation is None else self.deviation / self.series**0.5
 
 
+DEFAULT_INTERPOLATION, DEFAULT_BORDER = "bilinear", "zero"
+
+
 class Equivariance(Frozen):
     subject: Subject
     interpolation: str
@@ -168,6 +171,11 @@ class Equivariance(Frozen):
     """Series of the same lengths, made of independent uniform vectors."""
     gaussian: dict[Transformation, VarianceShares]
     """The same with Gaussian vectors, the other reading of the paper's "random"."""
+
+    @property
+    def has_default_method(self) -> bool:
+        """Only these decide a claim, so that nobody can pick a method by its result."""
+        return (self.interpolation, self.border) == (DEFAULT_INTERPOLATION, DEFAULT_BORDER)
 
 
 class Inspection(Frozen):

@@ -159,6 +159,9 @@ def test_table_5_follows_the_looks(tmp_path, seeds, expected):
         for step in arm.design.trial.evaluation_steps:
             share = 0.89 + seed / 10_000 if step == trial.chosen("best-test").step else 0.5
             probes.append(equivariance(registered(), "reported", share, seed, step))
+            # Somebody tries another method on the same weights.
+            tried = equivariance(registered(), "reported", 0.6, seed, step)
+            probes.append(tried.model_copy(update={"interpolation": "nearest"}))
     found = verdict(tmp_path, "efficient-capsnet-rotation", probes)
     assert (found.verdict, found.measured.n) == (expected, seeds)
     assert found.measured.mean == pytest.approx(89, abs=0.1)

@@ -10,7 +10,7 @@ from audit.probes.equivariance import Resampling, network_shares, random_shares
 from audit.store.evidence import Evidence
 from audit.store.probes import EQUIVARIANCE
 from tests.probes.commands import audit, audit_json, refusal
-from tests.probes.files import SMALL_CAPSNET, SMALL_MULTIMNIST, write_saved
+from tests.probes.files import SMALL_CAPSNET, SMALL_MNIST, SMALL_MULTIMNIST, write_saved
 
 
 def test_shares_are_those_of_the_centred_series():
@@ -58,24 +58,24 @@ def centroid_probe(label):
         places /= images.sum(axis=(1, 2))
         return np.stack([np.ones_like(places), places], axis=1)
 
-    return SimpleNamespace(
-        build_fastest=lambda: SimpleNamespace(predict=predict),
+    probe = SimpleNamespace(
         finite=lambda values: values,
         view=ChunkedView(23, lambda at: (image.repeat(len(at), 0), np.full((len(at), 1), label))),
         subject=SimpleNamespace(weights=SimpleNamespace(name="w")),
     )
+    return probe, SimpleNamespace(predict=predict)
 
 
 def test_the_true_classs_capsule_is_followed():
     seen = []
-    shares = network_shares(centroid_probe(1), Resampling(), lambda *counts: seen.append(counts))
+    shares = network_shares(*centroid_probe(1), Resampling(), lambda *counts: seen.append(counts))
     angles = np.radians(np.arange(-25, 26))
     arc = np.sin(angles).var() / (np.sin(angles).var() + np.cos(angles).var())
     assert [s.first for s in shares.values()] == pytest.approx([1, 1, arc], abs=1e-3)
     assert {s.series for s in shares.values()} == {23}
     assert seen[-1] == (23, 23)
     with pytest.raises(InputError, match="no capsule changes"):
-        network_shares(centroid_probe(0), Resampling())
+        network_shares(*centroid_probe(0), Resampling())
 
 
 def test_the_command_stores_one_result_for_each_resampling(tmp_path):
@@ -91,6 +91,17 @@ def test_the_command_stores_one_result_for_each_resampling(tmp_path):
     assert bilinear["translation-x"] == nearest["translation-x"]
     assert bilinear["rotation"] != nearest["rotation"]
     assert len(bilinear["rotation"].cumulative) == 16
+    assert [r.has_default_method for r in (results["bilinear"], results["nearest"])] == [
+        True,
+        False,
+    ]
+    assert results["bilinear"].subject.environment["kernels"] == "stock"
+
+
+def test_an_axis_that_leaves_a_tensor_unused_can_be_switched(tmp_path):
+    path = write_saved(tmp_path / "w.npz", SMALL_MNIST)
+    printed = audit_json("equivariance", path, tmp_path, "--examples", 2, "--set", "log_priors=off")
+    assert printed["switched"] == {"log_priors": "off"}
 
 
 def test_images_of_two_objects_are_refused(tmp_path):
