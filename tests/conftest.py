@@ -2,6 +2,9 @@ import socket
 
 import pytest
 
+# One framework to a process: these two folders run only when they are named.
+collect_ignore = ["pytorch", "tensorflow"]
+
 
 @pytest.fixture(scope="session", autouse=True)
 def isolated_from_the_user(tmp_path_factory):

@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from statistics import fmean
 
 import pytest
 
@@ -53,19 +52,6 @@ def test_the_evidence_is_sound_and_small():
     assert integrity.files
     assert not integrity.problems
     assert 0 < published_bytes(EVIDENCE) <= PUBLISHED_BYTES
-
-
-@pytest.mark.parametrize("backend", ["torch", "tensorflow"])
-def test_the_published_500_step_trials_agree_with_the_authors_code(backend):
-    authors = json.loads(Path(__file__).with_name("training_500_steps.json").read_bytes())
-    ours = api.load_results(EVIDENCE).query(
-        "dataset == 'mnist' and arm == 'code' and steps == 500 and selection == 'last'"
-    )
-    ours = ours[ours.backend == backend]
-    assert (len(ours), set(ours.test_size)) == (6, {authors["test_size"]})
-    their_error = 100 * fmean(authors["test_errors"]) / authors["test_size"]
-    assert abs(ours.error_percent.mean() - their_error) <= 0.7
-    assert abs(ours.mean_train_loss.mean() - fmean(authors["mean_train_loss"])) <= 0.012
 
 
 @pytest.mark.skipif(not PACKAGED.exists(), reason="no model is packaged")

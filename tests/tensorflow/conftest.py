@@ -1,2 +1,4 @@
-# One framework to a process: `test_tensorflow.py` gives these a pytest of their own.
-collect_ignore = ["own_process"]
+from tests.tensorflow.small import backend
+
+# Before any test module imports TensorFlow, which reads its switches only then.
+backend()

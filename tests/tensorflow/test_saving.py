@@ -11,7 +11,7 @@ from audit.errors import InputError
 from audit.probes.weights import load_weights
 from implementations.tensorflow import CapsNet, EfficientCapsNet, margin_loss, pretrained
 from tests.probes.files import SMALL_MNIST, random_weights
-from tests.tensorflow.own_process.small import SMALL, SMALL_CAPSNET, random_batch
+from tests.tensorflow.small import SMALL, SMALL_CAPSNET, random_batch
 
 
 @pytest.mark.parametrize(

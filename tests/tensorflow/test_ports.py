@@ -15,13 +15,6 @@ from tests.crosscheck.port_reports import assert_names, examined
 STEM = ((32, 5, 1), (64, 3, 1), (64, 3, 1), (128, 3, 2))
 
 
-@pytest.fixture(autouse=True)
-def without_keras_retracing_notice(monkeypatch):
-    """Keras traces a port's grouped convolution anew at each eager call, and TensorFlow says so."""
-    only_others = [lambda record: "conv.<locals>._conv_xla" not in record.getMessage()]
-    monkeypatch.setattr(tf.get_logger(), "filters", only_others)
-
-
 def squash(s):
     length = tf.norm(s, axis=-1, keepdims=True)
     return -tf.math.expm1(-length) * s / length

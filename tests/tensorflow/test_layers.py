@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from implementations.tensorflow.decoders import decoder_masks
 from implementations.tensorflow.layers import BatchNormalisation
 from implementations.tensorflow.squash import SQUASHES
-from tests.tensorflow.own_process.small import SMALL
+from tests.tensorflow.small import SMALL
 
 
 def test_squashes_follow_their_equations_and_stay_finite():

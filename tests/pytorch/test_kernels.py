@@ -18,7 +18,6 @@ from implementations.models import MNIST, MULTIMNIST, Convolution
 from implementations.pytorch.kernels import choice, library
 from implementations.registry import open_backend
 
-CACHE = cache_directory() / "kernels"
 COMPILER = os.environ.get("CC", "cc")
 
 
@@ -49,7 +48,9 @@ def one_thread_afterwards():
 
 def compiled(description, threads=1, seed=0):
     backend = open_backend("torch", threads=threads)
-    return backend.build_compiled(description, description.initial_weights(seed), CACHE)
+    return backend.build_compiled(
+        description, description.initial_weights(seed), cache_directory() / "kernels"
+    )
 
 
 def case_of(description):
@@ -115,7 +116,9 @@ def test_planted_faults_are_found_where_they_are(tmp_path, monkeypatch):
 def test_every_shipped_digit_network_is_served_and_no_other():
     for case in all_cases():
         weights = case.description.initial_weights(0) if "mnist" in case.network else {}
-        network = open_backend("torch").build_compiled(case.description, weights, CACHE)
+        network = open_backend("torch").build_compiled(
+            case.description, weights, cache_directory() / "kernels"
+        )
         assert (network is not None) == ("mnist" in case.network), case.name
 
 

@@ -10,7 +10,7 @@ from implementations.interface import DeviceError, State
 from implementations.models import MNIST
 from implementations.registry import open_backend
 from implementations.tensorflow.network import chunks
-from tests.tensorflow.own_process.small import (
+from tests.tensorflow.small import (
     RATE,
     SMALL,
     SMALL_CAPSNET,

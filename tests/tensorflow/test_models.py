@@ -15,7 +15,7 @@ from audit.probes.weights import load_weights
 from implementations.models import CAPSNET, MNIST, MULTIMNIST, SMALLNORB
 from implementations.tensorflow import CapsNet, EfficientCapsNet, margin_loss, reconstruction_mse
 from tests.probes.files import random_weights
-from tests.tensorflow.own_process.small import (
+from tests.tensorflow.small import (
     RATE,
     SMALL,
     SMALL_CAPSNET,

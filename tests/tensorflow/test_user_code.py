@@ -1,7 +1,7 @@
 import pytest
 
 from tests.ideas.on_a_backend import Promises
-from tests.tensorflow.own_process import small
+from tests.tensorflow import small
 
 
 @pytest.fixture
