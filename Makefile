@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 # TORCH=cpu takes PyTorch's CPU build from this index, and spares Linux 3 GB of CUDA libraries.
 TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 
@@ -7,7 +8,7 @@ ifeq ($(OS),Windows_NT)
 $(error Training does not run on native Windows. Use WSL: `wsl --install`)
 endif
 
-.PHONY: audit install test lint publish campaign campaign-publish
+.PHONY: audit install test test-quick lint publish campaign campaign-publish
 
 # Train the quick MNIST audit and write its report.
 audit: install
@@ -16,8 +17,14 @@ audit: install
 
 install: .venv/.installed-all
 
-test: .venv/.installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+# The quick tests come first. Each framework needs a pytest of its own.
+test: test-quick
+	$(PYTEST) -m slow
+	$(PYTEST) tests/pytorch
+	$(PYTEST) tests/tensorflow
+
+test-quick: .venv/.installed-dev
+	$(PYTEST) -m "not slow"
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
