@@ -35,6 +35,7 @@ def assert_same(found, published, place):
         assert found == published, place
 
 
+@pytest.mark.slow
 def test_the_published_numbers_follow_from_the_published_records(tmp_path):
     """After changing the records or the report, run `make publish`."""
     api.report(tmp_path, EVIDENCE)
@@ -54,6 +55,7 @@ def test_the_evidence_is_sound_and_small():
     assert 0 < published_bytes(EVIDENCE) <= PUBLISHED_BYTES
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not PACKAGED.exists(), reason="no model is packaged")
 @pytest.mark.parametrize("backend", ["torch", "tensorflow"])
 def test_the_packaged_model_is_the_published_trials_and_makes_its_errors(backend, tmp_path):

@@ -61,7 +61,12 @@ def test_the_published_500_step_trials_agree_with_the_authors_code(backend):
 
 
 @pytest.mark.parametrize(
-    ("backend", "kernels"), [("torch", "auto"), ("torch", "stock"), ("tensorflow", "stock")]
+    ("backend", "kernels"),
+    [
+        ("torch", "auto"),
+        pytest.param("torch", "stock", marks=pytest.mark.slow),
+        pytest.param("tensorflow", "stock", marks=pytest.mark.slow),
+    ],
 )
 def test_a_trial_begins_as_the_published_one_did(tmp_path, backend, kernels):
     assert first_losses(tmp_path, backend=backend, kernels=kernels) == published_losses(backend)

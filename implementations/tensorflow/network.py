@@ -27,7 +27,7 @@ def chunks(count: int, size: int) -> list[slice]:
 
 
 def _to_numpy(tensors: Mapping[str, tf.Tensor]) -> dict[str, Array]:
-    return {name: np.array(tensor) for name, tensor in tensors.items()}
+    return {name: np.array(tensor.numpy()) for name, tensor in tensors.items()}
 
 
 class KerasNetwork:

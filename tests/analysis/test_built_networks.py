@@ -11,6 +11,8 @@ from audit.runner.workers.remote_backend import RemoteBackend
 from audit.study.claims import CountClaim, load_claims
 from implementations.interface import Batch
 
+pytestmark = pytest.mark.slow
+
 NETWORKS = dict.fromkeys(
     shipped_settings(claim.protocol)[arm].model
     for claim in load_claims().claims.values()

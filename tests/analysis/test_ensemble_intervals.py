@@ -6,6 +6,8 @@ import pytest
 from audit.analysis.ensembles import best_of, chosen_ensemble
 from audit.analysis.voting import Voters
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES, RERUNS = 150, 100
 DIFFICULTY = np.random.default_rng(0).normal(1.2, 1.2, EXAMPLES)
 

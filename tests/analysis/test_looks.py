@@ -13,6 +13,8 @@ from audit.study.claims import load_claims
 from audit.study.protocol import Budget
 from tests.report.made_up import World, equivariance, fill, full_length, study
 
+pytestmark = pytest.mark.slow
+
 THREE_LOOKS = (10, 20, 30)
 PAPER = study(budget="paper").budget
 

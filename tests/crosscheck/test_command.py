@@ -4,10 +4,12 @@ import pytest
 from click.testing import CliRunner
 
 from audit.cli import main
-from audit.crosscheck import plan
+from audit.crosscheck import lineup
 from audit.store.crosscheck import AUTHORS, current_crosschecks
 from audit.store.evidence import Evidence
 from implementations.registry import BUILT_IN, is_installed
+
+pytestmark = pytest.mark.slow
 
 CHEAP = "mnist/reconstruction=off"
 
@@ -58,7 +60,7 @@ def test_backends_on_which_nothing_was_checked_do_not_pass(crosscheck, plant):
 
 @pytest.mark.skipif(not is_installed("torch"), reason="torch is not installed")
 def test_with_one_framework_the_other_is_said_to_be_skipped(crosscheck, monkeypatch):
-    monkeypatch.setattr(plan, "is_installed", lambda name: name == "torch")
+    monkeypatch.setattr(lineup, "is_installed", lambda name: name == "torch")
     result = crosscheck("--network=multimnist")
     assert result.exit_code == 0, result.output
     assert f"torch against {AUTHORS}" in result.stdout
@@ -82,7 +84,7 @@ def test_an_unknown_name_is_bad_input(crosscheck, tmp_path, option, message):
 
 
 def test_no_backend_at_all_is_bad_input(crosscheck, monkeypatch):
-    monkeypatch.setattr(plan, "is_installed", lambda name: False)
+    monkeypatch.setattr(lineup, "is_installed", lambda name: False)
     result = crosscheck()
     assert (result.exit_code, "no backend is installed" in result.stderr) == (2, True)
 

@@ -5,6 +5,8 @@ from audit.crosscheck.lineup import Lineup, line_up_backends
 from audit.crosscheck.running import check_case
 from tests.crosscheck.networks import small_case
 
+pytestmark = pytest.mark.slow
+
 SMALL = small_case("mnist")
 INFERENCE = "float64 stages, inference"
 

@@ -11,6 +11,8 @@ from audit.crosscheck.port.findings import PortReport
 from audit.crosscheck.port.text import lines
 from implementations.registry import is_installed
 
+pytestmark = pytest.mark.slow
+
 
 def crosscheck(*arguments):
     return CliRunner().invoke(main, ["crosscheck", *arguments])

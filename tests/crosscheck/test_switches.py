@@ -11,6 +11,8 @@ from audit.study.loading import load_protocol, shipped_protocols
 from implementations.registry import BUILT_IN
 from tests.crosscheck.networks import narrowed
 
+pytestmark = pytest.mark.slow
+
 # By level, or else by axis. None for a switch that acts on the gradients alone.
 FIRST_CHANGED = {
     "activation": "stem.block1",

@@ -9,6 +9,8 @@ from scipy import ndimage
 from audit.data.handwriting import NoDigitError, as_mnist
 from tests.data.pasted import STYLES, first_digits, painted
 
+pytestmark = pytest.mark.slow
+
 DIGITS, _ = first_digits(1000)
 
 

@@ -24,6 +24,8 @@ from tests.data.synthetic import (
     write_smallnorb,
 )
 
+pytestmark = pytest.mark.slow
+
 repeatable = settings(deadline=None, derandomize=True, database=None, max_examples=60)
 packings = st.sampled_from([bytes, gzip.compress])
 

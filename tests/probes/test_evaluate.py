@@ -22,6 +22,8 @@ from tests.probes.files import (
     write_saved,
 )
 
+pytestmark = pytest.mark.slow
+
 CHECKPOINTS = Path(__file__).parents[3] / "shared" / "data" / "checkpoints"
 needs_checkpoints = pytest.mark.skipif(
     not CHECKPOINTS.is_dir(), reason="the reference checkpoints are not part of the project"

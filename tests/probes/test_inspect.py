@@ -18,6 +18,8 @@ from tests.probes.files import (
     write_saved,
 )
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = 80
 
 

@@ -14,6 +14,8 @@ from audit.store.side_files import WEIGHTS, model_name
 from tests.probes.commands import audit_json, worker
 from tests.runner.harness import FULL_LENGTH
 
+pytestmark = pytest.mark.slow
+
 FORMAT_1 = Path(__file__).parents[1] / "store" / "format_1" / "store"
 
 

@@ -23,6 +23,8 @@ from tests.probes.files import (
 )
 from tests.report.browser import PHONE_WIDTH, tab  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = 80
 MARKUP = "</dd><script>alert(1)</script>" + "x" * 200
 # The rounding of the weights, and of a pixel to a byte.

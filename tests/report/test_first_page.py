@@ -14,6 +14,8 @@ from audit.study.claims import load_claims
 from tests.report.made_up import World, equivariance, fill, full_length, on_other_data, study
 from tests.report.reading import broken_links, page_text, table, text_of, written_quickly
 
+pytestmark = pytest.mark.slow
+
 EXACT = {"seed_noise": 0, "trial_noise": 0, "scores": False}
 MADE = full_length(trials=30, looks=(10, 20, 30))
 EVIDENCE = Path(__file__).parents[2] / "reports" / "evidence"

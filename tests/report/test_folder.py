@@ -11,6 +11,8 @@ from audit.errors import InputError
 from audit.report import folder
 from audit.report.folder import SIGNATURE, write_folder
 
+pytestmark = pytest.mark.slow
+
 OPTIONAL = [
     "appendix.html",
     "capsules.html",

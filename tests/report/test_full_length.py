@@ -18,6 +18,8 @@ from audit.study.claims import load_claims
 from tests.report.made_up import World, equivariance, fill, full_length, outcome, record, study
 from tests.report.reading import page_text, table, written_quickly
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 MADE = full_length(trials=30, looks=(10, 20, 30))
 

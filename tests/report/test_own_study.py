@@ -26,6 +26,8 @@ from tests.report.reading import (
     written_quickly,
 )
 
+pytestmark = pytest.mark.slow
+
 ARM = "=1+1|<script>alert(1)</script>`$\\x{$ 'q' a_b 5% & 漢"
 PROSE = "# <img src=x onerror=alert(1)> | **bold** [a](b)\n\n- </details> \x01" + "w" * 150
 PROTOCOL = f"""

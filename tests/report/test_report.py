@@ -42,6 +42,8 @@ from tests.report.reading import (
     written_quickly,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def crosscheck(passed):
     check = Check(

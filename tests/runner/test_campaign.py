@@ -7,6 +7,8 @@ from audit.store.record import RECORD
 from audit.store.store import Store
 from tests.runner.harness import FULL_LENGTH, finish, wait_until
 
+pytestmark = pytest.mark.slow
+
 # The arm `twin` trains as `code` does, so its effect is 0 and the first look decides it.
 PROTOCOL = FULL_LENGTH.replace("trials = 2", "trials = 4\nlooks = [2, 4]\nmargin = 0.01").replace(
     "[arms.code]",

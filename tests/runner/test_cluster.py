@@ -14,6 +14,8 @@ from audit.runner.scheduling import roster
 from implementations.registry import is_installed
 from tests.runner.harness import TINY, Workspace, finish, has_ended, wait_until, workers_of
 
+pytestmark = pytest.mark.slow
+
 distributed = pytest.importorskip("distributed", reason="Dask is an optional extra")
 
 

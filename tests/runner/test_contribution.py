@@ -21,6 +21,8 @@ from audit.verify.contribution import check_contribution
 from tests.report.made_up import on_other_data
 from tests.runner.harness import REPOSITORY
 
+pytestmark = pytest.mark.slow
+
 EVIDENCE = Path("reports/evidence")
 
 

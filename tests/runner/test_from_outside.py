@@ -10,6 +10,8 @@ import pytest
 from audit import api
 from tests.runner.harness import REPOSITORY
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_wheel_runs_from_a_folder_with_its_own_protocols_package(work):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", work.folder]

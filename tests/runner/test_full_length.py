@@ -18,6 +18,8 @@ from tests.data.synthetic import write_smallnorb
 from tests.runner import fake_backend
 from tests.runner.harness import FULL_LENGTH, REPOSITORY, Workspace, finish, wait_until
 
+pytestmark = pytest.mark.slow
+
 DIVERGING = f"{FULL_LENGTH}\n[arms.bad]\nmodel.reconstruction_weight = {fake_backend.LATE_NAN}"
 
 

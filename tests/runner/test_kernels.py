@@ -13,7 +13,10 @@ from audit.verify.comparison import same_environment
 from implementations.registry import is_installed
 from tests.runner.harness import TINY
 
-pytestmark = pytest.mark.skipif(not is_installed("torch"), reason="torch is not installed")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not is_installed("torch"), reason="torch is not installed"),
+]
 
 SERVED = re.sub(r"maps = 4", "maps = 16", TINY).replace("1500", "200")
 ONE_TRIAL = ("--backend", "torch", "--arm", "code", "--trials", "1")

@@ -17,6 +17,8 @@ from audit.store.benchmark import BackendSpeed, Benchmark
 from tests.runner import fake_backend
 from tests.runner.harness import REPOSITORY, TINY
 
+pytestmark = pytest.mark.slow
+
 GB = 10**9
 
 

@@ -11,6 +11,8 @@ import pytest
 
 from tests.runner.harness import finish, has_ended, wait_until, workers_of
 
+pytestmark = pytest.mark.slow
+
 OFTEN = ("--checkpoint-every", "0.2s")
 
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 from audit import api
 from audit.analysis.findings import analyse
@@ -14,6 +15,8 @@ from audit.store.record import RECORD
 from audit.store.side_files import SCORES, read_scores
 from tests.data.synthetic import write_pictures
 from tests.runner.harness import REPOSITORY, TINY
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_example_learns_its_shapes_and_its_weights_score_again(work):

@@ -9,6 +9,8 @@ import pytest
 from implementations.models import NETWORKS
 from tests.runner.harness import TINY, finish
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("backend", ["torch", "tensorflow"])
 def test_results_do_not_depend_on_jobs_checkpoints_or_a_kill(work, backend):

@@ -14,6 +14,8 @@ from audit.verify.rescoring import Scored, disagreement
 from tests.runner.harness import FULL_LENGTH
 from tests.runner.test_verify import fewer_errors
 
+pytestmark = pytest.mark.slow
+
 
 def test_every_model_is_scored_and_each_kind_of_forgery_is_named(work):
     work.protocol(FULL_LENGTH)

@@ -3,10 +3,14 @@
 import json
 import shutil
 
+import pytest
+
 from audit import api
 from audit.store.record import RECORD
 from audit.store.store import Store
 from tests.runner.harness import REPOSITORY, TINY
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_example_reuses_the_real_baseline_and_a_shipped_protocol_does_not(

@@ -17,6 +17,8 @@ from tests.data.synthetic import write_idx, write_smallnorb
 from tests.runner import fake_backend
 from tests.runner.harness import TINY, finish
 
+pytestmark = pytest.mark.slow
+
 
 def test_running_again_skips_what_is_stored_and_more_trials_add_only_new_ones(work, undisturbed):
     work.run("--trials", 1)

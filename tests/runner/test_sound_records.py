@@ -14,6 +14,8 @@ from audit.store.saving import save_record
 from audit.store.store import Store
 from tests.runner.harness import TINY
 
+pytestmark = pytest.mark.slow
+
 
 def contents(work, pattern):
     return [path.read_bytes() for path in work.files(pattern)]

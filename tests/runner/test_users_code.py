@@ -10,6 +10,8 @@ from audit.store.evidence import Evidence
 from implementations.registry import is_installed
 from tests.runner.harness import REPOSITORY, TINY
 
+pytestmark = pytest.mark.slow
+
 needs_torch = pytest.mark.skipif(not is_installed("torch"), reason="PyTorch is not installed")
 
 PROTOCOL = (

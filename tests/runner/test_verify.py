@@ -10,6 +10,8 @@ from audit.store.side_files import SCORES, pack_scores
 from audit.store.store import Store
 from audit.verify.comparison import score_difference
 
+pytestmark = pytest.mark.slow
+
 ELSEWHERE = {"FAKE_VERSION": "2"}
 
 

@@ -72,6 +72,7 @@ def test_a_format_1_store_opens_whole():
     }
 
 
+@pytest.mark.slow
 def test_a_format_1_protocol_resumes_its_format_1_checkpoint(tmp_path):
     store = shutil.copytree(FORMAT_1 / "store", tmp_path / "store")
     before = Evidence([store]).unfinished(UNFINISHED)
