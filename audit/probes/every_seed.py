@@ -1,6 +1,7 @@
 """Table 5 for every seed that its claims count, from the weights that full-length trials keep."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from audit.analysis.results import load_studies
@@ -45,8 +46,14 @@ def measure_every_seed(
 ) -> Iterator[Path]:
     """Stores each result as it comes, and yields its file."""
     target, resampling = Store(store), Resampling()
-    for model in unmeasured_models(store):
-        result = measure_equivariance(load_weights(model), setup, resampling, progress)
+    models = unmeasured_models(store)
+
+    def over_all_seeds(earlier: int, done: int, total: int) -> None:
+        progress(earlier * total + done, len(models) * total)
+
+    for earlier, model in enumerate(models):
+        moved = partial(over_all_seeds, earlier)
+        result = measure_equivariance(load_weights(model), setup, resampling, moved)
         key = result.subject.key(resampling.interpolation, resampling.border)
         target.write(EQUIVARIANCE, key, result)
         yield target.path(EQUIVARIANCE, key)

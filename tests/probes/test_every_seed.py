@@ -1,4 +1,6 @@
-from audit.probes.every_seed import unmeasured_models
+from audit.probes import every_seed
+from audit.probes.every_seed import measure_every_seed, unmeasured_models
+from audit.probes.probe import Setup
 from audit.store.probes import EQUIVARIANCE
 from tests.report.made_up import equivariance, fill, full_length, study
 
@@ -16,3 +18,20 @@ def test_table_5_is_wanted_once_for_each_full_length_seed_of_the_claimed_arm(tmp
     for step in trial.evaluation_steps:
         store.write(EQUIVARIANCE, str(step), equivariance(made, "reported", 0.9, 1, step))
     assert wanted() == [trial.with_seed(seed).id for seed in (0, 2)]
+
+
+def test_progress_counts_through_all_seeds(tmp_path, monkeypatch):
+    made = full_length(trials=2, looks=(2,))
+    fill(tmp_path, made, range(2), ["reported"])
+    seeds, told = iter(range(2)), []
+
+    def measure(weights, setup, resampling, progress):
+        progress(40, 100)
+        progress(100, 100)
+        return equivariance(made, "reported", 0.9, next(seeds))
+
+    monkeypatch.setattr(every_seed, "load_weights", lambda path: path)
+    monkeypatch.setattr(every_seed, "measure_equivariance", measure)
+    files = list(measure_every_seed(tmp_path, Setup(), lambda *counts: told.append(counts)))
+    assert told == [(40, 200), (100, 200), (140, 200), (200, 200)]
+    assert [file.exists() for file in files] == [True, True]
