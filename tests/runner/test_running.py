@@ -43,6 +43,8 @@ def test_trials_run_seed_by_seed(work):
     lines = [line for line in work.run().stderr.splitlines() if "% test error" in line]
     order = [line.split("] ")[1].split(":")[0] for line in lines]
     assert order == ["code seed 0", "holdout seed 0", "code seed 1", "holdout seed 1"]
+    # A report may quote another checkpoint of the same trial.
+    assert all("% test error at the last checkpoint" in line for line in lines)
 
 
 def test_side_files_hold_the_ensembles_checkpoint_and_agree_with_the_record(undisturbed):

@@ -141,4 +141,5 @@ class JobRunner:
 def _summary(record: Record) -> str:
     if record.status == "diverged":
         return f"diverged after {record.steps_done:,} steps"
-    return f"{record.evaluations[-1].views['test'].error_percent:.2f} % test error"
+    error = record.evaluations[-1].views["test"].error_percent
+    return f"{error:.2f} % test error at the last checkpoint"
