@@ -37,7 +37,8 @@ def asked_by(command, store):
     [
         ([], "Not tested yet: we have 0 of the 10 full-length seeds"),
         ([0], "0.26 % over 1 full-length seed. The first verdict waits for seeds 1–9."),
-        ([0, 1, 3], "0.26 % (all seeds equal) over 3 full-length seeds. The first verdict waits for seeds 2, 4–9."),
+        ([0, 1], "0.26 % (all seeds equal) over 2 full-length seeds."),
+        ([0, 1, 3], "over 3 full-length seeds. The first verdict waits for seeds 2, 4–9."),
         ([*range(9), 10], "No verdict yet. Picking checkpoints on the test set"),
         (range(10), "Reproduced. Picking checkpoints on the test set"),
     ],
