@@ -9,13 +9,9 @@ from xml.etree.ElementTree import Element
 import pandas as pd
 
 from audit.report import markup
+from audit.report.latex_layout import lay_out
 
 _FORMULA_START = r"^(?=\s*[=+\-@]|[\t\r])"
-
-# About so many characters fill a line of the article class.
-_LINE_LENGTHS = {"small": 76, "footnotesize": 84, "scriptsize": 92}
-_LONGEST_WORD = 24
-_MANY_ROWS = 14
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]\d+)?")
 # LaTeX's own characters, and those of ours that pdfLaTeX does not know.
 _LATEX = str.maketrans(
@@ -63,37 +59,25 @@ def as_csv(table: Element) -> str:
 
 
 def as_latex(table: Element) -> str:
-    """It needs only the package booktabs."""
-    grid = markup.rows(table)
+    """It needs only the package booktabs, so a long table becomes one float for each page."""
+    grid, caption = markup.rows(table), table.findall("caption")[0]
+    layout = lay_out([list(map(_text, row)) for row in grid], _text(caption))
     cells = [[_latex(cell) for cell in row] for row in grid]
-    size, shares = _layout([list(map(_text, column)) for column in zip(*grid, strict=True)])
-    if shares:
-        cells = [list(map(_wrapped, row, shares)) for row in cells]
-    tabular = pd.DataFrame(cells[1:], columns=cells[0]).to_latex(
-        index=False, escape=False, column_format="l" * len(grid[0])
-    )
-    caption = _latex(table.findall("caption")[0])
-    return (
-        "% Needs \\usepackage{booktabs}.\n"
-        f"\\begin{{table}}\n\\centering\\{size}\\setlength{{\\tabcolsep}}{{3pt}}\n"
-        f"\\caption{{{caption}}}\n\\label{{tab:{table.attrib['name']}}}\n{tabular}\\end{{table}}\n"
-    )
-
-
-def _layout(columns: list[list[str]]) -> tuple[str, list[float]]:
-    """The size of type and, unless the table fits as it is, each column's share of the line."""
-    whole = [max(map(len, column)) + 2 for column in columns]
-    if sum(whole) <= _LINE_LENGTHS["small"]:
-        return "small", []
-    # A column needs its longest word, which may be bold, and gets some of the rest by its length.
-    words = [max(map(len, re.split(r"[ =_/-]", " ".join(column)))) for column in columns]
-    least = [1.2 * min(length, _LONGEST_WORD) + 2 for length in words]
-    sizes = list(_LINE_LENGTHS)[len(columns[0]) > _MANY_ROWS :]
-    size = next((s for s in sizes if 1.15 * sum(least) <= _LINE_LENGTHS[s]), sizes[-1])
-    wants = [max(1, length - own) ** 0.6 for length, own in zip(whole, least, strict=True)]
-    spare = max(0, _LINE_LENGTHS[size] - sum(least)) / sum(wants)
-    widths = [own + spare * want for own, want in zip(least, wants, strict=True)]
-    return size, [width / sum(widths) for width in widths]
+    if layout.shares:
+        cells = [list(map(_wrapped, row, layout.shares)) for row in cells]
+    (heading, *body), label = cells, f"tab:{table.attrib['name']}"
+    text = "% Needs \\usepackage{booktabs}.\n"
+    title = f"\\caption{{{_latex(caption)}}}\n\\label{{{label}}}"
+    for page in layout.pages:
+        tabular = pd.DataFrame(body[page], columns=heading).to_latex(
+            index=False, escape=False, column_format="l" * len(heading)
+        )
+        text += (
+            f"\\begin{{table}}\n\\centering\\{layout.size}\\setlength{{\\tabcolsep}}{{3pt}}\n"
+            f"{title}\n{tabular}\\end{{table}}\n"
+        )
+        title = rf"\tablename~\ref{{{label}}}, continued.\par\smallskip"
+    return text
 
 
 def _wrapped(cell: str, share: float) -> str:
@@ -128,15 +112,19 @@ def _text(
     return re.sub(" +", " ", "".join(parts)).strip()
 
 
+def _breaking_after_slashes(text: str) -> str:
+    return re.sub(r"(?<=/)(?=\w)", r"\\allowbreak{}", latex_text(text))
+
+
 def _latex(element: Element) -> str:
     if markup.has_class(element, "files") or markup.has_class(element, "command"):
         return ""
-    inside = _text(element, _latex, latex_text)
+    inside = _text(element, _latex, _breaking_after_slashes)
     if element.tag == "small" and inside:
         return f" {{[}}{inside}] "
     if markup.has_class(element, "line"):
         return f" {inside} "
     style = {"b": r"\textbf", "code": r"\texttt"}.get(element.tag)
     if element.tag == "code" or markup.has_class(element, "cited"):
-        inside = re.sub(r"(?<=[=/:-])(?=\w)|(?<=\\_)", r"\\allowbreak{}", inside)
+        inside = re.sub(r"(?<=[=:-])(?=\w)|(?<=\\_)", r"\\allowbreak{}", inside)
     return f"{style}{{{inside}}}" if style else inside

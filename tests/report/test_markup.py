@@ -1,5 +1,7 @@
 """From a template's tags to Markdown, CSV and LaTeX."""
 
+import re
+
 import pytest
 
 from audit.report.as_markdown import as_markdown
@@ -50,6 +52,22 @@ def test_latex_holds_text_as_text():
     assert r"\caption{About 5 \% \& more.}" in latex
     assert "\\toprule\nArm & Effect \\\\\n\\midrule\n" in latex
     assert r"\texttt{=a\_b\%\&} {[}{[}1{]} \$x\$] & $-$0.48 (" in latex
+
+
+@pytest.mark.parametrize(("rows", "words", "floats"), [(30, 1, 1), (100, 1, 3), (30, 40, 2)])
+def test_a_latex_table_taller_than_a_page_continues_under_its_heading(rows, words, floats):
+    body = "".join(f"<tr><td>row{n}</td><td>{'word ' * words}</td></tr>" for n in range(rows))
+    heading = "<caption>Long.</caption><tr><th>Name</th><th>Text</th></tr>"
+    latex = as_latex(parse(f'<table name="t">{heading}{body}</table>')[0])
+    assert latex.count(r"\begin{table}") == latex.count("Name") == floats
+    assert re.findall(r"row(\d+)", latex) == list(map(str, range(rows)))
+    assert latex.count(r"\label{tab:t}") == 1
+    assert latex.count(r"\ref{tab:t}, continued") == floats - 1
+
+
+def test_latex_may_break_an_address_after_a_slash():
+    latex = as_latex(parse(TABLE.replace("About", "example.org/name"))[0])
+    assert r"example.org/\allowbreak{}name" in latex
 
 
 def test_markdown_leaves_out_what_only_the_page_shows():

@@ -114,6 +114,7 @@ def test_the_latex_compiles(out, tmp_path):
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "a.tex"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, check=False)
     assert result.returncode == 0, result.stdout[-2000:]
+    assert b"Float too large" not in result.stdout
     assert r"b 5\% \& " in tables
 
 
