@@ -3,6 +3,7 @@
 import io
 import re
 import warnings
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -69,10 +70,9 @@ class Picture:
 
 
 @contextmanager
-def canvas(name: str) -> Iterator[Figure]:
-    """Ignores the user's matplotlibrc. `name` keeps the ids of one page's figures apart."""
-    style = _STYLE | {"svg.hashsalt": name}
-    with matplotlib.style.context(["default", style]), warnings.catch_warnings():
+def canvas() -> Iterator[Figure]:
+    """Ignores the user's matplotlibrc."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         # In SVG, text stays text, so a glyph that Matplotlib's font lacks is drawn by the browser.
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield FigureCanvasAgg(Figure(dpi=_DOTS_AN_INCH, layout="constrained")).figure
@@ -92,15 +92,16 @@ def exported(name: str, figure: Figure) -> Picture:
     image = Image.frombytes("RGBA", size, pixels).convert("RGB")
     image = image.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
     image.save(png, "PNG", dpi=(_DOTS_AN_INCH, _DOTS_AN_INCH))
-    contents = (_small_svg(svg.getvalue()).encode(), pdf.getvalue(), png.getvalue())
+    contents = (_small_svg(name, svg.getvalue()).encode(), pdf.getvalue(), png.getvalue())
     return Picture(name, dict(zip(FORMATS, contents, strict=True)))
 
 
-def _small_svg(svg: bytes) -> str:
+def _small_svg(name: str, svg: bytes) -> str:
     root = ElementTree.fromstring(svg)
     root.remove(root[0])  # A style sheet for "*", which would apply to the whole page.
     for element in root.iter():
         _simplify(element)
+    _number_ids(name, root)
     root.set("xmlns", "http://www.w3.org/2000/svg")
     root.set("style", f"{_FONTS}; stroke-linejoin: round")
     return ElementTree.tostring(root, encoding="unicode") + "\n"
@@ -118,6 +119,20 @@ def _simplify(element: ElementTree.Element) -> None:
         element.set(key, " ".join(rounded.split()))
     if style := element.get("style"):
         element.set("style", re.sub(r"font-family: [^;]*;? ?", "", style))
+
+
+def _number_ids(name: str, root: ElementTree.Element) -> None:
+    """Matplotlib's ids hash unrounded coordinates, which differ between processors.
+
+    `name` keeps the ids of one page's figures apart.
+    """
+    prefix = f"f{zlib.crc32(name.encode()):x}"
+    named = root.iterfind(".//*[@id]")
+    ids = {element.attrib["id"]: f"{prefix}-{n}" for n, element in enumerate(named)}
+    for element in root.iter():
+        for key in {"id", "href", "clip-path", "style"} & element.attrib.keys():
+            value = re.sub(r"\w+", lambda word: ids.get(word[0], word[0]), element.attrib[key])
+            element.set(key, value)
 
 
 def in_page_colours(svg: str) -> str:

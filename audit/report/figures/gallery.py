@@ -139,7 +139,7 @@ class Gallery:
         **kwargs: P.kwargs,
     ) -> Markup:
         if name not in self.pictures:
-            with canvas(name) as figure:
+            with canvas() as figure:
                 plot(figure, *args, **kwargs)
                 self.pictures[name] = exported(name, figure)
         return Markup('<picture name="{}" alt="{}"/>').format(name, alt)

@@ -1,0 +1,27 @@
+"""The ids inside a figure's SVG."""
+
+import re
+
+from audit.report.figures.canvas import canvas, exported
+
+
+def svg(name, left=0.1):
+    with canvas() as figure:
+        axes = figure.add_axes((left, 0.1, 0.8, 0.8))
+        axes.plot([0, 1], "o")
+        axes.axhspan(0.2, 0.4, hatch="/")
+        return exported(name, figure).svg
+
+
+def ids(text):
+    return set(re.findall(r' id="([^"]+)"', text))
+
+
+def test_rounding_in_the_layout_does_not_change_the_file():
+    assert svg("a", 0.1) == svg("a", 0.1 + 1e-15)
+
+
+def test_each_figure_refers_only_to_ids_of_its_own():
+    first, second = svg("a"), svg("b")
+    assert set(re.findall(r'(?:url\(|href=")#([^")]+)', first)) == ids(first) != set()
+    assert not ids(first) & ids(second)
