@@ -8,6 +8,7 @@ from audit.bench.ratios import ratios
 from audit.bench.saved import save_benchmark
 from audit.cli import options
 from audit.cli.tables import print_table
+from audit.counts import counted
 from audit.runner.scheduling.capacity import most_workers
 from audit.runner.workers.devices import place
 from audit.runner.workers.process import checked_backend
@@ -52,6 +53,7 @@ def command(
         )
         rates = ", ".join(f"{name} {rate:.0f}" for name, rate in benchmark.matmul_gflops.items())
         click.echo(
-            f"\n{benchmark.jobs} workers; matrix multiply in GFLOP/s: {rates or 'needs torch'}"
+            f"\n{counted(benchmark.jobs, 'worker')}; "
+            f"matrix multiply in GFLOP/s: {rates or 'needs torch'}"
         )
     save_benchmark(benchmark, device)

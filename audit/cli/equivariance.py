@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from audit.cli.probing import print_result, probe_options, read_request, shown_progress
+from audit.counts import counted
 
 if TYPE_CHECKING:
     from audit.store.probes import Equivariance, VarianceShares
@@ -50,8 +51,8 @@ def _table(result: "Equivariance") -> str:
         "random, Gaussian": map(_cell, result.gaussian.values()),
     }
     lines = [
-        f"Variance in the first principal component (%), over {result.subject.examples:,} images: "
-        "mean ± SD",
+        "Variance in the first principal component (%), "
+        f"over {counted(result.subject.examples, 'image')}: mean ± SD",
         *(
             f"{name:<16}" + "".join(f"{cell:>16}" for cell in cells)
             for name, cells in ({"": result.network} | rows).items()
@@ -60,7 +61,8 @@ def _table(result: "Equivariance") -> str:
     ]
     for kind, shares in result.network.items():
         if still := result.subject.examples - shares.series:
-            lines.append(f"Left out: {still:,} images whose capsule does not change under {kind}.")
+            images = counted(still, "image")
+            lines.append(f"Left out: {images} whose capsule does not change under {kind}.")
     return "\n".join(lines)
 
 

@@ -6,6 +6,7 @@ import click
 
 from audit.atomic import write_atomically
 from audit.cli.probing import print_result, probe_options, read_request, shown_progress
+from audit.counts import counted
 from audit.errors import InputError
 
 
@@ -42,7 +43,9 @@ def command(store: Path, as_json: bool, scores: Path | None, **request: Any) -> 
     percent = 100 * errors / subject.examples
     text = _in_words(errors, subject.examples)
     if outcome.objects > 1:
-        text += f"; {outcome.missed:,} objects missed, in {outcome.failed:,} images"
+        text += (
+            f"; {counted(outcome.missed, 'object')} missed, in {counted(outcome.failed, 'image')}"
+        )
     parts = part_scores(score, setup)
     text += "".join(f"\n  {p.title}: {_in_words(p.errors, p.examples)}" for p in parts)
     values: dict[str, Any] = {"errors": errors, "error_percent": percent, "metric": score.metric}
@@ -60,5 +63,5 @@ def command(store: Path, as_json: bool, scores: Path | None, **request: Any) -> 
 
 
 def _in_words(errors: float, examples: int) -> str:
-    noun = "error" if errors == 1 else "errors"
-    return f"{errors:,} {noun} in {examples:,} examples ({100 * errors / examples:.2f} %)"
+    percent = 100 * errors / examples
+    return f"{counted(errors, 'error')} in {counted(examples, 'example')} ({percent:.2f} %)"

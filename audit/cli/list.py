@@ -5,6 +5,7 @@ import click
 
 from audit.cli import options
 from audit.cli.tables import print_table
+from audit.counts import counted
 from audit.study.arms import expand_arms
 from audit.study.loading import load_protocol, shipped_protocols
 from audit.study.protocol import Budget
@@ -60,4 +61,4 @@ def _entry(source: str) -> dict[str, Any]:
 
 def _budgets(entry: dict[str, Any]) -> list[str]:
     budgets = {name: Budget(**values) for name, values in entry["budgets"].items()}
-    return [f"{name}: {b.trials} trials of {b.length}" for name, b in budgets.items()]
+    return [f"{name}: {counted(b.trials, 'trial')} of {b.length}" for name, b in budgets.items()]

@@ -8,6 +8,7 @@ from audit.bench.outlook import ArmOutlook, Outlook, outlook
 from audit.cli import options
 from audit.cli.run_options import run_options
 from audit.cli.tables import print_table
+from audit.counts import counted
 from audit.data.files import naming_lines
 from audit.durations import format_duration
 from audit.runner.scheduling.planning import RunOptions
@@ -36,9 +37,8 @@ def command(as_json: bool, **values: Any) -> None:
         ),
     )
     resuming = f" ({plan.resuming:,} from a checkpoint)" if plan.resuming else ""
-    click.echo(
-        f"\n{plan.trainings:,} trainings: {plan.stored:,} stored, {plan.to_run:,} to run{resuming}"
-    )
+    trainings = counted(plan.trainings, "training")
+    click.echo(f"\n{trainings}: {plan.stored:,} stored, {plan.to_run:,} to run{resuming}")
     if plan.to_run:
         click.echo(f"time: {_time(plan)}\ndisk: about {plan.estimated_disk_bytes / 1e6:,.1f} MB")
     for line in naming_lines(plan.data_files):

@@ -9,6 +9,7 @@ import click
 from audit.cli import options
 from audit.cli.probing import shown_progress
 from audit.cli.unlisted import unlisted_line
+from audit.counts import counted
 from audit.errors import InputError
 from audit.runner.scheduling.executors import LocalExecutor
 from audit.store.evidence import Evidence
@@ -107,12 +108,15 @@ def command(
     skipped = "" if base is None else "FAILED "
     tell(_rescore_lines(rescores))
     tell(
-        f"{skipped}{n:,} sets of weights cannot be scored here: {why}"
+        f"{skipped}{_sets_of_weights(n)} cannot be scored here: {why}"
         for why, n in unscored.items()
     )
     replays = replayer.replay(records, max_steps)
     tell(map(_replay_line, replays))
-    tell(f"{skipped}{n:,} records cannot be replayed here: {why}" for why, n in obstacles.items())
+    tell(
+        f"{skipped}{counted(n, 'record')} cannot be replayed here: {why}"
+        for why, n in obstacles.items()
+    )
 
     result |= {"replays": list(map(asdict, replays)), "not_replayable": obstacles}
     result |= {"rescores": list(map(asdict, rescores)), "not_scorable": unscored}
@@ -131,7 +135,7 @@ def _check_files(evidence: Evidence, result: dict[str, object]) -> Iterator[str]
     conflicts, unlisted = evidence.conflicts(), evidence.unlisted()
     result |= asdict(integrity) | {"conflicts": list(map(str, conflicts)), "unlisted": unlisted}
     yield from (f"FAILED {problem}" for problem in integrity.problems)
-    yield f"{integrity.files:,} files checked, {len(integrity.problems):,} unsound"
+    yield f"{counted(integrity.files, 'file')} checked, {len(integrity.problems):,} unsound"
     for conflict in conflicts:
         # Elsewhere, rounding explains a difference. In one environment, one of the two is wrong.
         if same_environment(conflict.stands.value, conflict.other.value):
@@ -153,13 +157,17 @@ def _rescore_lines(rescores: list[Rescore]) -> Iterator[str]:
     failed = [each for each in rescores if each.problem]
     yield from (f"FAILED {each.trial}, {each.weights}: {each.problem}" for each in failed)
     if rescores:
-        yield f"{len(rescores):,} sets of weights scored again, {len(failed):,} differing"
+        yield f"{_sets_of_weights(len(rescores))} scored again, {len(failed):,} differing"
+
+
+def _sets_of_weights(amount: int) -> str:
+    return f"{counted(amount, 'set')} of weights"
 
 
 def _replay_line(replay: Replay) -> str:
     whole = replay.steps_replayed == replay.steps
     part = "all" if whole else f"the first {replay.steps_replayed:,} of"
-    what = f"{replay.trial}, replayed for {part} {replay.steps:,} steps"
+    what = f"{replay.trial}, replayed for {part} {counted(replay.steps, 'step')}"
     if replay.problem:
         return f"FAILED {what}: {replay.problem}"
     exact = replay.comparison == "exact"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from audit.counts import counted
 from audit.data.digit_files import CLASSES, SIDE
 from audit.data.sampling import Indices, fixed_stream
 from audit.data.single_images import Split
@@ -53,8 +54,8 @@ class Pool:
     def require_partners(self, partners: int, split: str) -> None:
         if partners > (fewest := len(self.members) - self._counts.max()):
             raise InputError(
-                f"MultiMNIST needs {partners:,} partner(s) of other classes for each {split} "
-                f"digit, but in this data some have only {fewest:,}"
+                f"MultiMNIST needs {counted(partners, 'partner')} of other classes "
+                f"for each {split} digit, but in this data some have only {fewest:,}"
             )
 
     def count_others(self, digits: Indices) -> Indices:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from audit.counts import counted
 from audit.data import files
 from audit.data.files import BadFileError
 from audit.data.wrong_files import HEAD_BYTES, is_recognised, wrong_file
@@ -103,7 +104,7 @@ def _layout(header: _Line | None, first: _Line, pixels: int) -> _Layout:
         unlabelled = ", so it has no labels" if len(columns) == pixels else ""
         raise BadFileError(
             f"line {header.number if header and headings else first.number:,} has "
-            f"{len(columns):,} columns{unlabelled}; expected a label and {pixels} pixels"
+            f"{counted(len(columns), 'column')}{unlabelled}; expected a label and {pixels} pixels"
         )
     label = next((n for n in columns if headings and headings[n] in _LABEL_HEADINGS), columns[0])
     in_order = _by_number([n for n in columns if n != label], headings)

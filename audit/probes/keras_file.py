@@ -15,6 +15,7 @@ from typing import Any
 
 import h5py
 
+from audit.counts import counted
 from audit.data.wrong_files import FETCH_AGAIN, wrong_file
 from audit.errors import InputError
 from audit.probes.named_tensors import as_float32, first_misfit, fit_network
@@ -191,7 +192,7 @@ def _mismatch(tensors: Sequence[_Tensor], layout: _Layout) -> str:
         return f"tensor {index + 1}, {tensors[index].name!r}, comes after the end of {network}"
     needed = f"{network} needs {layout.parameters[index].name} {layout.parameters[index].shape}"
     if index == len(tensors):
-        return f"ends after {index} tensors, where {needed}"
+        return f"ends after {counted(index, 'tensor')}, where {needed}"
     problem = f"tensor {index + 1}, {tensors[index].name!r}, is {tensors[index].shape}; {needed}"
     other = _closest(tensors, list(NETWORKS))
     if other.agreement(tensors)[1]:

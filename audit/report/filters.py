@@ -9,6 +9,7 @@ from markupsafe import Markup, escape
 from audit.analysis.estimators import Estimate
 from audit.analysis.inventory import without_paths
 from audit.analysis.results import StudyResults
+from audit.counts import counted
 from audit.durations import format_duration
 from audit.report.as_tables import latex_text
 from audit.report.capsules.drawing import number as unsigned
@@ -35,7 +36,7 @@ def bounds(found: Estimate, least: float) -> tuple[float, float] | None:
 
 
 def count(amount: int, noun: str = "") -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}" if noun else f"{amount:,}"
+    return counted(amount, noun) if noun else f"{amount:,}"
 
 
 def comma(loop: LoopContext) -> str:

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from numpy.typing import NDArray
 from pydantic import JsonValue, NonNegativeInt, PositiveInt, model_validator
 
+from audit.counts import counted
 from audit.data.interface import DataIdentity
 from audit.schema import Frozen, content_hash
 from audit.store.documents import Kind
@@ -55,7 +56,7 @@ class WeightsFile(Frozen):
         epochs = f"{self.step / self.trial.steps_per_epoch:.3g}"
         unit = "epoch" if epochs == "1" else "epochs"
         return (
-            f"trained by this audit for {self.step:,} steps ({epochs} {unit}), "
+            f"trained by this audit for {counted(self.step, 'step')} ({epochs} {unit}), "
             f"seed {self.trial.seed}, on {self.trial.backend}"
         )
 

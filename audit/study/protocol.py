@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
+from audit.counts import counted
 from audit.errors import unknown_name
 from audit.schema import Frozen
 from audit.study import limits
@@ -137,8 +138,8 @@ class Budget(Frozen):
     @property
     def length(self) -> str:
         if self.steps:
-            return f"{self.steps:,} steps"
-        return f"{self.epochs:,} epochs" if self.epochs else "the whole schedule"
+            return counted(self.steps, "step")
+        return counted(self.epochs, "epoch") if self.epochs else "the whole schedule"
 
 
 class Protocol(Frozen):

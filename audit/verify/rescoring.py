@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from audit.counts import counted
 from audit.data.interface import View
 from audit.data.registry import DATASETS
 from audit.runner.trial.scoring import is_detailed, joined, outcome_of, score_patches
@@ -87,8 +88,8 @@ def disagreement(recorded: Outcome | None, scored: Scored) -> str | None:
     if explained and changed <= max(_ALWAYS_ALLOWED, _CHANGED_SHARE * recorded.examples):
         return None if as_stored else "the weights give other class scores than are stored"
     return (
-        f"the weights make {again.missed:,} errors and the record has {recorded.missed:,}; "
-        f"they differ on {changed:,} examples"
+        f"the weights make {counted(again.missed, 'error')} and the record has "
+        f"{recorded.missed:,}; they differ on {counted(changed, 'example')}"
     )
 
 

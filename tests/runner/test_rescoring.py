@@ -48,7 +48,7 @@ def test_every_model_is_scored_and_each_kind_of_forgery_is_named(work):
     verdict = json.loads(work.audit("verify", "--sample", 0, "--json", expect=1).stdout)
     assert verdict["problems"] == []
     problems = [each["problem"] for each in verdict["rescores"]]
-    expected = ("differ on 1 examples", "another trial's", "other class scores", "do not fit")
+    expected = ("differ on 1 example", "another trial's", "other class scores", "do not fit")
     assert all(words in problem for words, problem in zip(expected, problems, strict=False))
     assert problems[4:] == [None, None]
     work.audit("verify", "--sample", 0, "--no-rescore")

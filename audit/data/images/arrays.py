@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from audit.counts import counted
 from audit.data import files, npz
 from audit.data.files import BadFileError
 from audit.data.images import source
@@ -106,7 +107,9 @@ class ImageArrays:
                 raise BadFileError("has several columns; for one-hot labels, save y.argmax(axis=1)")
             files.check_shape(stored.shape, (1,) if stored.shape[1:] else (), source.MAX_IMAGES)
             if stored.shape[0] != images:
-                raise BadFileError(f"has {stored.shape[0]:,} labels for {images:,} images")
+                raise BadFileError(
+                    f"has {counted(stored.shape[0], 'label')} for {counted(images, 'image')}"
+                )
             return _names_or_numbers(stored)
 
     def _given_names(self) -> list[str]:

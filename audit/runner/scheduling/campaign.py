@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from audit.analysis.campaign import Stage, certain_stages
+from audit.counts import counted
 from audit.data.registry import DATASETS
 from audit.runner.scheduling.jobs import START, Job
 from audit.runner.scheduling.planning import Plan, RunOptions, make_plan
@@ -38,7 +39,7 @@ class Campaign:
             say("note: the code has uncommitted changes, and the records will say so")
         with opened_runner(self._options, self._progress) as (runner, executor):
             jobs = self._jobs()
-            say(f"{len(jobs):,} trainings to run; a look may add more")
+            say(f"{counted(len(jobs), 'training')} to run; a look may add more")
             executor.prepare(jobs, self._progress)
             rehearse(jobs, runner, executor, self._options.deadline(started))
             results = drive(jobs, runner, executor, self._options.deadline(started), self._jobs)

@@ -8,6 +8,7 @@ from typing import Literal
 from filelock import Timeout
 
 from audit.atomic import WriteError
+from audit.counts import counted
 from audit.runner.scheduling.executors import Slot
 from audit.runner.scheduling.heartbeats import Heartbeats
 from audit.runner.scheduling.jobs import Holding, Job, holding
@@ -140,6 +141,6 @@ class JobRunner:
 
 def _summary(record: Record) -> str:
     if record.status == "diverged":
-        return f"diverged after {record.steps_done:,} steps"
+        return f"diverged after {counted(record.steps_done, 'step')}"
     error = record.evaluations[-1].views["test"].error_percent
     return f"{error:.2f} % test error at the last checkpoint"

@@ -5,6 +5,7 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 
+from audit.counts import counted
 from audit.data.images import UserImages
 from audit.data.registry import DATASETS
 from audit.errors import InputError, unknown_name
@@ -120,8 +121,9 @@ def make_plan(options: RunOptions) -> Plan:
     seeds = range(options.first_seed, options.first_seed + (options.trials or study.budget.trials))
     if len(arms) * len(seeds) > limits.PLANNED_TRIALS:
         raise InputError(
-            f"{len(arms)} arms × {len(seeds):,} trials are more than the limit of "
-            f"{limits.PLANNED_TRIALS:,} for one run; divide them with --arm or --first-seed"
+            f"{counted(len(arms), 'arm')} × {counted(len(seeds), 'trial')} "
+            f"are more than the limit of {limits.PLANNED_TRIALS:,} for one run; "
+            "divide them with --arm or --first-seed"
         )
     manifest, jobs = _expand(study, arms, seeds, options)
     store = Store(Path(options.store))
@@ -239,5 +241,6 @@ def _caveats(study: Study, arms: list[str]) -> list[str]:
         trial = study.arms[name].trial
         asked = study.budget.steps or (study.budget.epochs or 0) * trial.steps_per_epoch
         if trial.steps < asked:
-            notes.append(f"{name} stops where its schedule ends, after {trial.steps:,} steps")
+            steps = counted(trial.steps, "step")
+            notes.append(f"{name} stops where its schedule ends, after {steps}")
     return notes

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from audit.atomic import WriteError
+from audit.counts import counted
 from audit.data.files import naming_lines
 from audit.data.registry import DATASETS
 from audit.errors import AuditError, InputError
@@ -70,7 +71,8 @@ def run(options: RunOptions, *, quiet: bool = False) -> RunSummary:
     for note in plan.notes:
         progress.say(f"note: {note}")
     stored = len(plan.jobs) - len(pending)
-    progress.say(f"{len(plan.jobs):,} trainings: {stored:,} stored, {len(pending):,} to run")
+    trainings = counted(len(plan.jobs), "training")
+    progress.say(f"{trainings}: {stored:,} stored, {len(pending):,} to run")
 
     with opened_runner(options, progress) as (runner, executor):
         executor.prepare(pending, progress)
