@@ -50,6 +50,7 @@ def test_every_model_is_scored_and_each_kind_of_forgery_is_named(work):
     problems = [each["problem"] for each in verdict["rescores"]]
     expected = ("differ on 1 example", "another trial's", "other class scores", "do not fit")
     assert all(words in problem for words, problem in zip(expected, problems, strict=False))
+    assert problems[0].endswith(" 1 example")
     assert problems[4:] == [None, None]
     work.audit("verify", "--sample", 0, "--no-rescore")
 
