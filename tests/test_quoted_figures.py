@@ -1,0 +1,46 @@
+"""The full-length figures that the manual quotes are those of the published records."""
+
+import json
+import re
+from pathlib import Path
+from statistics import fmean
+
+import pytest
+
+from audit.store.evidence import Evidence
+from audit.study.loading import load_protocol
+from audit.study.resolution import resolve_study
+
+ROOT = Path(__file__).parents[1]
+TABLE_EPOCHS = (1, 5, 10, 20, 29)
+EPOCHS_11_TO_29 = slice(10, 29)
+
+
+def on_one_line(page):
+    return " ".join((ROOT / page).read_text(encoding="utf-8").split())
+
+
+def test_the_readme_leads_with_the_published_mean_and_interval():
+    results = json.loads((ROOT / "reports/published/results.json").read_bytes())
+    measured = results["claims"]["mnist-error"]["first"]["measured"]
+    lead = "{mean:.3f} % (95 % interval {interval[low]:.3f} to {interval[high]:.3f})"
+    assert lead.format(**measured) in on_one_line("README.md")
+
+
+@pytest.mark.parametrize(
+    ("row", "extreme"), [("our lowest seed in each column", min), ("our highest", max)]
+)
+def test_our_rows_beside_the_public_logs_follow_from_the_seeds_named(row, extreme):
+    page = on_one_line("docs/agreement.md")
+    last_seed = int(re.search(r"seeds 0\u2013(\d+) of `reported`", page)[1])
+    study = resolve_study(load_protocol("mnist-discrepancies"), "paper", None, "torch")
+    trial, evidence = study.arms["reported"].trial, Evidence([ROOT / "reports/evidence"])
+    records = [evidence.record(trial.with_seed(seed).id).value for seed in range(last_seed + 1)]
+
+    losses = [extreme(each.epoch_losses[epoch - 1] for each in records) for epoch in TABLE_EPOCHS]
+    error = extreme(
+        fmean(epoch.views["test"].error_percent for epoch in each.evaluations[EPOCHS_11_TO_29])
+        for each in records
+    )
+    cells = [row, *(f"{loss:.4f}" for loss in losses), f"{error:.2f}"]
+    assert f"| {' | '.join(cells)} |" in page
