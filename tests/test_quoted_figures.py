@@ -20,11 +20,17 @@ def on_one_line(page):
     return " ".join((ROOT / page).read_text(encoding="utf-8").split())
 
 
-def test_the_readme_leads_with_the_published_mean_and_interval():
+@pytest.mark.parametrize(
+    ("claim", "words"),
+    [
+        ("mnist-error", "{mean:.3f} % (95 % interval {interval[low]:.3f} to {interval[high]:.3f})"),
+        ("efficient-capsnet-translation-x", "{mean:.2f} % against 89.69"),
+    ],
+)
+def test_the_readme_quotes_the_published_means(claim, words):
     results = json.loads((ROOT / "reports/published/results.json").read_bytes())
-    measured = results["claims"]["mnist-error"]["first"]["measured"]
-    lead = "{mean:.3f} % (95 % interval {interval[low]:.3f} to {interval[high]:.3f})"
-    assert lead.format(**measured) in on_one_line("README.md")
+    measured = results["claims"][claim]["first"]["measured"]
+    assert words.format(**measured) in on_one_line("README.md")
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,20 @@ def test_the_page_is_short_with_the_published_evidence_and_the_whole_campaign(tm
     assert not broken_links(out)
 
 
+def test_a_verdict_against_table_5_comes_with_its_caveat_and_the_seeds_spread(tmp_path):
+    store = fill(tmp_path, MADE, range(10), ["reported"], World(0.26, **EXACT))
+    for seed in range(10):
+        for step in MADE.arms["reported"].trial.evaluation_steps:
+            probe = equivariance(MADE, "reported", 0.70 + 0.01 * seed, seed, step)
+            store.write(EQUIVARIANCE, f"{seed}-{step}", probe)
+    out = report(tmp_path)
+    row = next(r for r in table(out, "claims") if r["Claim"] == "Table 5 for Efficient-CapsNet")
+    assert row["Verdict"] == "not reproduced"
+    assert row["Ours: note"] == "10 full-length seeds, with deviations of 3.0, 3.0, 3.0"
+    for name in ("claims", "verdicts"):
+        assert "our reading of" in (out / "tables" / f"{name}.tex").read_text(encoding="utf-8")
+
+
 def test_shorter_runs_name_their_rule_and_length_and_decide_nothing(tmp_path):
     fill(tmp_path, study(), range(3), ["code", "reported", "paper"], World(2.3, **EXACT))
     for backend, error in (("torch", 0.4), ("tensorflow", 0.5)):
