@@ -22,11 +22,7 @@ from implementations.models import Description
 FilePath = str | os.PathLike[str]
 
 PACKAGED = Path(__file__).with_name("pretrained") / "efficient-capsnet-mnist.safetensors"
-NONE_PACKAGED = (
-    "no trained model is included in this version. To train one for an epoch, run `audit run "
-    "--protocol mnist-discrepancies --budget standard --arm reported --trials 1 --epochs 1`, "
-    "which writes runs/records/ID.weights-3750.npz"
-)
+NONE_PACKAGED = "the packaged model is missing from this installation. Install capsnet-audit again"
 
 _CONVERT = "`audit export --weights FILE --out model.safetensors` converts other weights files"
 _ENTRY = "capsnet-audit"
@@ -56,7 +52,7 @@ class ModelFile:
 
 def read_pretrained(path: FilePath | None) -> ModelFile:
     if path is None and not PACKAGED.exists():
-        raise FileNotFoundError(f"{NONE_PACKAGED}. {_CONVERT}, for `pretrained(path)`")
+        raise FileNotFoundError(f"{NONE_PACKAGED}, or give `pretrained` a path")
     return read_model_file(PACKAGED if path is None else path)
 
 

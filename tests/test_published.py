@@ -6,14 +6,13 @@ from pathlib import Path
 import pytest
 
 from audit import api
-from audit.analysis.selection import select
-from audit.probes.packaging import packaged_files, packaged_trial
+from audit.probes.packaging import packaged_files
 from audit.store.publishing import PUBLISHED_BYTES, published_bytes
-from audit.store.record import RECORD
 from audit.store.store import Store
 from audit.verify.integrity import check_integrity
 from implementations.model_file import PACKAGED
 from tests.probes.commands import audit_json
+from tests.probes.packaged import recorded_outcome
 
 REPORTS = Path(__file__).parents[1] / "reports"
 EVIDENCE, PUBLISHED = REPORTS / "evidence", REPORTS / "published"
@@ -56,11 +55,9 @@ def test_the_evidence_is_sound_and_small():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not PACKAGED.exists(), reason="no model is packaged")
 @pytest.mark.parametrize("backend", ["torch", "tensorflow"])
 def test_the_packaged_model_is_the_published_trials_and_makes_its_errors(backend, tmp_path):
     for path, content in packaged_files([EVIDENCE]).items():
         assert path.read_bytes() == content, path
-    record = Store(EVIDENCE).read(RECORD, packaged_trial().id).value
-    recorded = select(record.evaluations, "best-validation").views["test"].missed
+    recorded = recorded_outcome().missed
     assert audit_json("evaluate", PACKAGED, tmp_path, "--backend", backend)["errors"] == recorded

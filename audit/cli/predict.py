@@ -14,7 +14,7 @@ from implementations.interface import Device
 @click.option(
     "--weights",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Any file that `audit evaluate` reads. [default: the packaged model, if there is one]",
+    help="Any file that `audit evaluate` reads. [default: the packaged model]",
 )
 @options.backend
 @options.device

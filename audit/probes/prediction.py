@@ -40,7 +40,7 @@ class Prediction:
 
 def weights_to_predict_with(path: Path | None) -> Weights:
     if path is None and not model_file.PACKAGED.exists():
-        raise InputError(f"{model_file.NONE_PACKAGED}. Give such a file as --weights")
+        raise InputError(f"{model_file.NONE_PACKAGED}, or give --weights")
     weights = load_weights(path or model_file.PACKAGED, assumed=Mnist.name)
     if weights.dataset not in (Mnist.name, UserImages.name):
         raise InputError(

@@ -117,7 +117,7 @@ def test_other_files_are_called_what_they_are(tmp_path):
 def test_without_its_trial_nothing_is_packaged(tmp_path, packaged):
     result = export("--package", "--store", tmp_path)
     assert (result.exit_code, "`audit campaign` trains it" in result.stderr) == (2, True)
-    with pytest.raises(FileNotFoundError, match=r"no trained model is included.*audit run"):
+    with pytest.raises(FileNotFoundError, match=r"the packaged model is missing.*Install"):
         read_pretrained(None)
 
 

@@ -109,13 +109,13 @@ def test_bad_pictures_are_named_and_the_others_answered_in_order(tmp_path, weigh
         assert cause in line
 
 
-def test_without_weights_it_takes_the_packaged_model_or_says_there_is_none(
+def test_without_weights_it_takes_the_packaged_model_or_says_it_is_missing(
     tmp_path, monkeypatch, weights, digit
 ):
     monkeypatch.setattr(model_file, "PACKAGED", tmp_path / "packaged.safetensors")
     result = predict(digit)
     assert (result.exit_code, result.stdout) == (2, "")
-    assert "no trained model is included" in result.stderr
+    assert "the packaged model is missing" in result.stderr
     model_file.PACKAGED.write_bytes(load_weights(weights, "mnist").as_model_file().to_bytes())
     assert answers("lengths", digit) == answers("lengths", digit, "--weights", weights)
 
@@ -150,6 +150,5 @@ def test_weights_from_a_users_images_see_them_as_in_training_and_name_the_class(
     assert answers("name", pet, grey, "--weights", path) == names[expected.argmax(axis=1)].tolist()
 
 
-@pytest.mark.skipif(not model_file.PACKAGED.exists(), reason="no model is packaged")
 def test_the_packaged_model_reads_95_percent_of_pasted_digits(tmp_path):
     assert np.mean(answers("label", *write_pasted(tmp_path, DIGITS)) == LABELS) >= 0.95

@@ -10,8 +10,9 @@ import torch
 from audit.errors import InputError
 from audit.probes.weights import load_weights
 from implementations import model_file
-from implementations.pytorch import CapsNet, EfficientCapsNet, pretrained
+from implementations.pytorch import CapsNet, EfficientCapsNet, lengths, pretrained
 from tests.probes.files import SMALL_CAPSNET, SMALL_MNIST, random_weights
+from tests.probes.packaged import mistakes_of, recorded_outcome
 
 NETWORKS = [(EfficientCapsNet, replace(SMALL_MNIST, squash="sabour")), (CapsNet, SMALL_CAPSNET)]
 
@@ -32,6 +33,15 @@ def test_it_comes_back_ready_to_use_and_exports_for_any_batch(
     exported = torch.export.load(tmp_path / "model.pt2").module()
     for count in (1, 5):
         torch.testing.assert_close(exported(images[:count]), model(images[:count]))
+
+
+@torch.no_grad()
+def test_the_packaged_model_makes_its_recorded_mistakes_after_export():
+    batch = ({0: torch.export.Dim("batch")},)
+    program = torch.export.export(pretrained(), (torch.rand(2, 1, 28, 28),), dynamic_shapes=batch)
+    model = program.module()
+    found = mistakes_of(lambda images: lengths(model(torch.from_numpy(images[:, None]))).numpy())
+    assert found == recorded_outcome().wrong
 
 
 def test_the_audit_reads_a_state_dict_in_safetensors(tmp_path):

@@ -11,6 +11,7 @@ from audit.errors import InputError
 from audit.probes.weights import load_weights
 from implementations.tensorflow import CapsNet, EfficientCapsNet, margin_loss, pretrained
 from tests.probes.files import SMALL_MNIST, random_weights
+from tests.probes.packaged import mistakes_of, recorded_outcome
 from tests.tensorflow.small import SMALL, SMALL_CAPSNET, random_batch
 
 
@@ -28,6 +29,13 @@ def test_both_kinds_of_file_give_the_same_model_again(tmp_path, kind, descriptio
         assert loaded.description == description
         for name, output in model(images).items():
             assert_array_equal(loaded(images)[name], output)
+
+
+def test_the_packaged_model_makes_its_recorded_mistakes_after_saving(tmp_path):
+    pretrained().save(tmp_path / "model.keras")
+    model = keras.saving.load_model(tmp_path / "model.keras")
+    found = mistakes_of(lambda images: model.predict_on_batch(images[..., None])["lengths"])
+    assert found == recorded_outcome().wrong
 
 
 def test_a_compiled_model_keeps_its_loss_and_optimiser(tmp_path):
