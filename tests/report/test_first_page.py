@@ -9,6 +9,7 @@ import pytest
 from audit import api
 from audit.cli import main
 from audit.report import rendering
+from audit.report.figures.plots import Scale
 from audit.store.probes import EQUIVARIANCE
 from audit.study.claims import load_claims
 from tests.report.made_up import World, equivariance, fill, full_length, on_other_data, study
@@ -65,6 +66,27 @@ def test_an_undecided_claim_names_its_next_look(tmp_path):
     )
 
 
+@pytest.mark.parametrize("seeds", [1, 9, 10])
+def test_the_costs_of_a_holdout_are_qualified_before_the_first_look(tmp_path, seeds):
+    fill(tmp_path, MADE, range(seeds), ["reported", "reported-holdout"], World(0.26, scores=False))
+    text = page_text(report(tmp_path))
+    assert "A holdout has two costs" in text
+    assert ("too few seeds to judge either" in text) == (seeds < 10)
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "ticks"),
+    [
+        (-0.58, 0.68, [-0.5, 0, 0.5]),
+        (-0.07, 0.03, [-0.05, 0]),
+        (0, 5, [0, 1, 2, 3, 4, 5]),
+        (-0.0007, 0.0003, [-0.0005, 0]),
+    ],
+)
+def test_a_forest_plot_has_fewer_ticks_where_their_labels_are_long(low, high, ticks):
+    assert Scale(low, high).ticks == ticks
+
+
 def test_the_page_is_short_with_the_published_evidence_and_the_whole_campaign(tmp_path):
     effects = {"reported-holdout": 0.02, "reported-uniform": 0.06}
     world = World(0.26, effects, 0.015, 0.015, diverged_late=(("reported", 17),))
@@ -81,6 +103,7 @@ def test_the_page_is_short_with_the_published_evidence_and_the_whole_campaign(tm
     text = page_text(out)
     for phrase in ("A holdout has two costs", "At full length", "does not overfit", "Table 5 for"):
         assert phrase in text
+    assert re.search("At full length.*Other comparisons MNIST: ablations", text)
     assert len(text.split()) < 1_900  # The figures' labels are the rest.
     assert not broken_links(out)
 

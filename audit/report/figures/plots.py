@@ -18,6 +18,7 @@ from audit.report.figures.canvas import BAND, COLOURS, INK, MUTED, PAPER, WIDTH
 _LABEL_LENGTH = 48
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
 # Within a decade, by how many times its least value an axis spans at most.
+_SCALE_CHARACTERS = 16  # Across a forest plot's axis on the page, at its narrowest.
 _LOG_TICKS = {8: (1, 1.5, 2, 3, 4, 5, 7), 20: (1, 2, 3, 5), 300: (1, 2, 5), np.inf: (1,)}
 _MARKERS = "osD^vP"
 
@@ -46,8 +47,14 @@ class Scale:
 
     @property
     def ticks(self) -> list[float]:
-        ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(self.low, self.high)
-        return [round(float(t), 10) or 0.0 for t in ticks if self.low <= t <= self.high]
+        """As many as leave their labels apart."""
+        for bins in (5, 3, 2):
+            found = MaxNLocator(bins, steps=[1, 2, 5, 10]).tick_values(self.low, self.high)
+            ticks = [round(float(t), 10) or 0.0 for t in found if self.low <= t <= self.high]
+            room = _SCALE_CHARACTERS * (found[1] - found[0]) / (self.high - self.low)
+            if all(len(f"{tick:g}") <= room for tick in ticks):
+                return ticks
+        return [0.0]
 
     def place(self, value: float) -> str:
         """With room at both ends for a tick's label."""
