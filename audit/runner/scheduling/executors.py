@@ -9,6 +9,8 @@ from audit.runner.scheduling.jobs import Job
 from audit.runner.scheduling.progress import RunProgress
 from audit.runner.trial.task import Advance, Task
 from audit.runner.workers.devices import place
+from audit.runner.workers.gpu_sharing import GpuHosts
+from audit.runner.workers.hardware import workers_per_gpu
 from audit.runner.workers.slot import LocalSlot, OnProgress
 from implementations.interface import Device
 
@@ -39,7 +41,8 @@ class Executor(Protocol):
 
     def open_slot(self, index: int) -> Slot: ...
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """It may be prepared again."""
 
 
 class LocalExecutor:
@@ -47,21 +50,29 @@ class LocalExecutor:
         """By default, as many workers as the cores, the memory and any GPUs allow."""
         self._asked = workers
         self._placement_of = cache(partial(place, asked=device))
+        self._hosts = GpuHosts()
 
     def prepare(self, jobs: Sequence[Job], progress: RunProgress) -> None:
         self._say = progress.say_once
         # Before any worker starts, so that a missing GPU stops the run at once.
-        for backend in sorted({job.trial.backend for job in jobs}):
-            self._placement_of(backend)
+        placements = [self._placement_of(name) for name in sorted({j.trial.backend for j in jobs})]
         self._workers, note = capacity_for(jobs, self._asked, self._placement_of)
         if note:
             self._say(f"note: {note}")
+        gpus = max((len(placement.gpus) for placement in placements), default=0)
+        # In exclusive mode, a host would keep a user's code off the GPU.
+        self._sharing = (
+            0 < gpus < min(self._workers, len(jobs))
+            and workers_per_gpu() > 1
+            and any(job.computation.kernels == "auto" for job in jobs)
+        )
 
     def capacity(self) -> int:
         return self._workers
 
     def open_slot(self, index: int) -> Slot:
-        return LocalSlot(self._placement_of, index, self._say)
+        hosts = self._hosts if self._sharing else None
+        return LocalSlot(self._placement_of, index, self._say, hosts)
 
     def close(self) -> None:
-        """Its slots hold all that there is to close."""
+        self._hosts.close()
