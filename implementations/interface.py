@@ -112,18 +112,6 @@ class CompiledNetwork(Network, Protocol):
 
 
 @runtime_checkable
-class ManyStepsNetwork(Protocol):
-    """Optional: a network that trains faster when it need not report after every step.
-
-    If a backend's compiled networks on a GPU are such, that GPU's trials share one process.
-    Each is then built and used in a thread of its own, while the others train.
-    """
-
-    def train_steps(self, batches: Batch, learning_rate: float) -> list[float]:
-        """Bit for bit `train_step` on each. The arrays have a first axis of steps."""
-
-
-@runtime_checkable
 class CompilingBackend(Protocol):
     """Optional: a backend that has faster kernels than its framework's for some networks."""
 

@@ -26,7 +26,6 @@ from implementations.pytorch.base import CapsuleModel
 from implementations.pytorch.capsnet import CapsNet
 from implementations.pytorch.efficient_capsnet import EfficientCapsNet
 from implementations.pytorch.kernels import choice
-from implementations.pytorch.kernels.graphed_network import GraphedTorchNetwork
 from implementations.pytorch.user_models import SeededNetwork, UserModel, WithUserParts
 
 MODELS: dict[type, Callable[..., CapsuleModel]] = {
@@ -51,11 +50,6 @@ class TorchBackend:
         weights: Mapping[str, Array],
         precision: Precision = "float32",
     ) -> Network:
-        return choice.on_stock_kernels(self._model(description, weights, precision))
-
-    def _model(
-        self, description: Description, weights: Mapping[str, Array], precision: Precision
-    ) -> CapsuleModel:
         if type(description) not in MODELS:
             raise NotImplementedError(
                 f"the torch backend cannot build {type(description).__name__}"
@@ -63,7 +57,7 @@ class TorchBackend:
         model = MODELS[type(description)](description, weights=weights)
         # A new model is float32, so float64 weights are whole only if loaded after converting it.
         model.to(self.device, _DTYPES[precision]).load_weights(weights)
-        return model
+        return choice.on_stock_kernels(model)
 
     def build_with_user_code(self, description: Description, seed: int) -> Network:
         model = USER_MODELS[type(description)](description, seed).to(self.device)
@@ -72,9 +66,11 @@ class TorchBackend:
     def build_compiled(
         self, description: Description, weights: Mapping[str, Array], cache: Path
     ) -> CompiledNetwork | None:
-        if self.device.type == "cpu":
-            return choice.on_compiled_kernels(description, weights, cache)
-        return GraphedTorchNetwork(self._model(description, weights, "float32"))
+        return (
+            choice.on_compiled_kernels(description, weights, cache)
+            if self.device.type == "cpu"
+            else None
+        )
 
     def environment(self) -> dict[str, str]:
         environment = {
@@ -93,8 +89,6 @@ class TorchBackend:
 
 def open_backend(device: Device = "cpu", threads: int = 1) -> Backend:
     """Changes PyTorch's settings for the whole process."""
-    # CUDA reads this as it starts. With its default of 8 queues, further streams wait in line.
-    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     use_cuda = device != "cpu" and torch.cuda.is_available()
     if device == "cuda" and not use_cuda:
         build = "" if torch.backends.cuda.is_built() else " (it was built without CUDA)"  # type: ignore[no-untyped-call]
@@ -116,5 +110,3 @@ def _make_cuda_repeatable() -> None:
     torch.backends.cudnn.deterministic = True
     # Without this, bilinear upsampling's gradient is summed in no fixed order.
     torch.use_deterministic_algorithms(True)
-    # That would also fill every new tensor with NaN, at a kernel each.
-    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]

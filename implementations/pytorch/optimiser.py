@@ -11,8 +11,6 @@ from implementations.interface import Array
 from implementations.pytorch.weights import TensorPlace, read, write
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-7
-# After this many steps, PyTorch's own corrections for bias are exactly 1.
-_LONG_AFTER_THE_START = 1_000_000
 
 
 class KerasAdam:
@@ -26,23 +24,10 @@ class KerasAdam:
 
     def step(self, learning_rate: float) -> None:
         """Update the parameters from their `grad`."""
-        self.steps += 1
-        # Keras adds ε before correcting the second moment's bias, and PyTorch after.
-        self._update(self.steps - 1, learning_rate, EPSILON / math.sqrt(1 - BETA2**self.steps))
-
-    def count_step(self, learning_rate: float) -> float:
-        """For a step that is taken elsewhere: its rate, with both corrections for bias in it."""
-        self.steps += 1
-        return learning_rate * math.sqrt(1 - BETA2**self.steps) / (1 - BETA1**self.steps)
-
-    def step_at(self, rate: Tensor) -> None:
-        """`step` at a rate from `count_step`. Nothing else in it varies, so a graph can hold it."""
-        self._update(_LONG_AFTER_THE_START, rate, EPSILON)
-
-    def _update(self, steps_before: int, rate: float | Tensor, epsilon: float) -> None:
         parameters = _tensors(self._parameters)
         gradients = [p.grad for p in parameters if p.grad is not None]
-        counts = parameters[0].new_full((len(parameters),), steps_before, dtype=torch.float32)
+        counts = parameters[0].new_full((len(parameters),), self.steps, dtype=torch.float32)
+        self.steps += 1
         with torch.no_grad():
             adam(
                 parameters,
@@ -55,9 +40,10 @@ class KerasAdam:
                 amsgrad=False,
                 beta1=BETA1,
                 beta2=BETA2,
-                lr=rate,
+                lr=learning_rate,
                 weight_decay=0.0,
-                eps=epsilon,
+                # Keras adds ε before correcting the second moment's bias, and PyTorch after.
+                eps=EPSILON / math.sqrt(1 - BETA2**self.steps),
                 maximize=False,
             )
 

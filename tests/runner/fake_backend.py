@@ -4,8 +4,7 @@ The description's `reconstruction_weight` selects a misbehaviour, so that a prot
 arm a fault. FAKE_STEP_SECONDS slows it down, so that there is time to interrupt it.
 
 FAKE_GPUS lists the GPUs that it can use, and FAKE_BUSY_GPU one on which every step fails. With
-FAKE_EXCLUSIVE, only the process that holds a lock on that file can build a network. With
-FAKE_MANY_STEPS it has compiled networks that take many steps at once, named after their process.
+FAKE_EXCLUSIVE, only the process that holds a lock on that file can build a network.
 """
 
 import fcntl
@@ -15,7 +14,7 @@ from functools import cache
 
 import numpy as np
 
-from implementations.interface import Batch, DeviceError, State
+from implementations.interface import DeviceError, State
 
 NAN, RAISES, DIES, NAN_SCORES, LATE_NAN, POISONS, UNWRITTEN = 1, 2, 3, 4, 5, 6, 7
 FAULT_STEP, LATE_FAULT_STEP = 5, 25
@@ -94,30 +93,10 @@ class FakeBackend:
         return {"fake": version, "device": device, "threads": "1"} | on_gpu
 
 
-class ManyStepsNetwork(FakeNetwork):
-    @property
-    def kernels(self):
-        return f"process {os.getpid()}"
-
-    def train_steps(self, batches, learning_rate):
-        steps = map(Batch, batches.images, batches.labels, batches.targets)
-        return [self.train_step(batch, learning_rate) for batch in steps]
-
-    def predict(self, images):
-        if FakeNetwork.poisoned:
-            raise RuntimeError("device-side assert triggered")
-        return super().predict(images)
-
-
-class CompilingBackend(FakeBackend):
-    def build_compiled(self, description, weights, cache):
-        return ManyStepsNetwork(description, weights)
-
-
 def open_backend(device, threads):
     usable = os.environ.get("FAKE_GPUS", "").split()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(usable)).split(",")
     gpu = next((gpu for gpu in visible if gpu in usable), None)
     if device == "cuda" and not gpu:
         raise DeviceError("the fake framework finds no CUDA device")
-    return (CompilingBackend if os.environ.get("FAKE_MANY_STEPS") else FakeBackend)(gpu)
+    return FakeBackend(gpu)

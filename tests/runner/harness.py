@@ -133,11 +133,11 @@ def wait_until(condition):
     return value
 
 
-def workers_of(pid, module="server"):
+def workers_of(pid):
     found = []
     for child in psutil.Process(pid).children(recursive=True):
         try:
-            if f"audit.runner.workers.{module}" in child.cmdline():
+            if "audit.runner.workers.server" in child.cmdline():
                 found.append(child)
         except psutil.Error:
             continue

@@ -9,8 +9,6 @@ from audit.runner.scheduling.jobs import Job
 from audit.runner.scheduling.progress import RunProgress
 from audit.runner.trial.task import Advance, Task
 from audit.runner.workers.devices import place
-from audit.runner.workers.gpu_sharing import GpuHosts
-from audit.runner.workers.hardware import workers_per_gpu
 from audit.runner.workers.slot import LocalSlot, OnProgress
 from implementations.interface import Device
 
@@ -41,8 +39,7 @@ class Executor(Protocol):
 
     def open_slot(self, index: int) -> Slot: ...
 
-    def close(self) -> None:
-        """It may be prepared again."""
+    def close(self) -> None: ...
 
 
 class LocalExecutor:
@@ -50,29 +47,21 @@ class LocalExecutor:
         """By default, as many workers as the cores, the memory and any GPUs allow."""
         self._asked = workers
         self._placement_of = cache(partial(place, asked=device))
-        self._hosts = GpuHosts()
 
     def prepare(self, jobs: Sequence[Job], progress: RunProgress) -> None:
         self._say = progress.say_once
         # Before any worker starts, so that a missing GPU stops the run at once.
-        placements = [self._placement_of(name) for name in sorted({j.trial.backend for j in jobs})]
+        for backend in sorted({job.trial.backend for job in jobs}):
+            self._placement_of(backend)
         self._workers, note = capacity_for(jobs, self._asked, self._placement_of)
         if note:
             self._say(f"note: {note}")
-        gpus = max((len(placement.gpus) for placement in placements), default=0)
-        # In exclusive mode, a host would keep a user's code off the GPU.
-        self._sharing = (
-            0 < gpus < min(self._workers, len(jobs))
-            and workers_per_gpu() > 1
-            and any(job.computation.kernels == "auto" for job in jobs)
-        )
 
     def capacity(self) -> int:
         return self._workers
 
     def open_slot(self, index: int) -> Slot:
-        hosts = self._hosts if self._sharing else None
-        return LocalSlot(self._placement_of, index, self._say, hosts)
+        return LocalSlot(self._placement_of, index, self._say)
 
     def close(self) -> None:
-        self._hosts.close()
+        """Its slots hold all that there is to close."""

@@ -2,9 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ from audit.runner.trial.loop import TrialLoop
 from audit.runner.trial.task import Advance, Reading, Task
 from audit.study.trial import Trial
 from audit.version import NUMERICS_VERSION
-from implementations.interface import Array, Backend, Batch, Kernels, State, UserCodeBackend
+from implementations.interface import Backend, Batch, Kernels, State, UserCodeBackend
 from implementations.models import MNIST, Description
 from implementations.randomness import random_stream
 
@@ -49,11 +49,8 @@ class Advancer:
         environment: dict[str, str],
         stop: threading.Event,
         report: Callable[[Reading], None],
-        build: Callable[[Description, Mapping[str, Array], Kernels], Built] | None = None,
     ) -> None:
-        """`build` makes networks elsewhere than in `backend`, except those with a user's code."""
         self._backend = backend
-        self._build = build or partial(build_network, backend)
         self._environment = environment
         self._stop = stop
         self._report = report
@@ -104,7 +101,7 @@ class Advancer:
         # A plug-in need not build that network.
         with suppress(NotImplementedError):
             weights, kernels = MNIST.initial_weights(0), task.computation.kernels
-            network = self._build(MNIST, weights, kernels).network
+            network = build_network(self._backend, MNIST, weights, kernels).network
             for _ in range(_SELF_TEST_STEPS):
                 network.train_step(batch, task.trial.rates[0])
             network.predict(images)
@@ -114,7 +111,7 @@ class Advancer:
         model = trial.model
         if (built := self._networks.pop((model, kernels), None)) is None:
             self._make_room_for(model)
-            built = self._build(model, model.initial_weights(trial.seed), kernels)
+            built = build_network(self._backend, model, model.initial_weights(trial.seed), kernels)
             # Compile now, so that the trial's training time is training alone.
             batch = next(pipeline.batches(trial.seed, 0, trial.batch_size))
             built.network.predict(batch.images)

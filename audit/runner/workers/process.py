@@ -7,9 +7,8 @@ import subprocess
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
-from socket import socket
 from typing import IO, Any, Self, cast
 
 from audit.errors import AuditError, InputError, unknown_name
@@ -42,18 +41,6 @@ class WorkerError(AuditError):
 
 class WorkerLostError(WorkerError):
     """The process died. Its work is worth trying again."""
-
-
-def result_of(reply: Message, log: Iterable[bytes] = ()) -> Any:
-    """Raises here what the request raised there."""
-    if "bad_input" in reply:
-        raise InputError(reply["bad_input"])
-    if "unsupported" in reply:
-        raise NotImplementedError(reply["unsupported"])
-    if "error" in reply:
-        lines = b"".join(log).decode(errors="replace") + reply["traceback"]
-        raise WorkerError(reply["error"], "\n".join(lines.splitlines()[-_LOG_LINES:]))
-    return reply["result"]
 
 
 def checked_backend(name: str | None, *, local: bool = True) -> str:
@@ -94,16 +81,8 @@ class WorkerProcess:
     """Serves one request at a time. It ends when its standard input closes, so none is orphaned."""
 
     def __init__(
-        self,
-        backend: str,
-        device: Device = "cpu",
-        gpu: str | None = None,
-        threads: int = 1,
-        *,
-        module: str = "audit.runner.workers.server",
-        link: socket | None = None,
+        self, backend: str, device: Device = "cpu", gpu: str | None = None, threads: int = 1
     ) -> None:
-        """`link` is a socket that the process inherits, and is told the number of."""
         _refuse_windows()
         self.backend = backend
         self.threads = threads
@@ -115,11 +94,17 @@ class WorkerProcess:
         environment |= dict.fromkeys(_FRAMEWORK_THREADS, str(threads))
         if device == "cpu" or gpu is not None:
             environment["CUDA_VISIBLE_DEVICES"] = gpu or ""
-        links = [link.fileno()] if link else []
         self._process = subprocess.Popen(
             # -P: a user's own `audit` or `protocols` folder must not shadow the package.
-            [sys.executable, "-P", "-m", module, backend, device, *map(str, [threads, *links])],
-            pass_fds=links,
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                "audit.runner.workers.server",
+                backend,
+                device,
+                str(threads),
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -147,7 +132,14 @@ class WorkerProcess:
             cause = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
             log = b"".join(self._log).decode(errors="replace")
             raise WorkerLostError(f"the {self.backend} worker {cause}", log) from None
-        return result_of(reply, self._log)
+        if "bad_input" in reply:
+            raise InputError(reply["bad_input"])
+        if "unsupported" in reply:
+            raise NotImplementedError(reply["unsupported"])
+        if "error" in reply:
+            lines = b"".join(self._log).decode(errors="replace") + reply["traceback"]
+            raise WorkerError(reply["error"], "\n".join(lines.splitlines()[-_LOG_LINES:]))
+        return reply["result"]
 
     def ask_to_stop(self) -> None:
         """From any thread: have it hand back a checkpoint of any running trial, and end."""

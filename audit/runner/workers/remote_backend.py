@@ -3,19 +3,13 @@
 import itertools
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from audit.runner.trial.kernels import Built
 from audit.runner.workers.process import WorkerProcess, checked_backend
 from audit.runner.workers.wire import Message
 from implementations.interface import Array, Batch, Device, Precision, State
 from implementations.models import Description, listed
-
-
-class Callee(Protocol):
-    """A process that serves `NetworkOperations`."""
-
-    def call(self, operation: str, arguments: Message) -> Any: ...
 
 
 class RemoteBackend:
@@ -53,7 +47,7 @@ class RemoteBackend:
         handle = next(self._handles)
         return {
             "handle": handle,
-            "kept": list(range(handle + 1 - self.KEPT_NETWORKS, handle)),
+            "release": handle - self.KEPT_NETWORKS,
             "description": asdict(listed(description)),
             "weights": dict(weights),
         }
@@ -75,7 +69,7 @@ class RemoteBackend:
 class RemoteNetwork:
     """A `Network`."""
 
-    def __init__(self, worker: Callee, handle: int) -> None:
+    def __init__(self, worker: WorkerProcess, handle: int) -> None:
         self._worker = worker
         self._handle = handle
 

@@ -1,42 +1,44 @@
-"""The worker process: `python -m audit.runner.workers.server BACKEND DEVICE THREADS [LINK]`.
-
-LINK is the number of a socket to a GPU's host, which then holds the worker's compiled networks.
-"""
+"""The worker process: `python -m audit.runner.workers.server BACKEND DEVICE THREADS`."""
 
 import os
+import queue
 import signal
 import sys
 import threading
-from socket import socket
-from typing import Any
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+from pydantic import TypeAdapter
 
 from audit.errors import InputError
 from audit.runner.trial.advancer import Advancer
+from audit.runner.trial.kernels import build_network
 from audit.runner.trial.provenance import machine_environment
 from audit.runner.trial.task import Task
-from audit.runner.workers.gpu_sharing import HostedNetworks
-from audit.runner.workers.network_operations import NetworkOperations
-from audit.runner.workers.serving import answer, connect_to_driver, explained
 from audit.runner.workers.signals import ending_signals
-from audit.runner.workers.wire import Message, send
-from implementations.interface import Backend
+from audit.runner.workers.wire import Message, receive, send
+from audit.study.settings import Model
+from implementations.interface import Backend, Batch, DeviceError, Network, Precision, State
 from implementations.registry import open_backend, plug_in_sha256
+from implementations.user_code import UserCodeError
 
 
-class Operations(NetworkOperations):
+class Operations:
     """What a driver can ask for."""
 
     def __init__(
         self,
         backend: Backend,
         backend_sha256: str | None,
-        environment: dict[str, str],
-        advancer: Advancer,
+        stop: threading.Event,
+        report: Callable[[object], None],
     ) -> None:
-        super().__init__(backend)
         self._backend_sha256 = backend_sha256
-        self._environment = environment
-        self._advancer = advancer
+        self._backend = backend
+        self._networks: dict[int, Network] = {}
+        self._advancer = Advancer(backend, self.environment(), stop, report)
 
     def advance(self, task: Message, checkpoint: bytes | None) -> Message:
         return self._advancer.advance(self._checked(task), checkpoint).to_message()
@@ -54,11 +56,72 @@ class Operations(NetworkOperations):
         return asked
 
     def environment(self) -> dict[str, str]:
-        return self._environment
+        return machine_environment() | self._backend.environment()
+
+    def build(
+        self,
+        handle: int,
+        release: int,
+        description: Message,
+        weights: Message,
+        precision: Precision,
+    ) -> None:
+        model = self._make_room(release, description)
+        self._networks[handle] = self._backend.build(model, weights, precision)
+
+    def build_fastest(
+        self, handle: int, release: int, description: Message, weights: Message
+    ) -> Message:
+        model = self._make_room(release, description)
+        built = build_network(self._backend, model, weights, "auto")
+        self._networks[handle] = built.network
+        return {"kernels": built.kernels, "notice": built.notice}
+
+    def _make_room(self, release: int, description: Message) -> Model:
+        self._networks = {kept: n for kept, n in self._networks.items() if kept > release}
+        return TypeAdapter[Model](Model).validate_python(description)
+
+    def weights(self, handle: int) -> Message:
+        return dict(self._networks[handle].state().weights)
+
+    def network(self, handle: int, method: str, arguments: Message) -> Any:
+        structures = {"batch": Batch, "state": State}
+        values = [
+            structures[name](**value) if name in structures else value
+            for name, value in arguments.items()
+        ]
+        result = getattr(self._networks[handle], method)(*values)
+        return vars(result) if isinstance(result, State) else result
 
 
-def main(backend_name: str, device: Any, threads: str, link: str | None = None) -> None:
-    requests, replies = connect_to_driver()
+def _listen(stream: IO[bytes], requests: queue.SimpleQueue[Message]) -> None:
+    try:
+        while True:
+            requests.put(receive(stream))
+    finally:
+        # The driver has closed the pipe or died: nobody is left to take a result.
+        os._exit(0)
+
+
+def _explained(error: Exception) -> Message:
+    if isinstance(error, InputError | DeviceError):
+        return {"bad_input": str(error)}
+    if isinstance(error, NotImplementedError):
+        # It is usually raised bare, and then only its place says what is missing.
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = f"{frame.name} is not implemented ({Path(frame.filename).name}:{frame.lineno})"
+        return {"unsupported": str(error).strip() or place}
+    if isinstance(error, UserCodeError):
+        return {"error": str(error), "traceback": ""}
+    trace = "".join(traceback.format_exception(error))
+    return {"error": f"{type(error).__name__}: {error}".splitlines()[0], "traceback": trace}
+
+
+def main(backend_name: str, device: Any, threads: str) -> None:
+    # Whatever a framework prints must not land among the replies.
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    requests = queue.SimpleQueue[Message]()
     stop = threading.Event()
 
     def finish(*_: object) -> None:
@@ -68,25 +131,25 @@ def main(backend_name: str, device: Any, threads: str, link: str | None = None) 
     # From the driver, or from a batch scheduler, which signals every process of a job.
     for number in ending_signals():
         signal.signal(number, finish)
+    listener = (os.fdopen(os.dup(0), "rb"), requests)
+    threading.Thread(target=_listen, args=listener, daemon=True).start()
 
     try:
         sha256 = plug_in_sha256(backend_name)
         backend = open_backend(backend_name, device, int(threads))
     except Exception as error:
         while requests.get():
-            send(replies, explained(error))
+            send(replies, _explained(error))
         return
-    environment = machine_environment() | backend.environment()
-    advancer = Advancer(
-        backend,
-        environment,
-        stop,
-        lambda progress: send(replies, {"progress": progress}),
-        HostedNetworks(backend, socket(fileno=int(link))).build if link else None,
+    operations = Operations(
+        backend, sha256, stop, lambda progress: send(replies, {"progress": progress})
     )
-    operations = Operations(backend, sha256, environment, advancer)
     while request := requests.get():
-        answer(operations, request, replies)
+        try:
+            result = getattr(operations, request["operation"])(**request["arguments"])
+            send(replies, {"result": result})
+        except Exception as error:
+            send(replies, _explained(error))
 
 
 if __name__ == "__main__":

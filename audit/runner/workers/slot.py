@@ -1,13 +1,11 @@
 """A place for one worker process, which tells a trial's failure from its own."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 from audit.errors import AuditError, InputError
 from audit.runner.trial.task import Advance, Reading, Task
 from audit.runner.workers.devices import Placement
-from audit.runner.workers.gpu_sharing import GpuHosts
 from audit.runner.workers.process import WorkerError, WorkerLostError, WorkerProcess
 
 OnProgress = Callable[[Reading], None]
@@ -33,14 +31,11 @@ class LocalSlot:
         placement_of: Callable[[str], Placement],
         index: int = 0,
         say: Callable[[str], None] = lambda _: None,
-        hosts: GpuHosts | None = None,
     ) -> None:
-        """`hosts` is for a slot that shares its GPU with others."""
         self.device_line: str | None = None
         self._placement_of = placement_of
         self._index = index
         self._say = say
-        self._hosts = hosts
         self._worker: WorkerProcess | None = None
         self._users_files: set[str] = set()
         self._stopping = False
@@ -111,9 +106,7 @@ class LocalSlot:
             self.close()
             placement = self._placement_of(backend)
             gpu = placement.gpu(self._index)
-            link = self._hosts.link(backend, gpu) if self._hosts and gpu else None
-            with link or nullcontext():
-                self._worker = WorkerProcess(backend, placement.device, gpu, threads, link=link)
+            self._worker = WorkerProcess(backend, placement.device, gpu, threads)
             self.device_line = placement.line(backend, self._worker.call("environment", {}))
             self._say(self.device_line)
         return self._worker

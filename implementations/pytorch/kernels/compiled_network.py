@@ -1,5 +1,6 @@
 """Efficient-CapsNet's training step and inference, each one call into `c/network.c`."""
 
+import math
 from ctypes import byref, c_double
 
 import numpy as np
@@ -32,7 +33,8 @@ class CompiledTorchNetwork(TorchNetwork):
         targets = np.ascontiguousarray(batch.targets, np.float32).reshape(*rows, *images.shape[1:])
         if not 0 <= labels.min() <= labels.max() < description.classes:
             raise ValueError(f"labels must be from 0 to {description.classes - 1}")
-        rate = self._optimiser.count_step(learning_rate)
+        steps = self._optimiser.steps = self._optimiser.steps + 1
+        rate = learning_rate * math.sqrt(1 - BETA2**steps) / (1 - BETA1**steps)
         step = layouts.AdamStep(rate, 1 - BETA1, 1 - BETA2, EPSILON)
         loss: float = self._functions.train_step(
             *(byref(self._layout), byref(step), images.ctypes, labels.ctypes, targets.ctypes),
