@@ -50,3 +50,9 @@ def test_our_rows_beside_the_public_logs_follow_from_the_seeds_named(row, extrem
     )
     cells = [row, *(f"{loss:.4f}" for loss in losses), f"{error:.2f}"]
     assert f"| {' | '.join(cells)} |" in page
+
+
+def test_the_readme_leads_with_the_published_verdict():
+    results = json.loads((ROOT / "reports/published/results.json").read_bytes())
+    verdict = results["claims"]["mnist-error"]["first"]["verdict"]
+    assert f"**The paper's 0.26 % MNIST error is {verdict}**" in on_one_line("README.md")
