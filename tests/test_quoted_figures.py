@@ -23,14 +23,15 @@ def on_one_line(page):
 @pytest.mark.parametrize(
     ("claim", "words"),
     [
+        ("mnist-error", "**The paper's 0.26 % MNIST error is {verdict}**"),
         ("mnist-error", "{mean:.3f} % (95 % interval {interval[low]:.3f} to {interval[high]:.3f})"),
         ("efficient-capsnet-translation-x", "{mean:.2f} % against 89.69"),
     ],
 )
-def test_the_readme_quotes_the_published_means(claim, words):
+def test_the_readme_quotes_the_published_results(claim, words):
     results = json.loads((ROOT / "reports/published/results.json").read_bytes())
-    measured = results["claims"][claim]["first"]["measured"]
-    assert words.format(**measured) in on_one_line("README.md")
+    first = results["claims"][claim]["first"]
+    assert words.format(verdict=first["verdict"], **first["measured"]) in on_one_line("README.md")
 
 
 @pytest.mark.parametrize(
@@ -50,9 +51,3 @@ def test_our_rows_beside_the_public_logs_follow_from_the_seeds_named(row, extrem
     )
     cells = [row, *(f"{loss:.4f}" for loss in losses), f"{error:.2f}"]
     assert f"| {' | '.join(cells)} |" in page
-
-
-def test_the_readme_leads_with_the_published_verdict():
-    results = json.loads((ROOT / "reports/published/results.json").read_bytes())
-    verdict = results["claims"]["mnist-error"]["first"]["verdict"]
-    assert f"**The paper's 0.26 % MNIST error is {verdict}**" in on_one_line("README.md")
