@@ -11,7 +11,7 @@ from audit.data.registry import DATASETS
 from audit.errors import InputError, unknown_name
 from audit.runner.scheduling.data_notes import data_notes
 from audit.runner.scheduling.jobs import Holding, Job, holding
-from audit.runner.scheduling.reuse import refusing_copies, reusable
+from audit.runner.scheduling.reuse import refusing_copies, reusable, sparing_scores
 from audit.runner.trial.keeping import Keeping, model_rule
 from audit.runner.trial.task import Computation
 from audit.runner.trial.workload import Workload
@@ -127,10 +127,12 @@ def make_plan(options: RunOptions) -> Plan:
         )
     manifest, jobs = _expand(study, arms, seeds, options)
     store = Store(Path(options.store))
+    reuse = not study.shipped if options.reuse is None else options.reuse
     if options.reuse is False:
         jobs = refusing_copies(jobs, store)
+    elif reuse and not (options.repair or options.save_weights):
+        jobs = sparing_scores(jobs, study, store)
     holdings = {job.id: holding(store, job) for job in jobs}
-    reuse = not study.shipped if options.reuse is None else options.reuse
     reused = reusable(jobs, holdings, store) if reuse else {}
     holdings |= reused
     notes += _reuse_notes(manifest, reused.keys())

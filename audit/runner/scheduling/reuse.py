@@ -12,7 +12,9 @@ from audit.runner.scheduling.jobs import Holding, Job, holding
 from audit.store.activity import trial_lock
 from audit.store.locations import published_store
 from audit.store.record import RECORD
+from audit.store.side_files import SCORES
 from audit.store.store import Store
+from audit.study.study import Study
 
 
 def reusable(
@@ -30,6 +32,23 @@ def refusing_copies(jobs: Sequence[Job], store: Store) -> list[Job]:
         key: held.record.sha256 for key, held in _published(jobs, store).items() if held.record
     }
     return [replace(job, retrain_copy=hashes.get(job.id)) for job in jobs]
+
+
+def sparing_scores(jobs: Sequence[Job], study: Study, store: Store) -> list[Job]:
+    """The jobs, content with a baseline that is published without class scores if no other arm
+    keeps them: its ensemble would have none to be compared with."""
+    others = [arm for arm in study.arms.values() if arm.baseline is not None]
+    if not others or any("scores" in arm.keep for arm in others):
+        return list(jobs)
+    bare = {
+        key
+        for key, held in _published(jobs, store).items()
+        if held.record and SCORES not in held.record.attachments
+    }
+    return [
+        replace(job, keep=job.keep.model_copy(update={"scores": False})) if job.id in bare else job
+        for job in jobs
+    ]
 
 
 def copy_published(reused: Mapping[str, Holding], store: Store) -> None:
