@@ -369,3 +369,11 @@ def test_only_an_arms_longest_run_is_drawn_beside_the_public_logs(tmp_path):
     )
     assert sorted(len(own.mean) for _, own in listed) == [2, 3]
     assert [list(own.mean) for _, own in drawn] == [[1, 2, 3]]
+
+
+@pytest.mark.parametrize("kept", [True, False])
+def test_an_ensemble_without_class_scores_says_why_it_has_no_figure(tmp_path, kept):
+    fill(tmp_path / "store", study(), range(2), world=World(scores=kept))
+    write_report([tmp_path / "store"], tmp_path / "out")
+    said = "class scores were not kept" in page_text(tmp_path / "out", "appendix.html")
+    assert said != kept

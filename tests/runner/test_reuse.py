@@ -26,6 +26,25 @@ def test_the_example_reuses_the_real_baseline_and_a_shipped_protocol_does_not(
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("arms", "options", "reused"),
+    [
+        ("[arms.mine]\ntraining.learning_rate = 1e-3", {}, 2),
+        ("[arms.mine]\ntraining.learning_rate = 1e-3", {"repair": True}, 0),
+        ('[arms.mine]\ntraining.learning_rate = 1e-3\nkeep = ["scores"]', {}, 0),
+        ("", {}, 0),
+    ],
+)
+def test_a_baseline_published_without_scores_is_trained_only_for_an_ensemble(
+    tmp_path, monkeypatch, arms, options, reused
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "own.toml").write_text(f'extends = "mnist-ablations"\nvary = []\n{arms}')
+    plan = api.plan("own.toml", budget="standard", trials=2, **options)
+    assert plan.reused == reused
+    assert not any("class scores" in note for note in plan.notes)
+
+
 def test_a_run_copies_what_is_sound_says_so_and_can_train_it_after_all(work, undisturbed):
     published = Store(
         shutil.copytree(undisturbed.folder / "runs", work.folder / "reports/evidence")
