@@ -21,17 +21,27 @@ def on_one_line(page):
 
 
 @pytest.mark.parametrize(
-    ("claim", "words"),
+    ("claim", "set_up", "words"),
     [
-        ("mnist-error", "**The paper's 0.26 % MNIST error is {verdict}**"),
-        ("mnist-error", "{mean:.3f} % (95 % interval {interval[low]:.3f} to {interval[high]:.3f})"),
-        ("efficient-capsnet-translation-x", "{mean:.2f} % against 89.69"),
+        ("mnist-error", "first", "**The paper's 0.26 % MNIST error is {verdict}**"),
+        (
+            "mnist-error",
+            "first",
+            "{mean:.3f} % (95 % interval {interval[low]:.3f} to {interval[high]:.3f})",
+        ),
+        (
+            "mnist-error",
+            "second",
+            "{n} seeds picked on held-out data average {mean:.2f} % "
+            "({interval[low]:.2f} to {interval[high]:.2f})",
+        ),
+        ("efficient-capsnet-translation-x", "first", "{mean:.2f} % against 89.69"),
     ],
 )
-def test_the_readme_quotes_the_published_results(claim, words):
+def test_the_readme_quotes_the_published_results(claim, set_up, words):
     results = json.loads((ROOT / "reports/published/results.json").read_bytes())
-    first = results["claims"][claim]["first"]
-    assert words.format(verdict=first["verdict"], **first["measured"]) in on_one_line("README.md")
+    found = results["claims"][claim][set_up]
+    assert words.format(verdict=found["verdict"], **found["measured"]) in on_one_line("README.md")
 
 
 @pytest.mark.parametrize(
