@@ -56,6 +56,11 @@ class Answer:
         return next((m for m in self.full_length if m.judgement is self.result.first), None)
 
     @property
+    def second(self) -> Measurement | None:
+        """Those behind the verdict without selection on the test set."""
+        return next((m for m in self.full_length if m.judgement is self.result.second), None)
+
+    @property
     def missing_seeds(self) -> list[int]:
         """Those that the next look waits for."""
         examination = self.result.first.examination

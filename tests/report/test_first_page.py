@@ -59,6 +59,27 @@ def test_the_answer_comes_first(tmp_path, seeds, answer):
     assert not broken_links(out)
 
 
+@pytest.mark.parametrize(
+    ("seeds", "cost", "second"),
+    [
+        (9, 0.1, None),
+        (10, 0.1, "not reproduced: 0.36 % (all seeds equal) over 10 seeds picked on held-out"),
+        (10, 0, "reproduced: 0.26 % (all seeds equal) over 10 seeds picked on held-out"),
+    ],
+)
+def test_the_second_verdict_stands_beside_the_first_with_its_caveat(tmp_path, seeds, cost, second):
+    world = World(0.26, {"reported-holdout": cost}, **EXACT)
+    fill(tmp_path, MADE, range(10), ["reported"], world)
+    fill(tmp_path, MADE, range(seeds), ["reported-holdout"], world)
+    out = report(tmp_path)
+    page = (out / "index.html").read_text(encoding="utf-8")
+    lead = text_of(page.partition("<table")[0])
+    assert "Reproduced. Picking checkpoints on the test set" in lead
+    assert f"Without the test set's help, {second}" in lead if second else "held-out" not in lead
+    assert len(text_of(page.partition("<figure")[0]).split()) < 250
+    assert "the paper does not claim" in (out / "tables/answer.tex").read_text(encoding="utf-8")
+
+
 def test_an_undecided_claim_names_its_next_look(tmp_path):
     fill(tmp_path, MADE, range(12), ["reported"], World(0.29, seed_noise=0.03, scores=False))
     assert re.search(
