@@ -86,7 +86,8 @@ def _changes(root: Path, base: str) -> tuple[set[Path], list[str]]:
     for path, kind in changes.items():
         shown = path.relative_to(top)
         if not path.is_relative_to(store):
-            if not path.is_relative_to(store.parent / "published"):
+            # The report and the README quote the records, so they change with them.
+            if not (path.is_relative_to(store.parent / "published") or path == top / "README.md"):
                 problems.append(f"{shown}: changed; send records and other changes separately")
         elif kind != "A":
             problems.append(f"{shown}: published evidence may not be changed or removed")

@@ -103,6 +103,17 @@ def test_nothing_but_records_may_change(sent):
     assert ".gitignore: changed; send records and other changes separately" in problems()
 
 
+def test_the_readme_s_figures_may_come_with_the_records(sent):
+    Path("README.md").write_text("Our 30 seeds")
+    git("add", "README.md", "reports")
+    git("commit", "-m", "Add a seed")
+    assert problems() == ""
+    Path("docs").mkdir()
+    Path("docs/README.md").touch()
+    git("add", "docs")
+    assert problems().startswith("docs/README.md: changed")
+
+
 def test_a_record_needs_committed_code_and_its_side_files(sent):
     rewrite(sent.store, sent, lambda name: False, **on_commit(sent, "abc123+changes"))
     assert "trained on uncommitted code" in problems()
