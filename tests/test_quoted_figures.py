@@ -35,6 +35,7 @@ def on_one_line(page):
             "{n} seeds picked on held-out data average {mean:.2f} % "
             "({interval[low]:.2f} to {interval[high]:.2f})",
         ),
+        ("mnist-error", "second", "**Without the test set's help it is {verdict}:**"),
         ("efficient-capsnet-translation-x", "first", "{mean:.2f} % against 89.69"),
     ],
 )
@@ -45,13 +46,19 @@ def test_the_readme_quotes_the_published_results(claim, set_up, words):
 
 
 @pytest.mark.parametrize(
-    ("row", "extreme"), [("our lowest seed in each column", min), ("our highest", max)]
+    ("row", "arm", "extreme"),
+    [
+        ("our lowest seed in each column", "reported", min),
+        ("our highest", "reported", max),
+        ("our lowest with a holdout", "reported-holdout", min),
+        ("our highest with a holdout", "reported-holdout", max),
+    ],
 )
-def test_our_rows_beside_the_public_logs_follow_from_the_seeds_named(row, extreme):
+def test_our_rows_beside_the_public_logs_follow_from_the_seeds_named(row, arm, extreme):
     page = on_one_line("docs/agreement.md")
     last_seed = int(re.search(r"seeds 0\u2013(\d+) of `reported`", page)[1])
     study = resolve_study(load_protocol("mnist-discrepancies"), "paper", None, "torch")
-    trial, evidence = study.arms["reported"].trial, Evidence([ROOT / "reports/evidence"])
+    trial, evidence = study.arms[arm].trial, Evidence([ROOT / "reports/evidence"])
     records = [evidence.record(trial.with_seed(seed).id).value for seed in range(last_seed + 1)]
 
     losses = [extreme(each.epoch_losses[epoch - 1] for each in records) for epoch in TABLE_EPOCHS]
