@@ -78,6 +78,8 @@ def test_the_second_verdict_stands_beside_the_first_with_its_caveat(tmp_path, se
     assert f"Without the test set's help, {second}" in lead if second else "held-out" not in lead
     assert len(text_of(page.partition("<figure")[0]).split()) < 250
     assert "the paper does not claim" in (out / "tables/answer.tex").read_text(encoding="utf-8")
+    retrained = re.findall(r"--arm (\S+) --trials (\d+)", text_of(page).partition("5. How to")[2])
+    assert retrained == [("reported", "10"), ("reported-holdout", str(seeds))]
 
 
 def test_an_undecided_claim_names_its_next_look(tmp_path):
@@ -100,6 +102,7 @@ def test_the_costs_of_a_holdout_are_qualified_before_the_first_look(tmp_path, se
     [
         (-0.58, 0.68, [-0.5, 0, 0.5]),
         (-0.07, 0.03, [-0.05, 0]),
+        (-0.035, 0.03, [-0.02, 0.02]),
         (0, 5, [0, 1, 2, 3, 4, 5]),
         (-0.0007, 0.0003, [-0.0005, 0]),
     ],
@@ -193,6 +196,15 @@ def test_the_conflicts_are_called_negligible_only_if_they_are(tmp_path, stride, 
         "layers.py:177",
         "graph_mnist.py:38",
     }
+
+
+@pytest.mark.parametrize(
+    ("stride", "words"), [(0, "did not detectably move"), (0.6, "detectably moved")]
+)
+def test_a_single_change_is_not_counted_as_one_of_one(tmp_path, stride, words):
+    world = World(effects={"stem_stride=1": stride}, trial_noise=0.02, scores=False)
+    fill(tmp_path, study(), range(10), ["code", "stem_stride=1"], world)
+    assert f"The one tested change {words} the error." in page_text(report(tmp_path))
 
 
 def test_studies_at_chance_and_on_other_data_stay_off_the_first_page(tmp_path):

@@ -54,7 +54,8 @@ class Scale:
             room = _SCALE_CHARACTERS * (found[1] - found[0]) / (self.high - self.low)
             if all(len(f"{tick:g}") <= room for tick in ticks):
                 return ticks
-        return [0.0]
+        # Zero has its line, so the outer two can stand without it.
+        return [ticks[0], ticks[-1]] if ticks[2:] else [0.0]
 
     def place(self, value: float) -> str:
         """With room at both ends for a tick's label."""
