@@ -11,7 +11,7 @@ from audit.store.side_files import check_side_files, is_dispensable
 from audit.store.store import Store
 
 # What the project allows its evidence. Past it nothing is dropped, but the user is told.
-PUBLISHED_BYTES = 50_000_000
+PUBLISHED_BYTES = 100_000_000
 
 
 @dataclass

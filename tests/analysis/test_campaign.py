@@ -46,13 +46,8 @@ def test_the_registered_order_from_an_empty_store(tmp_path):
         ("reported-holdout", *range(10)),
         ("reported", *range(10, 30)),
         ("reported-uniform", *range(10)),
-        ("paper-no-holdout", *range(10)),
-        ("reported", 0),
     ]
-    assert [stage.protocol for stage in stages[-2:]] == [
-        "mnist-discrepancies",
-        "multimnist-discrepancies",
-    ]
+    assert {stage.protocol for stage in stages} == {"mnist-discrepancies"}
 
 
 @pytest.mark.parametrize(
