@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from audit.report.capsules import drawing
+from audit.report.capsules.checkpoint import Choice, choice_of
+from audit.report.capsules.contest import contest_in
 from audit.report.capsules.live import live_decoder_data
 from audit.store.evidence import Evidence, Found
 from audit.store.probes import DECODER, GRID_LIMIT, INSPECTION, VIEWS, CapsuleViews, Inspection
@@ -19,6 +21,7 @@ class Section:
     views: CapsuleViews | None
     """None if the side file is missing or damaged."""
     live: dict[str, object] | None
+    choice: Choice | None
 
 
 def render_capsule_page(evidence: Evidence, trials: Container[str] | None = None) -> str | None:
@@ -35,7 +38,7 @@ def render_capsule_page(evidence: Evidence, trials: Container[str] | None = None
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"draw": drawing, "grid_limit": GRID_LIMIT}
+    templates.globals |= {"draw": drawing, "grid_limit": GRID_LIMIT, "contest_in": contest_in}
     templates.filters |= {"number": drawing.number, "count": "{:,}".format}
     sections = [_section(evidence, each, n) for n, each in enumerate(found, start=1)]
     return templates.get_template("page.html").render(sections=sections)
@@ -52,4 +55,5 @@ def _section(evidence: Evidence, found: Found[Inspection], number: int) -> Secti
     arrays, decoder = (evidence.attachment(found, name) for name in (VIEWS, DECODER))
     views = CapsuleViews(**arrays) if arrays else None
     live = live_decoder_data(subject.model, views, decoder) if views and decoder else None
-    return Section(f"weights-{number}", found.value, names, views, live)
+    choice = choice_of(subject.weights, evidence)
+    return Section(f"weights-{number}", found.value, names, views, live, choice)
