@@ -9,8 +9,11 @@ from audit.data.registry import DATASETS
 from audit.probes.live_decoder import TOLERANCE, masked
 from audit.report.build import write_report
 from audit.report.capsules import drawing, render_capsule_page
+from audit.store.archives import pack_arrays
 from audit.store.evidence import Evidence
-from audit.store.probes import INSPECTION
+from audit.store.probes import INSPECTION, VIEWS
+from audit.store.record import RECORD, Evaluation
+from audit.store.store import Store
 from implementations.models import SMALLNORB
 from tests.data.synthetic import write_smallnorb
 from tests.probes.commands import audit_json, worker
@@ -21,6 +24,7 @@ from tests.probes.files import (
     random_weights,
     write_saved,
 )
+from tests.report import made_up
 from tests.report.browser import PHONE_WIDTH, tab  # noqa: F401
 
 pytestmark = pytest.mark.slow
@@ -179,6 +183,45 @@ def test_on_a_phone_it_fits_and_a_tap_chooses_and_a_swipe_scrolls(store, tab):  
     assert (tab.sideways_scroll(), tab.errors, tab.requests) == (0, [], [])
 
 
+# Scrolls past the decoder, and notes how much of the picture shows whenever a control can be hit.
+SCROLL_PAST = """form => {
+  const canvas = form.querySelector("canvas"), seen = new Map();
+  const controls = form.querySelectorAll("input, button, [role=spinbutton]:last-child");
+  const { top, bottom } = form.getBoundingClientRect(), start = scrollY;
+  for (let y = top - innerHeight; y < bottom; y += 10) {
+    scrollTo(0, start + y);
+    const picture = canvas.getBoundingClientRect();
+    const shown = Math.min(picture.bottom, innerHeight) - Math.max(picture.top, 0);
+    for (const control of [...controls].filter(onTop)) {
+      seen.set(control, Math.min(seen.get(control) ?? 1, onTop(canvas) * shown / picture.height));
+    }
+  }
+  return [...controls].map(control => seen.get(control) ?? 0);
+}"""
+ON_TOP = """window.onTop = element => {
+  const { x, y, width, height } = element.getBoundingClientRect();
+  return document.elementFromPoint(x + width / 2, y + height / 2) === element;
+}"""
+
+
+@pytest.mark.parametrize(("width", "height"), [(PHONE_WIDTH, 664), (320, 480), (844, 340)])
+def test_on_a_phone_the_picture_is_in_view_with_every_control(store, tab, width, height):  # noqa: F811
+    tab.page.add_init_script(ON_TOP)
+    page = tab.open(store / "capsules.html")
+    page.set_viewport_size({"width": width, "height": height})
+    for name, classes in (("<b>dense", 10), ("convolutional", 5)):
+        part = section(page, name)
+        pixels(part)
+        assert part.locator("form").evaluate(SCROLL_PAST) == pytest.approx([1] * (classes + 3))
+
+        part.get_by_role("button", name="Reset").focus()
+        for _ in range(classes + 2):
+            page.keyboard.press("Shift+Tab")
+            assert page.evaluate("onTop(document.activeElement)")
+            assert part.locator("canvas").evaluate("canvas => onTop(canvas)")
+    assert tab.sideways_scroll() == 0
+
+
 def test_where_the_decoder_cannot_run_it_says_why_and_shows_no_controls(store, tab):  # noqa: F811
     tab.page.add_init_script("delete window.DecompressionStream")
     part = section(tab.open(store / "capsules.html"), "<b>dense")
@@ -208,9 +251,118 @@ def test_each_network_gets_what_applies_to_it(store):
     assert those_with("no decoder") == those_with("coupling=uniform") == {"bare"}
     assert those_with("not the official") == {"convolutional"}
     assert those_with("iteration 5") == {"dynamic"}
+    assert those_with(">Self-attention routing<") == {"dense", "pairs", "convolutional"}
+    assert re.findall(r'href="#(.*?)"', page) == re.findall(r' id="(.*?)"', page)
     assert those_with(">Log priors") == {"dense", "pairs", "convolutional"}
     assert parts["pairs"].count('"Reconstruction"') == 2 * parts["pairs"].count('"Input"') > 0
     assert not re.search(r"<b>|<script>alert|[ \"]nan\b", page)
+
+
+def inspected(store, name):
+    """The inspection of that file, and its arrays."""
+    evidence = Evidence([store])
+    (found,) = (f for f in evidence.all(INSPECTION) if name in f.value.subject.weights.name)
+    return found.value, dict(evidence.attachment(found, VIEWS))
+
+
+def page_of(root, inspection, arrays, **weights):
+    """With those facts of the weights file changed."""
+    subject = inspection.subject
+    subject = subject.model_copy(update={"weights": subject.weights.model_copy(update=weights)})
+    inspection = inspection.model_copy(update={"subject": subject})
+    Store(root).write(INSPECTION, subject.key(), inspection, {VIEWS: pack_arrays(arrays)})
+    return render_capsule_page(Evidence([root]))
+
+
+def element(page, name):
+    return re.search(rf'(?s)<(\w+) class="{name}".*?</\1>', page)[0]
+
+
+def data_in(markup):
+    return re.findall(r"<data>(.*?)</data>", markup)
+
+
+@pytest.mark.parametrize(
+    ("step", "held_out", "rules", "figures"),
+    [
+        (20, (1, 2, 2, 2), "best-test", ["4", "7.00"]),
+        (10, (1, 2, 2, 2), "best-validation", ["4"]),
+        (20, (2, 1, 2, 2), "best-test best-validation", ["4"]),
+        (40, (1, 2, 2, 2), "last", ["4"]),
+        (30, (1, 2, 2, 2), "", []),
+    ],
+)
+def test_the_record_says_which_rules_pick_the_step(store, tmp_path, step, held_out, rules, figures):
+    inspection, arrays = inspected(store, "dense")
+    steps = (10, 20, 30, 40)
+    trial = inspection.subject.weights.trial
+    trial = trial.model_copy(update={"steps": steps[-1], "evaluation_steps": steps})
+    unknown = element(page_of(tmp_path, inspection, arrays, trial=trial, step=step), "checkpoint")
+    assert 'data-rules=""' in unknown
+    assert "unknown" in unknown
+
+    outcomes = [made_up.outcome(range(errors), 100) for errors in range(10)]
+    evaluations = [
+        Evaluation(step=at, views={"test": outcomes[test], "validation": outcomes[validation]})
+        for at, test, validation in zip(steps, (9, 3, 3, 7), held_out, strict=True)
+    ]
+    Store(tmp_path).write(RECORD, trial.id, made_up.record(trial, evaluations))
+    said = element(render_capsule_page(Evidence([tmp_path])), "checkpoint")
+    assert f'data-rules="{rules}"' in said
+    assert data_in(said) == figures
+    assert ("test set" in said) == ("best-test" in rules)
+
+
+def test_the_test_set_is_named_only_where_it_is_known_to_choose(store, tmp_path):
+    def names_it(name, **weights):
+        page = page_of(tmp_path / name, *inspected(store, name), **weights)
+        return "test set" in element(page, "checkpoint")
+
+    foreign = {"format": "keras", "trial": None, "step": None}
+    names = ("dense", "convolutional", "pairs", "dynamic")
+    assert [n for n in names if names_it(n, released=True, **foreign)] == ["dense", "convolutional"]
+    assert not names_it("dense", **foreign)
+
+    inspection, _ = inspected(store, "dense")
+    trial = inspection.subject.weights.trial
+    trial = trial.model_copy(update={"evaluation_steps": (trial.steps,)})
+    only = Evaluation(step=trial.steps, views={"test": inspection.outcome})
+    Store(tmp_path / "dense").write(RECORD, trial.id, made_up.record(trial, [only]))
+    assert not names_it("dense", trial=trial)
+
+
+def test_attention_shows_its_image_and_adds_the_priors_to_the_couplings(store, tmp_path):
+    inspection, arrays = inspected(store, "pairs")
+    page = page_of(tmp_path, inspection, arrays)
+    routed = element(page, "routed")
+    assert drawing.picture(arrays["inputs"][0]) in routed
+    pairs = [arrays[name][0] for name in ("labels", "predicted")]
+    assert data_in(routed) == [f"{first} and {second}" for first, second in pairs]
+
+    cells = re.findall(r"<title>(.*?)</title>", element(page, "panels maps").replace("−", "-"))
+    coupling, priors = arrays["coupling"], arrays["log_priors"]
+    expected = np.ravel([coupling, priors, coupling + priors, arrays["true_coupling"]])
+    assert np.array(cells, float) == pytest.approx(expected, abs=6e-4)
+
+
+@pytest.mark.parametrize(("rival", "sums"), [(1, ["0.50", "0.20"]), (9, ["4.50", "1.80"])])
+def test_dynamic_routing_gives_its_winner_and_the_sums_behind_it(store, tmp_path, rival, sums):
+    inspection, arrays = inspected(store, "dynamic")
+    lengths = np.zeros((2, 10))
+    lengths[:, [7, 2, 4]] = [[0.2, 0.1, 0.3], [0.8, 0.4, 0.1]]
+    arrays |= {
+        "routed_classes": np.array([7, 2]),
+        "routed_predictions": np.array([[[4, 5], [-1, 6]], [[rival, 7], [rival, 8]]], float),
+        "routed_couplings": np.array([np.full((2, 2), 0.1), [[0.6, 0.05], [0.2, 0.3]]]),
+        "routed_lengths": lengths,
+    }
+    page = page_of(tmp_path, inspection, arrays)
+    said = element(page, "contest")
+    assert data_in(said) == ["7", "0.800", "2", "0.400", "2.35", sums[0], "0.30", sums[1], "4"]
+    assert ("bias" in said) == (rival == 9)
+    assert "already" not in said
+    assert ">7</th>" in element(page, "winner")
+    assert drawing.picture(arrays["inputs"][0]) in element(page, "routed")
 
 
 def test_the_same_records_give_the_same_bytes(store, tmp_path):
