@@ -54,7 +54,8 @@ def report(out: str | Path, stores: Stores = None, *, protocol: str | Path | Non
     """Write the report into `out`, as `audit report` does."""
     from audit.report.build import write_report
 
-    write_report(_roots(stores), Path(out), None if protocol is None else str(protocol))
+    roots = _roots(stores, own_first=protocol is not None)
+    write_report(roots, Path(out), None if protocol is None else str(protocol))
 
 
 def _run_options(protocol: str | Path, options: dict[str, Any]) -> RunOptions:
@@ -69,9 +70,9 @@ def _run_options(protocol: str | Path, options: dict[str, Any]) -> RunOptions:
         raise InputError(f"{first['loc'][0]}={first['input']!r}: {first['msg']}") from None
 
 
-def _roots(stores: Stores) -> list[Path]:
+def _roots(stores: Stores, *, own_first: bool = False) -> list[Path]:
     if stores is None:
-        return default_stores()
+        return default_stores(own_first=own_first)
     roots = [Path(stores)] if isinstance(stores, str | Path) else [Path(root) for root in stores]
     for root in roots:
         if not root.is_dir():

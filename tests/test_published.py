@@ -13,6 +13,7 @@ from audit.verify.integrity import check_integrity
 from implementations.model_file import PACKAGED
 from tests.probes.commands import audit_json
 from tests.probes.packaged import recorded_outcome
+from tests.report.reading import broken_links, linked_numbers, misleading_links, unfit_exports
 
 REPORTS = Path(__file__).parents[1] / "reports"
 EVIDENCE, PUBLISHED = REPORTS / "evidence", REPORTS / "published"
@@ -43,6 +44,8 @@ def test_the_published_numbers_follow_from_the_published_records(tmp_path):
     )
     assert published["studies"]
     assert_same(found, published, "results")
+    assert linked_numbers(tmp_path)
+    assert not (misleading_links(tmp_path) or broken_links(tmp_path) or unfit_exports(tmp_path))
     for name in ("trials.csv", "README.md", "appendix.md"):
         assert (tmp_path / name).read_bytes() == (PUBLISHED / name).read_bytes(), name
 

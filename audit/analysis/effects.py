@@ -57,8 +57,12 @@ class Effect:
     """Whether a later look would not have given the direction or the size that stands."""
 
     @property
+    def detected(self) -> bool:
+        return self.direction in ("raises", "lowers")
+
+    @property
     def decided(self) -> bool:
-        return self.direction in ("raises", "lowers") or self.size in ("within", "beyond")
+        return self.detected or self.size in ("within", "beyond")
 
 
 @dataclass(frozen=True)
@@ -126,6 +130,11 @@ def choice_effect(arm: ArmResults, baseline: ArmResults) -> Estimate | None:
     return estimate(differences(own, other).values())
 
 
+def seed_differences(results: StudyResults, effect: Effect) -> dict[int, float]:
+    """Those of which the effect is the mean."""
+    return _paired(results.counted(effect.arm), results.counted(effect.baseline))
+
+
 def single_changes(results: StudyResults, axis: str) -> list[ArmResults]:
     """For each level of the axis, the plainest arm that departs from its baseline in that alone."""
     found: dict[str, ArmResults] = {}
@@ -136,6 +145,12 @@ def single_changes(results: StudyResults, axis: str) -> list[ArmResults]:
             if alone and arm.design.trial.backend == baseline.trial.backend:
                 found.setdefault(level, arm)
     return list(found.values())
+
+
+def changed_levels(results: StudyResults, effect: Effect) -> set[tuple[str, str]]:
+    """The axes and levels that its arm has, and its baseline has not."""
+    own, other = (results.arms[name].design.levels for name in (effect.arm, effect.baseline))
+    return own.items() - other.items()
 
 
 def changed_axes(results: StudyResults, effect: Effect) -> list[Axis]:

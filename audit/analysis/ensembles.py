@@ -66,7 +66,7 @@ class Ensembles:
 
 
 @dataclass(frozen=True)
-class _Candidate:
+class Candidate:
     evaluation: Evaluation
     scores: Array
     labels: Labels
@@ -93,22 +93,23 @@ def ensembles(arm: ArmResults, rule: Rule, evidence: Evidence) -> Ensembles | No
     """None unless two or more trials have class scores."""
     analysis = arm.design.settings.analysis
     for view in dict.fromkeys((analysis.view, "test")):
-        if len(candidates := _candidates(arm, rule, view, evidence)) > 1:
-            return _compare(candidates, rule, view, analysis)
+        if len(found := candidates(arm, rule, view, evidence)) > 1:
+            return _compare(found, rule, view, analysis)
     return None
 
 
-def _candidates(arm: ArmResults, rule: Rule, view: str, evidence: Evidence) -> list[_Candidate]:
-    candidates = []
+def candidates(arm: ArmResults, rule: Rule, view: str, evidence: Evidence) -> list[Candidate]:
+    """The trials that have class scores at the checkpoint that the rule selects."""
+    found = []
     for trial in arm.trials.values():
         chosen = trial.chosen(rule)
         arrays = chosen and evidence.attachment(trial.found, SCORES)
         if chosen and arrays and (kept := read_scores(arrays, view, chosen.step)):
-            candidates.append(_Candidate(chosen, *kept))
-    return candidates
+            found.append(Candidate(chosen, *kept))
+    return found
 
 
-def _compare(candidates: list[_Candidate], rule: Rule, view: str, analysis: Analysis) -> Ensembles:
+def _compare(candidates: list[Candidate], rule: Rule, view: str, analysis: Analysis) -> Ensembles:
     pool = Voters([c.scores for c in candidates], candidates[0].labels, analysis.metric)
     views = [candidate.evaluation.views for candidate in candidates]
     test = [percent(outcomes[view], analysis.metric) for outcomes in views]

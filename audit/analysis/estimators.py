@@ -61,6 +61,12 @@ class Estimate:
             return None
         return Estimate(self.n, self.mean, math.sqrt(2) * self.standard_error).interval()
 
+    def single_value_interval(self) -> Interval | None:
+        """The prediction interval for one more of the values that this is the mean of."""
+        if self.deviation is None:
+            return None
+        return Estimate(self.n, self.mean, self.deviation * math.sqrt(1 + 1 / self.n)).interval()
+
     def p_value(self) -> float | None:
         """Two-sided, against a mean of zero."""
         if self.standard_error is None:

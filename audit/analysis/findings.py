@@ -1,15 +1,17 @@
 """Everything that a report says, computed from the evidence and not yet put into words."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import mode
 
 from audit.analysis.effects import Additivity, Effect, additivity, paired_effects
 from audit.analysis.ensembles import Ensembles, study_ensembles
 from audit.analysis.judgement import ClaimResult, Judgement
+from audit.analysis.naming import study_names
 from audit.analysis.noise import Noise, noise
 from audit.analysis.observations import Observations, observe
 from audit.analysis.optimism import HoldoutCosts, Optimism, holdout_costs, selection_optimism
+from audit.analysis.reliance import Reliance, of_released, released_scores
 from audit.analysis.results import ArmResults, StudyResults, load_studies
 from audit.analysis.verdicts import judge
 from audit.data.names import OFFICIAL
@@ -63,6 +65,10 @@ class StudyFindings:
         return sorted(readable, key=lambda e: -e.difference.mean if e.difference else 0)
 
     @property
+    def tested_effects(self) -> list[Effect]:
+        return [effect for effect in self.measured_effects if effect.state == "tested"]
+
+    @property
     def main_baseline(self) -> str:
         """The arm that most of the measured effects are against."""
         return mode([e.baseline for e in self.measured_effects] or [self.results.study.reference])
@@ -107,6 +113,8 @@ class Findings:
     crosschecks: list[Crosscheck]
     observations: Mapping[str, Observations]
     """By the name of an error rate's claim."""
+    released: list[tuple[WeightsScore, Reliance | None]]
+    """Each of the authors' weights files that was scored."""
 
     @property
     def studies(self) -> list[StudyFindings]:
@@ -148,30 +156,41 @@ class Findings:
 def analyse(evidence: Evidence) -> Findings:
     published, studies = load_claims(), load_studies(evidence)
     protocols: dict[str, list[StudyFindings]] = {name: [] for name in published.paper.protocols}
-    for results in studies:
-        protocols.setdefault(results.study.protocol, []).append(_study(results, evidence))
-    for own in protocols.values():
-        own.sort(key=lambda study: study.strength, reverse=True)
+    protocols |= _by_protocol(studies, evidence)
     probes = _by_key(evidence, EQUIVARIANCE)
     ours = [results for results in studies if _bears_on_the_paper(results.study)]
     our_probes = [probe for probe in probes if _bears_on_the_paper(probe.subject)]
     claims = {key: judge(c, ours, our_probes, evidence) for key, c in published.claims.items()}
     scores, inspections = _by_key(evidence, WEIGHTS_SCORE), _by_key(evidence, INSPECTION)
     checks = current_crosschecks(evidence)
+    our_scores = [score for score in scores if _bears_on_the_paper(score.subject)]
+    labels = published.disputed_labels
     observed = {
         key: found
         for key, result in claims.items()
-        if (found := observe(result, ours, our_probes, published.disputed_labels, evidence))
+        if (found := observe(result, ours, our_probes, our_scores, labels, evidence))
     }
-    return Findings(published, claims, protocols, scores, probes, inspections, checks, observed)
+    released = [(score, of_released(score, our_scores)) for score in released_scores(our_scores)]
+    return Findings(
+        published, claims, protocols, scores, probes, inspections, checks, observed, released
+    )
 
 
 def analyse_protocol(evidence: Evidence, protocol: str) -> Findings:
     """One protocol's studies alone, with nothing on the paper."""
-    studies = [_study(results, evidence) for results in load_studies(evidence, protocol)]
-    studies.sort(key=lambda study: study.strength, reverse=True)
-    own = {studies[0].results.study.protocol: studies}
-    return Findings(load_claims(), {}, own, [], [], [], [], {})
+    own = _by_protocol(load_studies(evidence, protocol), evidence)
+    return Findings(load_claims(), {}, own, [], [], [], [], {}, [])
+
+
+def _by_protocol(studies: list[StudyResults], evidence: Evidence) -> dict[str, list[StudyFindings]]:
+    """The strongest first, and so with the plainest name."""
+    found = sorted((_study(r, evidence) for r in studies), key=lambda s: s.strength, reverse=True)
+    names = study_names(study.results.study for study in found)
+    protocols: dict[str, list[StudyFindings]] = {results.study.protocol: [] for results in studies}
+    for study in found:
+        named = replace(study.results, name=names[study.results.id])
+        protocols[named.study.protocol].append(replace(study, results=named))
+    return protocols
 
 
 def _study(results: StudyResults, evidence: Evidence) -> StudyFindings:

@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from audit.analysis import looks
-from audit.analysis.effects import Effect, single_changes
+from audit.analysis.effects import Effect, changed_levels, single_changes
 from audit.analysis.estimators import Levels
 from audit.analysis.findings import Findings, StudyFindings
+from audit.analysis.inventory import commits_of
 from audit.analysis.judgement import ClaimResult, Judgement
 from audit.analysis.optimism import HoldoutCosts, Optimism
+from audit.analysis.reliance import SWITCHES, Reliance
 from audit.analysis.results import ArmResults, StudyResults
+from audit.analysis.selected_weights import at_selected
 from audit.store.evidence import Evidence
 from audit.store.probes import INSPECTION, VIEWS, CapsuleViews, Subject, WeightsScore
 from audit.study.claims import ErrorClaim, load_claims
@@ -59,6 +63,13 @@ class Answer:
     def second(self) -> Measurement | None:
         """Those behind the verdict without selection on the test set."""
         return next((m for m in self.full_length if m.judgement is self.result.second), None)
+
+    @property
+    def commits(self) -> list[str]:
+        """Those at which the full-length trials behind the verdicts were trained."""
+        arms = (measured.arm for measured in (self.first, self.second) if measured)
+        records = (trial.record for arm in arms for trial in arm.trials.values())
+        return commits_of(each for record in records for each in record.provenance.environments)
 
     @property
     def missing_seeds(self) -> list[int]:
@@ -195,6 +206,30 @@ def conflicts(study: StudyFindings) -> list[tuple[Axis, Effect]]:
     return [(axis, effect) for axis, effect in axis_effects(study) if axis.kind == "conflict"]
 
 
+def in_the_paper(study: StudyFindings, effect: Effect) -> bool:
+    """Whether any of its changes is to what the paper says."""
+    axes = study.results.study.axes
+    return any(axes[name].paper == level for name, level in changed_levels(study.results, effect))
+
+
+def largest_difference(study: StudyFindings) -> tuple[Axis, Effect] | None:
+    """Of the single changes from the code to the paper that detectably move the error."""
+    found = [
+        pair for pair in axis_effects(study) if pair[1].detected and in_the_paper(study, pair[1])
+    ]
+    return max(found, key=lambda pair: _magnitude(pair[1]), default=None)
+
+
+def larger_than_the_papers(study: StudyFindings) -> list[Effect]:
+    """The largest detected effects, down to the first set-up that the paper describes."""
+    detected = sorted((e for e in study.tested_effects if e.detected), key=_magnitude, reverse=True)
+    return list(takewhile(lambda effect: not in_the_paper(study, effect), detected))
+
+
+def _magnitude(effect: Effect) -> float:
+    return abs(effect.difference.mean) if effect.difference else 0
+
+
 def acting_later(findings: Findings, study: StudyFindings) -> list[Axis]:
     """The axes that act only after this study stops, and that no other has measured alone."""
     measured = {e.arm for s in main_studies(findings) for e in s.effects.values() if e.difference}
@@ -216,31 +251,22 @@ def by_topic(findings: Findings, *, tested: bool) -> dict[str, list[ClaimResult]
     return groups
 
 
-def untested(findings: Findings) -> dict[str, list[str]]:
-    """Their topics, by the main obstacle or else the claim's own reason."""
-    groups: dict[str, list[str]] = {}
-    for topic, (result, *_) in by_topic(findings, tested=False).items():
-        reason = getattr(result.claim, "undecidable", "") or str(result.first.main_obstacle)
-        groups.setdefault(reason, []).append(topic)
-    return groups
+def reliances(findings: Findings) -> list[Reliance]:
+    """Of our full-length seeds, then of the authors' files."""
+    seen = findings.observations.get(findings.published.paper.claim)
+    found = (seen.reliance if seen else None, *(each for _, each in findings.released))
+    return list(filter(None, found))
 
 
-def released_scores(findings: Findings) -> list[tuple[WeightsScore, list[WeightsScore]]]:
-    """Each of the authors' files on its largest test, with what switches do on the same one."""
-
-    def question(score: WeightsScore) -> tuple[object, ...]:
-        subject = score.subject
-        return subject.weights.sha256, subject.data, subject.view, subject.examples, score.metric
-
-    released = [score for score in findings.scores if score.subject.weights.released]
-    plain = sorted(
-        (s for s in released if not s.subject.switched), key=lambda s: s.subject.examples
-    )
-    found = []
-    for score in {score.subject.weights.sha256: score for score in plain}.values():
-        same = (s for s in released if s.subject.switched and question(s) == question(score))
-        found.append((score, list({tuple(s.subject.switched.items()): s for s in same}.values())))
-    return found
+def other_scores(findings: Findings) -> list[WeightsScore]:
+    """Without those of our full-length seeds that `reliances` holds."""
+    seen, ours = findings.observations.get(findings.published.paper.claim), answer(findings).first
+    if not (seen and seen.reliance and ours):
+        return findings.scores
+    arm = ours.arm.only(seen.reliance.by_seed["as-trained"])
+    found = (at_selected(arm, findings.scores, switched) for switched in SWITCHES.values())
+    shown = {id(score) for own in found for score in own.values()}
+    return [score for score in findings.scores if id(score) not in shown]
 
 
 def shipped_differences() -> dict[str, Protocol]:

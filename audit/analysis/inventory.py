@@ -3,12 +3,14 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from audit.analysis.findings import Findings
+from audit.analysis.replications import Place, Replication, replications
 from audit.data.interface import DataIdentity
 from audit.schema import content_hash
-from audit.store.evidence import Conflict, Evidence
+from audit.store.evidence import Evidence
 from audit.store.probes import INSPECTION
 from audit.store.record import FAILURE, RECORD, Record
 
@@ -48,23 +50,26 @@ class Inventory:
     """Records that no manifest names."""
     damaged: list[str]
     conflicts: list[Mishap]
-    """Trials that have another record, with other results, than the one that was used."""
+    """Trials that have another record, which disagrees with the one that was used."""
+    replications: list[Replication]
     year: int | None
     """In which the latest record was written."""
 
     @property
     def commits(self) -> list[str]:
-        """Of this project, as the trials ran; the one behind most trials first."""
-        trials: Counter[str] = Counter()
-        for each in self.environments:
-            trials[each.facts.get("commit", "unknown")] += each.trials
-        return [commit for commit, _ in trials.most_common() if commit != "unknown"]
+        return commits_of(each.facts for each in self.environments)
 
     @property
     def shared_facts(self) -> dict[str, str]:
         """Those that all environments have."""
         facts = [set(each.facts.items()) for each in self.environments]
         return dict(sorted(set.intersection(*facts))) if facts else {}
+
+
+def commits_of(environments: Iterable[Mapping[str, str]]) -> list[str]:
+    """Of this project, as the trials ran."""
+    named = (environment.get("commit", "unknown") for environment in environments)
+    return [commit for commit in dict.fromkeys(named) if commit != "unknown"]
 
 
 def without_paths(message: str) -> str:
@@ -79,7 +84,7 @@ def take_inventory(findings: Findings, evidence: Evidence) -> Inventory:
     records = [trial.record for trial in done.values()]
     begun = {arm.asked[seed]: r for _, arm in arms for seed, r in arm.unfinished.items()}
     failures = {found.value.trial.id: found.value.message for found in evidence.all(FAILURE)}
-    places: dict[str, tuple[str, str, int]] = {}
+    places: dict[str, Place] = {}
     for results, arm in arms:
         for seed, trial_id in arm.asked.items():
             places.setdefault(trial_id, (results.study.protocol, arm.name, seed))
@@ -92,6 +97,7 @@ def take_inventory(findings: Findings, evidence: Evidence) -> Inventory:
     stored = {key for store in evidence.stores for key in store.keys(RECORD)}
     asked = sorted((results.id, arm.name, list(arm.asked.values())) for results, arm in arms)
     hashes = [trial.found.document.sha256 for trial in done.values()]
+    repeated = replications(evidence, places)
     return Inventory(
         identifier=content_hash([asked, hashes, _other_results(findings, evidence)])[:16],
         trials=len(done),
@@ -106,7 +112,10 @@ def take_inventory(findings: Findings, evidence: Evidence) -> Inventory:
         not_begun=len(places.keys() - done.keys() - begun.keys() - failures.keys() - stored),
         unlisted=len(evidence.unlisted()),
         damaged=_damaged(evidence),
-        conflicts=mishaps({c.stands.key: _conflict(c) for c in evidence.conflicts()}),
+        conflicts=mishaps(
+            {r.trial: f"a repeat: {r.disagreement}" for r in repeated if not r.agrees}
+        ),
+        replications=repeated,
         year=max(
             (int(y) for r in records if (y := r.provenance.written[:4]).isdecimal()), default=None
         ),
@@ -117,11 +126,6 @@ def _other_results(findings: Findings, evidence: Evidence) -> list[str]:
     values = (*findings.scores, *findings.equivariance, *findings.crosschecks)
     inspections = [found.document.sha256 for found in evidence.all(INSPECTION)]
     return sorted([content_hash(value.model_dump(mode="json")) for value in values] + inspections)
-
-
-def _conflict(conflict: Conflict) -> str:
-    differing = ", ".join(conflict.stands.value.differences(conflict.other.value))
-    return f"the first store's record is used; a later store's has other {differing}"
 
 
 def _progress(record: Record) -> str:

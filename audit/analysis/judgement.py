@@ -1,7 +1,8 @@
 """What a verdict on a claim holds, and the rule that gives it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Self
 
 from audit.analysis.estimators import Estimate, Interval, Size, size_against
 from audit.analysis.looks import Examination
@@ -32,10 +33,14 @@ _VERDICTS: dict[Size, Verdict] = {
 
 @dataclass(frozen=True)
 class RerunRange:
-    """Where one rerun of an ensemble's whole procedure would fall, 95 times in 100."""
+    """Where one more network, or one rerun of a whole ensemble, would fall 95 times in 100."""
 
     interval: Interval
     holds_published: bool
+
+    @classmethod
+    def around(cls, interval: Interval | None, published: float) -> Self | None:
+        return cls(interval, interval.low <= published <= interval.high) if interval else None
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,8 @@ class Judgement:
     """What a later look would have given, where that is not the verdict that stands."""
     diverged: int = 0
     prediction: RerunRange | None = None
+    by_seed: Mapping[int, float] | None = None
+    """The values behind a Table 5 figure that is a mean over seeds."""
 
     @property
     def measured_arm(self) -> str | None:
@@ -75,13 +82,10 @@ class Judgement:
         return not self.stand_in and set(self.obstacles) <= {"few-trials"}
 
     @property
-    def main_obstacle(self) -> Obstacle | None:
-        """Most come down to one: there are too few trials of the kind that the claim needs."""
-        named: tuple[Obstacle, ...] = ("undecidable", "other-data")
-        if self.obstacles == ("no-scores",):
-            return "no-scores"
-        found: Obstacle = next((o for o in named if o in self.obstacles), "few-trials")
-        return found if self.obstacles else None
+    def reasons(self) -> tuple[Obstacle, ...]:
+        """The obstacles, without those that go without saying once a run was cut short."""
+        implied = ("partial-test", "few-trials") if "short" in self.obstacles else ()
+        return tuple(obstacle for obstacle in self.obstacles if obstacle not in implied)
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,14 @@ from typing import get_args
 
 from audit.analysis.estimators import Estimate, differences, estimate
 from audit.analysis.judgement import ClaimResult
+from audit.analysis.membership import Membership, membership
+from audit.analysis.reliance import Reliance, of_seeds
 from audit.analysis.results import ArmResults, StudyResults, percent
+from audit.analysis.seed_order import SeedStep, seed_steps
 from audit.analysis.variance_verdicts import selected_probes
 from audit.store.evidence import Evidence
-from audit.store.probes import Equivariance, Transformation
-from audit.store.record import Evaluation
+from audit.store.probes import Equivariance, Transformation, WeightsScore
+from audit.store.record import RECORD, Evaluation
 from audit.study.claims import DisputedLabels
 
 
@@ -61,12 +64,17 @@ class Observations:
     two_components: Mapping[Transformation, Estimate]
     """Their share of the variance in Table 5's experiment, in percent, over seeds."""
     disputed: Disputed | None
+    seed_steps: Mapping[str, SeedStep]
+    membership: Membership | None
+    reliance: Reliance | None
+    """These three only at full length."""
 
 
 def observe(
     result: ClaimResult,
     studies: Sequence[StudyResults],
     probes: Sequence[Equivariance],
+    scores: Sequence[WeightsScore],
     labels: DisputedLabels,
     evidence: Evidence,
 ) -> Observations | None:
@@ -81,6 +89,8 @@ def observe(
     chosen = {seed: found for seed, trial in arm.trials.items() if (found := trial.chosen(rule))}
     data = results.study.data
     same_examples = data.name == labels.dataset and data.canonical and arm.design.whole_test
+    full, second = judgement.on_course, result.second
+    holdout = results.planned(second.arm) if second and second.arm else None
     return Observations(
         study=results.id,
         arm=name,
@@ -89,7 +99,10 @@ def observe(
         highest=max(errors),
         fit=_fit(arm, chosen),
         two_components=_two_components(list(selected_probes(arm, probes).values())),
-        disputed=_disputed(arm, chosen, labels, evidence) if same_examples else None,
+        disputed=_disputed(arm, chosen, labels) if same_examples else None,
+        seed_steps=seed_steps(arm, rule) if full else {},
+        membership=membership(arm, rule, holdout, evidence) if full else None,
+        reliance=of_seeds(arm, scores) if full else None,
     )
 
 
@@ -115,13 +128,13 @@ def _two_components(probes: Sequence[Equivariance]) -> dict[Transformation, Esti
 
 
 def _disputed(
-    arm: ArmResults, chosen: Mapping[int, Evaluation], labels: DisputedLabels, evidence: Evidence
+    arm: ArmResults, chosen: Mapping[int, Evaluation], labels: DisputedLabels
 ) -> Disputed | None:
     # The results hold counts only, so these few records are read again.
     mistakes = [
         dict(zip(outcome.wrong, outcome.predicted, strict=True))
         for seed, selected in chosen.items()
-        if (found := evidence.record(arm.trials[seed].found.key))
+        if (found := arm.trials[seed].found.store.read(RECORD, arm.trials[seed].found.key))
         for evaluation in found.value.evaluations
         if evaluation.step == selected.step
         if (outcome := evaluation.views["test"]).wrong is not None and outcome.predicted is not None

@@ -93,11 +93,11 @@ def _optimism(arm: ArmResults) -> Optimism | None:
         left_out=len(diverged),
         first_step=trial.evaluation_steps[0],
         last_step=trial.steps,
-        last_epochs_gap=estimate(differences(_last_epochs(arm), best).values()),
+        last_epochs_gap=estimate(differences(last_epochs(arm), best).values()),
     )
 
 
-def _last_epochs(arm: ArmResults) -> dict[int, float]:
+def last_epochs(arm: ArmResults) -> dict[int, float]:
     planned = arm.design.trial
     ends = {planned.steps - back * planned.steps_per_epoch for back in range(LAST_EPOCHS)}
     if not ends <= set(planned.evaluation_steps):

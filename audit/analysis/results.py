@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from statistics import fmean
 from typing import get_args
 
@@ -16,7 +16,7 @@ from audit.analysis.selection import RULES, select
 from audit.errors import InputError, unknown_name
 from audit.store.evidence import Evidence, Found
 from audit.store.manifest import Manifest
-from audit.store.record import Evaluation, Outcome, Record
+from audit.store.record import RECORD, Evaluation, Outcome, Record
 from audit.study.loading import folded_name
 from audit.study.settings import Metric, Rule
 from audit.study.study import Arm, Study
@@ -157,6 +157,8 @@ class StudyResults:
     study: Study
     arms: Mapping[str, ArmResults]
     """Every arm of the study, whether it was run or not."""
+    name: str = ""
+    """For a report's files, among which no other study has it."""
 
     @property
     def trials(self) -> dict[str, TrialResult]:
@@ -247,14 +249,20 @@ def results_of(study: Study, evidence: Evidence) -> StudyResults:
 
 
 def _load(manifests: Sequence[Manifest], evidence: Evidence) -> list[StudyResults]:
-    asked = {key for m in manifests for seeds in m.trials.values() for key in seeds.values()}
-    done, begun = {}, {}
-    for trial_id in sorted(asked):
-        if found := evidence.record(trial_id):
-            done[trial_id] = _trial_result(found)
-        elif record := evidence.unfinished(trial_id):
-            begun[trial_id] = _counts_only(record)
-    return [_study_results(manifest, done, begun) for manifest in manifests]
+    read: dict[tuple[str, Path | None], TrialResult | None] = {}
+    studies = []
+    for manifest in manifests:
+        own, done, begun = evidence.of_study(manifest.study.id), {}, {}
+        for key in sorted(manifest.trial_ids):
+            source = key, next((s.root for s in own.stores if s.path(RECORD, key).exists()), None)
+            if source not in read:
+                read[source] = _trial_result(found) if (found := own.record(key)) else None
+            if trial := read[source]:
+                done[key] = trial
+            elif record := own.unfinished(key):
+                begun[key] = _counts_only(record)
+        studies.append(_study_results(manifest, done, begun))
+    return studies
 
 
 def _study_results(

@@ -1,13 +1,14 @@
 """Verdicts on Table 5, the shares of variance in the first principal component."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from audit.analysis import looks
 from audit.analysis.estimators import Estimate, estimate
-from audit.analysis.judgement import Judgement, Obstacle, Verdict, examined, verdict
+from audit.analysis.judgement import Judgement, Obstacle, RerunRange, Verdict, examined, verdict
 from audit.analysis.networks import shipped_settings
 from audit.analysis.results import ArmResults, StudyResults
+from audit.analysis.selected_weights import at_selected
 from audit.store.probes import Equivariance, VarianceShares
 from audit.study.claims import EquivarianceClaim, RandomRowClaim
 
@@ -47,9 +48,9 @@ def judge_equivariance(
         if (trial := probe.subject.weights.trial) and not _probe_obstacles(claim, studies, probe)
     }
     if len(by_seed) > 1:
-        found = estimate(100 * p.network[claim.transformation].first for p in by_seed.values())
-        assert found is not None
-        return Judgement(verdict(found, claim.value, claim.margin), (), found, arm=claim.arm)
+        judgement = _over_seeds(claim, by_seed)
+        assert judgement.measured is not None
+        return replace(judgement, verdict=verdict(judgement.measured, claim.value, claim.margin))
     deciding = [probe for probe in alike if not _probe_obstacles(claim, studies, probe)]
     probe = max(deciding or alike, key=lambda p: (p.subject.weights.step or 0, p.subject.examples))
     found = _shares(probe.network[claim.transformation])
@@ -63,18 +64,7 @@ def judge_equivariance(
 
 def selected_probes(arm: ArmResults, probes: Sequence[Equivariance]) -> dict[int, Equivariance]:
     """By seed: on the weights that the arm's rule selects, unswitched, and the whole test set."""
-    by_weights = {
-        (subject.weights.trial.id, subject.weights.step): probe
-        for probe in probes
-        if (subject := probe.subject).weights.trial and probe.has_default_method
-        if subject.whole_test and subject.data.canonical and not subject.switched
-    }
-    return {
-        seed: by_weights[trial.found.key, chosen.step]
-        for seed, trial in arm.trials.items()
-        if (chosen := trial.chosen(arm.design.settings.analysis.selection))
-        if (trial.found.key, chosen.step) in by_weights
-    }
+    return at_selected(arm, (probe for probe in probes if probe.has_default_method), {})
 
 
 def _at_looks(
@@ -89,12 +79,21 @@ def _at_looks(
     if not any(by_seed for _, by_seed in runs):
         return None
     budget, by_seed = max(runs, key=lambda run: len(run[1]))
-    shares = {seed: 100 * p.network[claim.transformation].first for seed, p in by_seed.items()}
-    found = Judgement("not tested", measured=estimate(shares.values()), arm=claim.arm)
-    examination = looks.examine_claim(budget, shares, claim.value, claim.margin)
+    found = _over_seeds(claim, by_seed)
+    examination = looks.examine_claim(budget, found.by_seed or {}, claim.value, claim.margin)
     if examination.looks:
         return examined(found, examination)
     return replace(found, obstacles=("few-trials",))
+
+
+def _over_seeds(claim: EquivarianceClaim, probes: Mapping[int, Equivariance]) -> Judgement:
+    """With no verdict yet. The published figure may be one network's, hence the prediction."""
+    shares = {
+        seed: 100 * probes[seed].network[claim.transformation].first for seed in sorted(probes)
+    }
+    found = estimate(shares.values())
+    one_more = RerunRange.around(found.single_value_interval() if found else None, claim.value)
+    return Judgement("not tested", (), found, arm=claim.arm, prediction=one_more, by_seed=shares)
 
 
 def is_full_length(claim: EquivarianceClaim, results: StudyResults) -> bool:

@@ -149,11 +149,11 @@ def _judge_arm(
     if claim.kind == "error":
         budget, errors = results.study.budget, arm.errors(rule)
         return examined(found, looks.examine_claim(budget, errors, claim.value, claim.margin))
-    if reruns := found.measured.prediction_interval():
-        holds = reruns.low <= claim.value <= reruns.high
-        found = replace(found, prediction=RerunRange(reruns, holds))
-    assert found.measured is not None
-    return replace(found, verdict=verdict(found.measured, claim.value, claim.margin))
+    return replace(
+        found,
+        verdict=verdict(found.measured, claim.value, claim.margin),
+        prediction=RerunRange.around(found.measured.prediction_interval(), claim.value),
+    )
 
 
 def _with_ensemble(found: Judgement, arm: ArmResults, rule: Rule, evidence: Evidence) -> Judgement:

@@ -23,7 +23,7 @@ def command(out: Path, stores: tuple[Path, ...], protocol: str | None) -> None:
     from audit.report.build import write_report
     from audit.report.commands import report_protocol
 
-    written = write_report(stores or default_stores(), out, protocol)
+    written = write_report(stores or default_stores(own_first=protocol is not None), out, protocol)
     for message in written.damaged:
         click.echo(f"warning: not used: {message}", err=True)
     for conflict in written.conflicts:

@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 
 from audit.probes.capsule_statistics import principal_axes
 from audit.probes.probe import Probe
-from implementations.interface import Array, Batch, Labels, Network
+from audit.store.probes import SATURATED_LENGTH, RoutingSummary
+from implementations.interface import Array, Batch, Labels, Network, capsule_lengths
 from implementations.models import CapsNetDescription, EfficientCapsNetDescription
 
 SHOWN_ITERATIONS = 5
+SUMMARY_EXAMPLES = 500
 
 # Every stage of every image comes back, the large early maps too.
 _IMAGES_AT_ONCE = 50
@@ -32,16 +34,43 @@ def routing_views(
     return views | _attention(network, *examples)
 
 
+def routing_summary(probe: Probe, network: Network) -> RoutingSummary | None:
+    """None for switched weights, and for any routing but self-attention with log priors."""
+    model = probe.subject.model
+    if probe.subject.switched or not isinstance(model, EfficientCapsNetDescription):
+        return None
+    if model.coupling != "attention" or not model.log_priors:
+        return None
+    images, labels = probe.view.chunk(0)
+    images, labels = images[:SUMMARY_EXAMPLES], labels[:SUMMARY_EXAMPLES]
+    couplings, primary = _in_blocks(
+        network, images[:, 0], labels, "routing.coupling", "primary.capsules"
+    )
+    lengths = capsule_lengths(primary)
+    return RoutingSummary(
+        examples=len(images),
+        log_prior=probe.arrays["routing.log_priors"].mean(),
+        true_coupling=np.take_along_axis(couplings, labels[:, :, None], axis=1).mean(),
+        primary_length=lengths.mean(),
+        saturated=(lengths > SATURATED_LENGTH).mean(),
+    )
+
+
+def _in_blocks(network: Network, images: Array, labels: Labels, *names: str) -> list[Array]:
+    """The stages of these names, for any number of images."""
+    blocks = (slice(n, n + _IMAGES_AT_ONCE) for n in range(0, len(images), _IMAGES_AT_ONCE))
+    stages = (_stages(network, images[block], labels[block]) for block in blocks)
+    kept = [[own[name] for name in names] for own in stages]
+    return [np.concatenate(parts) for parts in zip(*kept, strict=True)]
+
+
 def _stages(network: Network, images: Array, labels: Labels) -> dict[str, Array]:
     no_targets = np.zeros((*labels.shape, *images.shape[1:]), np.float32)
     return network.stages(Batch(images, labels, no_targets), training=False)
 
 
 def _attention(network: Network, images: Array, labels: Labels) -> dict[str, NDArray[Any]]:
-    blocks = (slice(n, n + _IMAGES_AT_ONCE) for n in range(0, len(images), _IMAGES_AT_ONCE))
-    couplings = np.concatenate(
-        [_stages(network, images[block], labels[block])["routing.coupling"] for block in blocks]
-    )
+    (couplings,) = _in_blocks(network, images, labels, "routing.coupling")
     own = [
         couplings[(labels == label).any(axis=1), label].mean(axis=0)
         for label in range(couplings.shape[1])

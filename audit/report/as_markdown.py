@@ -48,7 +48,7 @@ def _block(element: Element) -> str:
             title = re.sub(r"^(\d+)\\\.", r"\1.", _line(element))
             return f"{'#' * int(tag[1])} {_anchor(element)}{title}"
         case tag if tag in markup.PARAGRAPHS:
-            return _line(element)
+            return _anchor(element) + _line(element)
         case "ul":
             return "\n".join(f"- {_line(item)}" for item in element)
         case "pre":

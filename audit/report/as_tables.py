@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import product
 from xml.etree.ElementTree import Element
 
 import pandas as pd
@@ -46,13 +47,15 @@ def latex_text(text: str) -> str:
 
 
 def as_csv(table: Element) -> str:
-    """A cell's interval and its small print go into columns of their own."""
+    """One value to a cell. Intervals, further numbers and words get columns, and lines get rows."""
     heading, *body = markup.rows(table)
+    lines = [line for row in body for line in _lines(row)]
     columns = []
     for index, title in enumerate(heading):
-        name, cells = spreadsheet_text(_text(title)), [_fields(row[index]) for row in body]
-        filled = (field for field in cells[0] if any(cell[field] for cell in cells))
-        columns += [[name + field, *(cell[field] for cell in cells)] for field in filled]
+        name, cells = spreadsheet_text(_text(title)), [_fields(line[index]) for line in lines]
+        filled = dict.fromkeys(field for cell in cells for field, text in cell.items() if text)
+        for field in sorted(filled, key=lambda field: (field != "", field == ": note")):
+            columns.append([name + field, *(cell.get(field, "") for cell in cells)])
     file = io.StringIO()
     csv.writer(file, lineterminator="\n").writerows(zip(*columns, strict=True))
     return file.getvalue()
@@ -85,19 +88,26 @@ def _wrapped(cell: str, share: float) -> str:
     return rf"\parbox[t]{{{width}}}{{\raggedright\strut {cell}\strut}}"
 
 
+def _lines(row: list[Element]) -> Iterator[tuple[Element, ...]]:
+    """The row again for each line of a cell that has several."""
+    return product(*([part for part in c if markup.has_class(part, "line")] or [c] for c in row))
+
+
 def _fields(cell: Element) -> dict[str, str]:
-    text = _text(cell, lambda child: "" if child.tag == "small" else _plain(child))
-    note = "; ".join(_text(child, _plain) for child in cell.findall("small"))
-    value, numbers = {}, cell.findall("data")
-    if len(numbers) == 1 and _text(numbers[0], _plain) == text:
-        value = numbers[0].attrib
-    text = value.get("value", text)
-    return {
-        "": text if _NUMBER.fullmatch(text) else spreadsheet_text(text),
-        ": low": value.get("data-low", ""),
-        ": high": value.get("data-high", ""),
-        ": note": spreadsheet_text(note),
-    }
+    def unless(*tags: str) -> str:
+        return _text(cell, lambda child: "" if child.tag in tags else _plain(child))
+
+    notes, fields = [_text(child) for child in cell.findall("small")], {}
+    for number in cell.findall("data"):
+        field = f": {number.attrib['data-name']}" if "data-name" in number.attrib else ""
+        fields[field] = number.attrib["value"]
+        fields |= {f"{field}: {end}": number.get(f"data-{end}", "") for end in ("low", "high")}
+    if not fields:
+        text = unless("small")
+        fields[""] = text if _NUMBER.fullmatch(text) else spreadsheet_text(text)
+    elif "" in fields:
+        notes.insert(0, unless("small", "data").strip(" ,:"))
+    return fields | {": note": spreadsheet_text("; ".join(filter(None, notes)))}
 
 
 def _plain(element: Element) -> str:

@@ -8,14 +8,13 @@ from audit.analysis.findings import Findings
 from audit.analysis.judgement import ClaimResult
 from audit.analysis.results import ArmResults, StudyResults
 from audit.store.probes import Subject
-from audit.study.claims import EquivarianceClaim, ErrorClaim, RandomRowClaim
+from audit.study.claims import EquivarianceClaim, ErrorClaim
 
 FULL_BUDGET = "paper"
 INSTALL = "pip install --constraint constraints.txt '.[all]'"
 VERIFY = "audit verify"
 REPORT = "audit report --out reports/"
-EQUIVARIANCE = "audit equivariance --weights FILE"
-PROBES = ("audit evaluate --weights FILE", EQUIVARIANCE, "audit inspect --weights FILE")
+PROBES = tuple(f"audit {verb} --weights FILE" for verb in ("evaluate", "equivariance", "inspect"))
 CROSSCHECK = "audit crosscheck"
 
 
@@ -48,10 +47,10 @@ def run_study(
 
 
 def reproduce_study(results: StudyResults) -> list[str]:
-    """Together these ask for exactly the trials that the study's runs did."""
+    """Together these ask for exactly its finished trials or, with none, those that it awaits."""
     arms_by_seeds: dict[tuple[int, ...], list[str]] = {}
     for arm in results.arms.values():
-        for seeds in stretches(sorted(arm.asked)):
+        for seeds in stretches(sorted(arm.trials if results.trials else arm.asked)):
             arms_by_seeds.setdefault(seeds, []).append(arm.name)
     return [
         run_study(results, arms if len(arms) < len(results.arms) else (), seeds)
@@ -67,25 +66,45 @@ def reproduce_arm(results: StudyResults, arm: ArmResults) -> list[str]:
 def decide_claims(results: Iterable[ClaimResult]) -> list[str]:
     """For those that a run could still test: one run for each protocol, then Table 5."""
     arms: dict[str, dict[str, None]] = {}
-    needs_weights = False
+    table_5 = []
     for claim, judgement in ((r.claim, j) for r in results for j in r.judgements):
-        if judgement.obstacles and "undecidable" not in judgement.obstacles:
-            needs_weights |= isinstance(claim, EquivarianceClaim | RandomRowClaim)
-            if judgement.arm and isinstance(claim, ErrorClaim | EquivarianceClaim):
-                arms.setdefault(claim.protocol, {})[judgement.arm] = None
+        open_to_us = judgement.obstacles and "undecidable" not in judgement.obstacles
+        if open_to_us and judgement.arm and isinstance(claim, ErrorClaim | EquivarianceClaim):
+            arms.setdefault(claim.protocol, {})[judgement.arm] = None
+            if isinstance(claim, EquivarianceClaim):
+                named = _by_name(claim.protocol, claim.arm, FULL_BUDGET)
+                table_5.append(shlex.join(["audit", "equivariance", *named]))
     runs = [run_protocol(protocol, FULL_BUDGET, own) for protocol, own in arms.items()]
-    return [*runs, EQUIVARIANCE] if needs_weights else runs
+    return [*runs, *dict.fromkeys(table_5)]
 
 
 def reproduce_probes(findings: Findings) -> list[str]:
-    lines = [_probe("evaluate", score.subject) for score in findings.scores]
+    """One line serves every seed of a full-length arm."""
+    named = {
+        (trial.found.key, chosen.step): _by_name(study.protocol, arm.name, study.budget_name)
+        for results in (each.results for each in findings.audited)
+        for arm in reversed(results.with_trials)
+        if (study := results.study) and arm.design.whole_schedule
+        for trial in arm.trials.values()
+        if (chosen := trial.chosen(arm.design.settings.analysis.selection))
+        if "best-validation" not in arm.rules
+    }
+
+    def line(verb: str, subject: Subject, *options: str) -> str:
+        weights, trial = subject.weights, subject.weights.trial
+        source = ["--weights", weights.name, "--dataset", subject.data.name]
+        if trial and (arm := named.get((trial.id, weights.step or 0))):
+            source = [*arm, "--seed", str(trial.seed)] if verb == "inspect" else arm
+        return _probe(verb, source, subject, *options)
+
+    lines = [line("evaluate", score.subject) for score in findings.scores]
     for p in findings.equivariance:
         method = ("--interpolation", p.interpolation, "--border", p.border)
-        lines.append(_probe("equivariance", p.subject, *method))
+        lines.append(line("equivariance", p.subject, *method))
     for each in findings.inspections:
         options = ["--no-live-decoder"] if each.decoder_error is None else []
-        lines.append(_probe("inspect", each.subject, *options))
-    return lines
+        lines.append(line("inspect", each.subject, *options))
+    return list(dict.fromkeys(lines))
 
 
 def stretches(seeds: Sequence[int]) -> list[tuple[int, ...]]:
@@ -94,8 +113,12 @@ def stretches(seeds: Sequence[int]) -> list[tuple[int, ...]]:
     return [tuple(seed for _, seed in pairs) for _, pairs in groups]
 
 
-def _probe(verb: str, subject: Subject, *options: str) -> str:
-    words = ["audit", verb, "--weights", subject.weights.name, "--dataset", subject.data.name]
+def _by_name(protocol: str, arm: str, budget: str) -> list[str]:
+    return ["--protocol", protocol, "--arm", arm, "--budget", budget]
+
+
+def _probe(verb: str, source: Sequence[str], subject: Subject, *options: str) -> str:
+    words = ["audit", verb, *source]
     for axis, level in subject.switched.items():
         words += ["--set", f"{axis}={level}"]
     if examples := subject.data_settings.get("test_examples"):

@@ -10,6 +10,7 @@ from pydantic import BaseModel, JsonValue
 from audit.analysis.estimators import Estimate
 from audit.analysis.findings import Findings, StudyFindings
 from audit.analysis.inventory import Inventory
+from audit.analysis.replications import reused
 from audit.analysis.results import ArmResults
 from audit.analysis.table import table_of
 from audit.report import commands
@@ -31,14 +32,17 @@ def results_json(findings: Findings, inventory: Inventory, files: Sequence[str])
         "disputed_labels": findings.published.disputed_labels,
         "studies": [_study(study, study in findings.leading) for study in findings.studies],
         "evaluations": [
-            {"subject": s.subject, "metric": s.metric, "errors": s.errors} for s in findings.scores
+            {"subject": s.subject, "metric": s.metric, "errors": s.errors, "routing": s.routing}
+            for s in findings.scores
         ],
+        "released_reliance": [reliance for _, reliance in findings.released if reliance],
         "equivariance": findings.equivariance,
         "crosschecks": [
             {"written": run.written, "passed": run.passed, "checks": run.summaries()}
             for run in findings.crosschecks
         ],
-        "provenance": inventory,
+        "replications": inventory.replications,
+        "provenance": {k: v for k, v in vars(inventory).items() if k != "replications"},
         "files": files,
     }
     return json.dumps(_plain(content), indent=1, ensure_ascii=False, allow_nan=False) + "\n"
@@ -56,6 +60,7 @@ def _study(found: StudyFindings, leading: bool) -> dict[str, object]:
     results, study = found.results, found.results.study
     return {
         "id": results.id,
+        "name": results.name,
         "protocol": study.protocol,
         "shipped": study.shipped,
         "leading": leading,
@@ -70,6 +75,7 @@ def _study(found: StudyFindings, leading: bool) -> dict[str, object]:
         "data": study.data,
         "commands": commands.reproduce_study(results),
         "arms": {name: _arm(arm) for name, arm in results.arms.items()},
+        "reused": {arm.name: reused(arm) for arm in results.with_trials if not study.shipped},
         "effects": found.effects,
         "additivity": found.additivity,
         "optimism": found.optimism,

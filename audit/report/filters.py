@@ -1,21 +1,20 @@
 """Numbers, lists and names as the templates print them."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from jinja2.runtime import LoopContext
 from markupsafe import Markup, escape
 
-from audit.analysis.estimators import Estimate
+from audit.analysis.estimators import ALPHA, Estimate
 from audit.analysis.inventory import without_paths
-from audit.analysis.results import StudyResults
 from audit.counts import counted
 from audit.durations import format_duration
 from audit.report.as_tables import latex_text
 from audit.report.capsules.drawing import number as unsigned
 from audit.report.commands import stretches
 from audit.store.documents import fault
-from audit.study.claims import load_claims
 
 # Below this standard error, in points, two decimals would hide the interval.
 _FINE_ERROR = 0.02
@@ -29,9 +28,9 @@ def digits(found: Estimate) -> int:
     return 3 if 0 < (found.standard_error or 0) < _FINE_ERROR else 2
 
 
-def bounds(found: Estimate, least: float) -> tuple[float, float] | None:
+def bounds(found: Estimate, least: float, level: float = 1 - ALPHA) -> tuple[float, float] | None:
     """With two or three trials, a t interval can reach past what a percentage can be."""
-    interval = found.interval()
+    interval = found.interval(level)
     return (max(interval.low, least), min(interval.high, 100)) if interval else None
 
 
@@ -54,16 +53,10 @@ def seed_ranges(seeds: Iterable[int]) -> str:
     return ", ".join(f"{run[0]}–{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
-def slug(results: StudyResults) -> str:
-    """For file names, in which a user's text has no place."""
-    name = results.study.protocol
-    return f"{name if name in load_claims().paper.protocols else 'study'}-{results.id}"
-
-
-def seeds_anchor(results: StudyResults, arm: str) -> str:
-    """Of the row that lists the arm's seeds, which alike arms share."""
-    groups = ([each.name for each in group] for group in results.alike_arms())
-    return f"seeds-{results.id}-{next(n for n, names in enumerate(groups) if arm in names)}"
+def leading_number(text: str) -> tuple[str, str]:
+    """Of a quoted figure such as "0.25±0.005" or "3.77 (2.7 elsewhere)", and the rest."""
+    found = re.match(r"\d+\.\d+(?=±| \(|,? [a-z])", text)
+    return (found[0], text[found.end() :]) if found else ("", text)
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
@@ -75,11 +68,10 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "fault": fault,
     "g": "{:g}".format,
     "latex": latex_text,
+    "leading_number": leading_number,
     "listed": listed,
     "lower_first": lambda text: text[:1].lower() + text[1:],
     "number": number,
     "seed_ranges": seed_ranges,
-    "seeds_anchor": seeds_anchor,
-    "slug": slug,
     "without_paths": without_paths,
 }

@@ -11,17 +11,22 @@ from audit.analysis import curves, effects, highlights, looks, networks, noise, 
 from audit.analysis.ensembles import LEAST_TO_RESAMPLE
 from audit.analysis.equivariance import by_training
 from audit.analysis.estimators import ONE_LOOK, POWER
+from audit.analysis.replications import reused
 from audit.analysis.results import percent
+from audit.analysis.seed_order import PERMUTATIONS
 from audit.data.names import OFFICIAL
 from audit.report import commands, markup
+from audit.report.anchors import ANCHORS
 from audit.report.as_html import as_html
 from audit.report.as_markdown import as_markdown
 from audit.report.as_tables import as_csv, as_latex
 from audit.report.figures.gallery import Gallery
 from audit.report.filters import FILTERS
 from audit.report.folder import APPENDIX, APPENDIX_MARKDOWN, CITATION, MARKDOWN, PAGE, SIGNATURE
+from audit.store import agreement
 from audit.store.crosscheck import AUTHORS
 from audit.store.evidence import UNLISTED_REMEDY
+from audit.store.probes import SATURATED_LENGTH
 from audit.study.claims import load_claims
 from audit.version import __version__
 
@@ -57,19 +62,22 @@ def _templates() -> Environment:
         # So that a macro can be laid out on several lines, and still stand before a full stop.
         finalize=lambda value: value.strip() if isinstance(value, Markup) else value,
     )
-    templates.filters |= FILTERS
-    modules = (commands, curves, effects, highlights, looks, networks, noise, optimism)
+    templates.filters |= FILTERS | ANCHORS
+    modules = (agreement, commands, curves, effects, highlights, looks, networks, noise, optimism)
     templates.globals |= {module.__name__.rpartition(".")[2]: module for module in modules}
     templates.globals |= {
         "published": load_claims(),
         "version": __version__,
         "by_training": by_training,
         "percent": percent,
+        "reused": reused,
         "AUTHORS": AUTHORS,
         "DATA_NAMES": OFFICIAL,
         "LEAST_TO_RESAMPLE": LEAST_TO_RESAMPLE,
         "ONE_LOOK": ONE_LOOK,
+        "PERMUTATIONS": PERMUTATIONS,
         "POWER": POWER,
+        "SATURATED_LENGTH": SATURATED_LENGTH,
         "SIGNATURE": SIGNATURE,
         "UNLISTED_REMEDY": UNLISTED_REMEDY,
     }

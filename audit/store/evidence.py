@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic
+from typing import Generic, Self
 
 from audit.store.activity import HEARTBEAT, Heartbeat, is_running
+from audit.store.agreement import disagreement
 from audit.store.archives import Arrays
 from audit.store.checkpoint import FoundCheckpoint, checkpoint_paths, furthest_checkpoint
 from audit.store.documents import DamagedError, Document, Kind, NewerFormatError, T
@@ -33,16 +35,22 @@ class Found(Generic[T]):
 
 
 @dataclass(frozen=True)
-class Conflict:
-    """Two sound records of one trial, with different results."""
+class Repeat:
+    """Two trainings of one trial, in two stores."""
 
     stands: Found[Record]
     other: Found[Record]
 
+    @property
+    def disagreement(self) -> str | None:
+        """How the other differs by more than rounding explains, if it does."""
+        return disagreement(self.stands.value, self.other.value)
+
     def __str__(self) -> str:
         stands, other = (found.store.path(RECORD, found.key) for found in (self.stands, self.other))
         differing = ", ".join(self.stands.value.differences(self.other.value))
-        return f"{other} has other {differing} than {stands}, which stands"
+        why = f": {self.disagreement}" if self.disagreement else ""
+        return f"{other} has other {differing} than {stands}, which stands{why}"
 
 
 class Evidence:
@@ -57,6 +65,16 @@ class Evidence:
     def manifests(self) -> list[Manifest]:
         """One for each study."""
         return merge_manifests(found.value for found in self.all(MANIFEST))
+
+    def of_study(self, study_id: str) -> Self:
+        """With the stores that ran it first, so that a user's study has the user's trials."""
+
+        def ran_it(store: Store) -> bool:
+            return any(key.startswith(study_id) for key in store.keys(MANIFEST))
+
+        view = copy(self)
+        view.stores = sorted(self.stores, key=ran_it, reverse=True)
+        return view
 
     def record(self, trial_id: str) -> Found[Record] | None:
         return next(self._copies(RECORD, trial_id), None)
@@ -94,14 +112,20 @@ class Evidence:
             self.damaged.add(str(error))
             return None
 
-    def conflicts(self) -> list[Conflict]:
+    def repeats(self) -> list[Repeat]:
+        """A copy of a record repeats nothing."""
         copies = Counter(key for store in self.stores for key in store.keys(RECORD))
-        conflicts = []
+        repeats = []
         for key in sorted(key for key, count in copies.items() if count > 1):
-            sound = list(self._copies(RECORD, key))
-            differing = (other for other in sound[1:] if sound[0].value.differences(other.value))
-            conflicts += [Conflict(sound[0], other) for other in differing]
-        return conflicts
+            trainings: list[Found[Record]] = []
+            for found in self._copies(RECORD, key):
+                if all(found.value != earlier.value for earlier in trainings):
+                    trainings.append(found)
+            repeats += [Repeat(trainings[0], other) for other in trainings[1:]]
+        return repeats
+
+    def conflicts(self) -> list[Repeat]:
+        return [repeat for repeat in self.repeats() if repeat.disagreement]
 
     def unlisted(self) -> list[str]:
         """The trials that have a record, and are in no readable manifest."""

@@ -14,6 +14,11 @@ def published_store() -> Path:
     )
 
 
-def default_stores() -> list[Path]:
-    """As far as they exist. The published one is first, so that its record of a trial stands."""
-    return [root for root in (PUBLISHED_STORE, DEFAULT_STORE) if root.is_dir()]
+def is_published(root: Path) -> bool:
+    return root.resolve() == published_store().resolve()
+
+
+def default_stores(*, own_first: bool = False) -> list[Path]:
+    """As far as they exist. The first one's record of a trial stands."""
+    roots = (DEFAULT_STORE, PUBLISHED_STORE) if own_first else (PUBLISHED_STORE, DEFAULT_STORE)
+    return [root for root in roots if root.is_dir()]

@@ -129,10 +129,27 @@ class Subject(Frozen):
         return content_hash([files, asked, self.backend])[:20]
 
 
+SATURATED_LENGTH = 0.99
+
+
+class RoutingSummary(Frozen):
+    """Of self-attention routing as it was trained, over the first examples of the test set."""
+
+    examples: PositiveInt
+    log_prior: float
+    """The mean of those that were learned."""
+    true_coupling: float
+    """The true class's mean coupling, before the log priors are added."""
+    primary_length: float
+    saturated: float
+    """The share of the primary capsules that are longer than `SATURATED_LENGTH`."""
+
+
 class WeightsScore(Frozen):
     subject: Subject
     metric: Metric
     outcome: Outcome
+    routing: RoutingSummary | None = None
 
     @property
     def errors(self) -> float:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from audit.store.documents import DamagedError, NewerFormatError
-from audit.store.evidence import Conflict, Evidence, Found
+from audit.store.evidence import Evidence, Found, Repeat
 from audit.store.manifest import MANIFEST
 from audit.store.record import RECORD, Record
 from audit.store.side_files import check_side_files, is_dispensable
@@ -62,7 +62,7 @@ def _publish_record(found: Found[Record], target: Store, publication: Publicatio
     store, key = found.store, found.key
     if earlier := target.read(RECORD, key):
         if earlier.value.differences(found.value):
-            publication.conflicts.append(str(Conflict(Found(target, RECORD, key, earlier), found)))
+            publication.conflicts.append(str(Repeat(Found(target, RECORD, key, earlier), found)))
         return
     checked = check_side_files(store, RECORD, key, found.document)
     needed = {name: problem for name, problem in checked.items() if not is_dispensable(name)}

@@ -17,6 +17,10 @@ class Paper(Frozen):
     title: str
     citation: str
     url: str
+    """Of the version that was audited."""
+    journal: str
+    volume: int
+    doi: str
     repository: str
     commit: str
     claim: str
@@ -99,6 +103,8 @@ class ErrorClaim(_ArmClaim):
     accuracies: RunAccuracies | None = None
     undecidable: str = ""
     """Why no run of ours can decide it, if so."""
+    limit: str = ""
+    """What would still stand in the way after all its trials."""
 
     @model_validator(mode="after")
     def _margin_or_reason(self) -> Self:
@@ -224,6 +230,8 @@ class Claims(Frozen):
     statements: tuple[Statement, ...]
     preregistration: Preregistration
     too_early: TooEarly
+    data_copies: dict[str, str]
+    """What the unofficial data behind our published results are, by their digests."""
     agreements: tuple[Remark, ...]
     findings: tuple[Remark, ...]
 

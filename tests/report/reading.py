@@ -60,3 +60,38 @@ def broken_links(out):
             if target not in files or (anchor and pages[target].count(f' id="{anchor}"') != 1):
                 broken.append(f"{name}: {file}#{anchor}")
     return broken
+
+
+def linked_numbers(out):
+    """Each one's value, and its anchor in the appendix."""
+    pages = "".join((out / name).read_text("utf-8") for name in ("index.html", "appendix.html"))
+    return re.findall(r'<data value="([^"]*)"[^>]*><a href="[^"#]*#([^"]*)"', pages)
+
+
+def misleading_links(out):
+    """Those from a number to anything but a table's row whose one mean is that number."""
+    rows = re.findall(r"<tr\b.*?</tr>", (out / "appendix.html").read_text("utf-8"), re.DOTALL)
+    means = {
+        anchor: re.findall(r'data-label="(?:Mean|Ours)"><data value="([^"]*)"', row)
+        for row in rows
+        for anchor in re.findall(r' id="([^"]*)"', row)
+    }
+    return [(value, to) for value, to in linked_numbers(out) if means.get(to) != [value]]
+
+
+def unfit_exports(out):
+    """Files with a hash in their name, no title, a cut label, or several values in a cell."""
+    unfit = []
+    for path in (*out.glob("tables/*"), *out.glob("figures/*.svg")):
+        text = path.read_text("utf-8")
+        faults = {
+            "hash": re.search("[0-9a-f]{12}", path.name + "".join(re.findall("label{.*", text))),
+            "no title": path.suffix == ".tex" and r"\caption{\textbf{" not in text,
+            "cut label": path.suffix == ".svg" and re.search(r"…|\[\.\.\.\]", text),
+        }
+        if path.suffix == ".csv":
+            cells = (c for row in table(out, path.stem) for k, c in row.items() if ":" not in k)
+            several = r"[-+−]?\d+\.\d+\D{0,4}[ ±(][-+−]?\d"
+            faults["several values"] = any(re.match(several, cell) for cell in cells)
+        unfit += [f"{path.name}: {fault}" for fault, found in faults.items() if found]
+    return unfit

@@ -50,8 +50,10 @@ def test_the_answer_comes_first(tmp_path, seeds, answer):
     out = report(tmp_path)
     before_figure = text_of((out / "index.html").read_text().partition("<figure")[0])
     assert answer in before_figure
-    assert "95.5 % interval lies inside" in before_figure
-    assert "with one look, 90 % and 95 %" in before_figure
+    assert "0.23 to 0.29 %" in before_figure
+    assert set(re.findall(r"9[\d.]+ %", before_figure)) == {"95 %"}
+    assert not re.search(r"\blooks?\b", page_text(out).replace("error look", ""))
+    assert "95.5 % interval lies inside" in page_text(out, "appendix.html")
     assert len(before_figure.split()) < 250
     assert table(out, "answer")[0]["Full-length seeds"] == str(len(seeds))
     assert (f"ensemble of all {len(seeds)} has" in page_text(out)) == (len(seeds) > 1)
@@ -85,7 +87,7 @@ def test_the_second_verdict_stands_beside_the_first_with_its_caveat(tmp_path, se
 def test_an_undecided_claim_names_its_next_look(tmp_path):
     fill(tmp_path, MADE, range(12), ["reported"], World(0.29, seed_noise=0.03, scores=False))
     assert re.search(
-        "Undecided so far.* The next look waits for seeds 12–19", page_text(report(tmp_path))
+        "Undecided so far.* The next verdict waits for seeds 12–19", page_text(report(tmp_path))
     )
 
 
@@ -139,11 +141,31 @@ def test_a_verdict_against_table_5_comes_with_its_caveat_and_the_seeds_spread(tm
             probe = equivariance(MADE, "reported", 0.70 + 0.01 * seed, seed, step)
             store.write(EQUIVARIANCE, f"{seed}-{step}", probe)
     out = report(tmp_path)
-    row = next(r for r in table(out, "claims") if r["Claim"] == "Table 5 for Efficient-CapsNet")
+    row = next(r for r in table(out, "claims") if r["Claim"].endswith("CapsNet, shift in x"))
     assert row["Verdict"] == "not reproduced"
-    assert row["Ours: note"] == "10 full-length seeds, with deviations of 3.0, 3.0, 3.0"
+    # 74.5 ± t(9) × 3.028 × √1.1
+    assert re.search("89.69 is outside .* 67.32 to 81.68; no seed", row["Verdict: note"])
     for name in ("claims", "verdicts"):
         assert "our reading of" in (out / "tables" / f"{name}.tex").read_text(encoding="utf-8")
+
+
+def test_a_seed_that_reaches_table_5s_figure_is_named(tmp_path):
+    store = fill(tmp_path, MADE, range(10), ["reported"], World(0.26, **EXACT))
+    for seed in range(10):
+        for step in MADE.arms["reported"].trial.evaluation_steps:
+            probe = equivariance(MADE, "reported", 0.9 if seed == 7 else 0.8, seed, step)
+            store.write(EQUIVARIANCE, f"{seed}-{step}", probe)
+    row = next(r for r in table(report(tmp_path), "claims") if r["Claim"].endswith("in x"))
+    assert (row["Verdict"], row["Verdict: note"][-6:]) == ("not reproduced", "seed 7")
+
+
+def test_the_largest_difference_is_one_that_the_paper_has(tmp_path):
+    effects = {"augmentation=none": -0.9, "stem_stride=1": 0.4, "augmentation=byerly": -0.6}
+    effects["stop_gradient=on"] = 0.5
+    fill(tmp_path, study(), range(10), ["code", *effects], World(2.3, effects, **EXACT))
+    text = page_text(report(tmp_path))
+    assert re.search("matters most is the augmentation: −0.60 .*Byerly", text)
+    assert "row, “no augmentation”, is a set-up that neither" in text
 
 
 def test_shorter_runs_name_their_rule_and_length_and_decide_nothing(tmp_path):

@@ -16,7 +16,7 @@ from audit.store.probes import EQUIVARIANCE
 from audit.store.record import RECORD, Evaluation
 from audit.study.claims import load_claims
 from tests.report.made_up import World, equivariance, fill, full_length, outcome, record, study
-from tests.report.reading import page_text, table, written_quickly
+from tests.report.reading import misleading_links, page_text, table, written_quickly
 
 pytestmark = pytest.mark.slow
 
@@ -44,10 +44,30 @@ def report(tmp_path_factory):
 def test_a_verdict_names_its_look_and_its_diverged_trials(report):
     _, text, _ = report
     assert "0.26 % hold? Reproduced." in text
-    assert re.search(
-        r"1 diverged; without it, .* 30 reproduced decided at the look at 10 seeds", text
-    )
+    assert re.search(r"1 diverged; without it, .* 30 reproduced decided at 10 seeds", text)
     assert load_claims().preregistration.commit[:12] in text
+
+
+def test_links_lead_to_just_the_seeds_behind_their_figure(tmp_path):
+    """Seeds past the plan and a diverged one count in some figures, and not in others."""
+    world = World(0.26, seed_noise=0.03, trial_noise=0.03, diverged_late=(("reported", 3),))
+    fill(tmp_path, MADE, range(32), ["reported", "reported-holdout"], world)
+    out = written_quickly([tmp_path], tmp_path / "out")
+    assert not misleading_links(out)
+    rows = [row for row in table(out, "*-paper-seeds") if row["Arm"] == "reported"]
+    best = [row["Seeds"] for row in rows if row["Checkpoint"] == "best-test"]
+    assert best == ["0–31", "0–29", "0–2, 4–29"]
+    for row in rows:
+        seeds = [float(cell) for name, cell in row.items() if "Errors" in name and cell]
+        assert sum(seeds) / len(seeds) == pytest.approx(float(row["Mean"]), rel=1e-5)
+
+
+def test_a_study_has_one_command_though_it_awaits_more_seeds(tmp_path):
+    absent = tuple(("reported", seed) for seed in range(10, 30))
+    fill(tmp_path, MADE, range(30), ["reported"], World(0.26, absent=absent, scores=False))
+    out = written_quickly([tmp_path], tmp_path / "out")
+    text = page_text(out) + page_text(out, "appendix.html")
+    assert set(re.findall(r"--arm reported (\S* ?\S*) ?--backend", text)) == {"--trials 10"}
 
 
 def test_the_two_costs_of_the_holdout_are_given_apart(report):
@@ -126,9 +146,9 @@ def test_the_digits_that_most_seeds_miss_are_drawn_with_disputed_labels_marked(t
     hard = analyse(Evidence([tmp_path])).observations["mnist-error"].disputed.missed_by_most
     assert [(each.position, each.missed_by) for each in hard] == [(947, 4), (5, 3)]
     gallery = Gallery()
-    gallery.digits("hard", hard)
+    gallery.digits("hard", "Title", hard)
     labels = re.findall(r">([^<>]+)</text>", gallery.pictures["hard"].svg)
-    assert labels == ["8*→0", "#947", "1→0", "#5"]
+    assert labels == ["8*→0", "#947", "1→0", "#5", "Title"]
 
 
 def test_the_cited_commit_added_the_preregistration():

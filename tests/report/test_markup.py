@@ -47,6 +47,22 @@ def test_csv_holds_numbers_and_no_formula():
     ]
 
 
+def test_csv_gives_further_numbers_columns_and_lines_rows():
+    lines = "".join(
+        f'<span class="line">{n}: <data value="{v}">x</data></span>' for n, v in ("a1", "b2")
+    )
+    seeds = (
+        '<data value="3" data-name="seed 0">x</data> <data value="4" data-name="seed 1">x</data>'
+    )
+    heading = "<caption/><tr><th>Effect</th><th>Errors</th></tr>"
+    page = parse(f'<table name="t">{heading}<tr><td>{lines}</td><td>{seeds}</td></tr></table>')
+    assert as_csv(page[0]).splitlines() == [
+        "Effect,Effect: note,Errors: seed 0,Errors: seed 1",
+        "1,a,3,4",
+        "2,b,3,4",
+    ]
+
+
 def test_latex_holds_text_as_text():
     latex = as_latex(parse(TABLE)[0]).replace(r"\allowbreak{}", "")
     assert r"\caption{About 5 \% \& more.}" in latex

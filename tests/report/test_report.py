@@ -18,7 +18,7 @@ from audit.cli import main
 from audit.report.build import write_report
 from audit.store.crosscheck import AUTHORS, CROSSCHECK, Check, Comparison, Crosscheck
 from audit.store.evidence import Evidence
-from audit.store.probes import EQUIVARIANCE, WEIGHTS_SCORE, WeightsFile, WeightsScore
+from audit.store.probes import EQUIVARIANCE, WEIGHTS_SCORE, WeightsScore
 from audit.store.record import FAILURE, RECORD, Failure
 from audit.store.store import Store
 from audit.version import __version__
@@ -35,10 +35,13 @@ from tests.report.made_up import (
 from tests.report.reading import (
     broken_links,
     files_in,
+    linked_numbers,
     markdown_as_html,
+    misleading_links,
     page_text,
     table,
     text_of,
+    unfit_exports,
     written_quickly,
 )
 
@@ -146,12 +149,13 @@ def test_every_link_leads_somewhere(out):
     assert not broken_links(out)
 
 
-def test_a_number_links_to_its_seeds(out):
-    page, appendix = ((out / name).read_text() for name in ("index.html", "appendix.html"))
-    found = re.search(r'code has <data value="([\d.]+)"[^>]*><a href="appendix.html#(.*?)"', page)
-    row = re.search(rf'id="{found[2]}".*?data-label="Errors">(.*?)</td>', appendix)
-    seeds = list(map(float, row[1].split()))
-    assert (len(seeds), sum(seeds) / 10) == (10, pytest.approx(float(found[1]), rel=1e-5))
+def test_each_linked_number_is_in_the_row_that_it_leads_to(out):
+    assert len(linked_numbers(out)) > 50
+    assert not misleading_links(out)
+
+
+def test_exports_stand_alone(out):
+    assert not unfit_exports(out)
 
 
 def test_every_table_and_figure_is_there_for_a_paper(out):
@@ -222,6 +226,9 @@ def test_the_pages_stand_alone_and_fit_a_tablet_and_a_phone(out, tab):  # noqa: 
             assert (tab.sideways_scroll(), page.evaluate(CUT_OFF)) == (0, []), (name, width)
             assert page.evaluate(SMALLEST_TEXT) >= 11, (name, width)
     assert (tab.errors, tab.requests) == ([], [])
+    page = tab.open(out / "appendix.html")
+    page.evaluate("window.scrollTo(0, document.body.scrollHeight / 2)")
+    assert page.locator("nav").bounding_box()["y"] == 0
     ink = "getComputedStyle(document.querySelector('svg text')).fill"
     light = page.evaluate(ink)
     page.emulate_media(color_scheme="dark")
@@ -279,20 +286,6 @@ def test_a_failed_crosscheck_is_on_the_first_screen(tmp_path):
     assert "first at primary.capsules" in page_text(tmp_path / "out", "appendix.html")
 
 
-def test_a_switch_on_the_released_weights_is_on_the_first_page(tmp_path):
-    subject = equivariance(study(), "code", 0.9).subject
-    weights = WeightsFile(name="a.h5", sha256="0", format="keras", released=True)
-    for wrong, switched in ((30, {}), (900, {"coupling": "uniform"})):
-        asked = subject.model_copy(update={"weights": weights, "switched": switched})
-        score = WeightsScore(
-            subject=asked, metric="per-object", outcome=outcome(range(wrong), 10_000)
-        )
-        Store(tmp_path).write(WEIGHTS_SCORE, str(wrong), score)
-    text = page_text(written_quickly([tmp_path], tmp_path / "out"))
-    assert "0.30 % error on 10,000 test examples of MNIST; without retraining" in text
-    assert "9.00 % with uniform coupling in place of self-attention" in text
-
-
 def test_decided_claims_are_on_the_first_screen(tmp_path):
     world = World(0.26, {"reported-holdout": 0.2}, seed_noise=0, trial_noise=0)
     fill(tmp_path, full_length(), arms=["reported", "reported-holdout"], world=world)
@@ -320,8 +313,8 @@ def test_only_an_earlier_reports_files_are_replaced(out, tmp_path):
     write_report([], target)
     files = files_in(target)
     assert sorted(files.keys() - own) == json.loads(files["results.json"])["files"]
-    assert not any("fa0f44b15495" in name for name in files)
-    assert any("fa0f44b15495" in name for name in files_in(out))
+    assert not any("mnist-discrepancies-standard" in name for name in files)
+    assert any("mnist-discrepancies-standard" in name for name in files_in(out))
     assert own.items() <= files.items()
 
 

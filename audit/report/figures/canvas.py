@@ -80,8 +80,7 @@ def canvas() -> Iterator[Figure]:
 
 def exported(name: str, figure: Figure) -> Picture:
     """The same figure gives the same bytes: no file holds a date."""
-    # Once for all formats. A figure that placed its own axes has nothing to lay out.
-    if (layout := figure.get_layout_engine()) and figure.axes[0].get_subplotspec():
+    if layout := figure.get_layout_engine():  # Once for all formats.
         layout.execute(figure)
     figure.set_layout_engine(None)
     svg, pdf, png = io.BytesIO(), io.BytesIO(), io.BytesIO()

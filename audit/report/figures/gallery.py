@@ -15,7 +15,6 @@ from audit.data.digits import load_digits
 from audit.report.figures import images, plots
 from audit.report.figures.canvas import Picture, canvas, exported
 from audit.report.figures.plots import LabelledCurve, Scale
-from audit.report.filters import slug
 from audit.store.probes import CapsuleViews, Equivariance, Subject, Transformation, VarianceShares
 from audit.study.claims import PublicLog
 
@@ -58,20 +57,22 @@ class Gallery:
         alt = "Our test error after each epoch, beside public logs"
         return self._add(name, alt, plots.lines, labels, traces, logarithmic=True)
 
-    def digits(self, name: str, examples: Sequence[HardExample]) -> Markup:
+    def digits(self, name: str, title: str, examples: Sequence[HardExample]) -> Markup:
         alt = "The test digits that most seeds get wrong"
-        return self._add(name, alt, images.digits, load_digits(None).test, examples)
+        return self._add(name, alt, images.digits, title, load_digits(None).test, examples)
 
-    def forest(self, study: StudyFindings, title: str, labels: Sequence[str]) -> Markup:
+    def forest(
+        self, study: StudyFindings, title: str, labels: Sequence[str], inner: float | None
+    ) -> Markup:
         """The page draws this one itself, in a table whose text fits any screen."""
         rows = [
-            (label, effect.difference, effect.direction in ("raises", "lowers"))
+            (label, effect.difference, effect.detected)
             for effect, label in zip(study.measured_effects, labels, strict=True)
             if effect.difference
         ]
-        name, margin = f"{slug(study.results)}-effects", study.results.study.budget.margin
+        name, margin = f"{study.results.name}-effects", study.results.study.budget.margin
         alt = "Forest plot of each change's effect on test error"
-        picture = self._add(name, alt, plots.forest, title, rows, margin)
+        picture = self._add(name, alt, plots.forest, title, rows, margin, inner)
         return picture.replace(Markup("<picture"), Markup('<picture inline="no"'))
 
     def learning(self, results: StudyResults, title: str) -> Markup:
@@ -84,7 +85,7 @@ class Gallery:
             faint = next((own for own in found if any(own.seeds)), None)
             traces = [self._trace(_label(own), own, faint=own is faint) for own in found]
             if faint:
-                name, labels = f"{slug(results)}-{kind}", (title, "Step", label)
+                name, labels = f"{results.name}-{kind}", (title, "Step", label)
                 alt = f"{label} by step"
                 pictures.append(self._add(name, alt, plots.lines, labels, traces, logarithmic=True))
         return Markup().join(pictures)
@@ -93,7 +94,8 @@ class Gallery:
         traces = [LabelledCurve(name, curve) for name, curve in curves.schedules(results).items()]
         trial = results.reference.design.trial
         stop = trial.steps / trial.steps_per_epoch if results.stopped_early else None
-        name, title = f"{slug(results)}-schedule", "Learning-rate schedules"
+        name = f"{results.name}-schedule"
+        title = f"Learning-rate schedules on {results.study.data.label}"
         labels = (title, "Epochs done", "Rate")
         return self._add(name, title, plots.lines, labels, traces, logarithmic=True, stop=stop)
 
@@ -101,7 +103,7 @@ class Gallery:
         errors = {arms[0].name: arms[0].errors("last") for arms in results.alike_arms()}
         rows = {name: list(own.values()) for name, own in errors.items() if own}
         alt = "Each seed's test error, by arm"
-        return self._add(f"{slug(results)}-seeds", alt, plots.strip, title, rows)
+        return self._add(f"{results.name}-seeds", alt, plots.strip, title, rows)
 
     def variance(
         self,
@@ -117,14 +119,22 @@ class Gallery:
         for label, probes in groups:
             own = [curve(probe.network[transformation]) for probe in probes]
             traces.append(LabelledCurve(label, curves.mean_curve(own)))
-        labels = (title, "Principal components", "Share of variance (%)")
+        heading = f"Efficient-CapsNet's Table 5 experiment: {title.lower()}"
+        labels = (heading, "Principal components", "Share of variance (%)")
         alt = f"{title}: cumulative share of variance"
         return self._add(f"variance-{transformation}", alt, plots.lines, labels, traces)
 
     def routing(self, views: CapsuleViews, subject: Subject) -> Markup:
         names = [subject.data.class_name(label) for label in range(subject.model.classes)]
         alt = "Dynamic routing, iteration by iteration"
-        return self._add("dynamic-routing", alt, images.routing, views, names)
+        return self._add(
+            "dynamic-routing",
+            alt,
+            images.routing,
+            f"{alt}: {subject.title}, {subject.weights.origin}",
+            views,
+            names,
+        )
 
     def _trace(self, label: str, own: curves.ArmCurves, *, faint: bool) -> LabelledCurve:
         behind = own.seeds[: self.FAINT_SEEDS] if faint and len(own.seeds) > 1 else ()

@@ -11,6 +11,7 @@ from matplotlib.patches import Rectangle
 from audit.analysis.observations import HardExample
 from audit.data.single_images import Split
 from audit.report.figures.canvas import COLOURS, MUTED, WIDTH
+from audit.report.figures.plots import add_title
 from audit.store.probes import CapsuleViews
 
 _ACROSS = 6
@@ -18,12 +19,13 @@ _ACROSS = 6
 _CELL_WIDTH, _CELL_HEIGHT, _FRAME = 40, 54, 2
 
 
-def digits(figure: Figure, test: Split, examples: Sequence[HardExample]) -> None:
+def digits(figure: Figure, title: str, test: Split, examples: Sequence[HardExample]) -> None:
     """A disputed label gets a frame and a star."""
     side, down = test.images.shape[1], math.ceil(len(examples) / _ACROSS)
     sheet = np.full((down * _CELL_HEIGHT, _ACROSS * _CELL_WIDTH), np.nan)
     figure.set_size_inches(WIDTH, WIDTH * sheet.shape[0] / sheet.shape[1])
-    axes = figure.add_axes((0, 0, 1, 1))
+    axes = figure.add_subplot()
+    add_title(figure, title)
     for index, example in enumerate(examples):
         row, column = divmod(index, _ACROSS)
         top, left = (
@@ -44,7 +46,7 @@ def digits(figure: Figure, test: Split, examples: Sequence[HardExample]) -> None
     axes.set_axis_off()
 
 
-def routing(figure: Figure, views: CapsuleViews, names: Sequence[str]) -> None:
+def routing(figure: Figure, title: str, views: CapsuleViews, names: Sequence[str]) -> None:
     """For two classes, where each lower capsule's prediction lies and how it is coupled."""
     points, couplings, classes = (
         views.routed_predictions,
@@ -54,6 +56,7 @@ def routing(figure: Figure, views: CapsuleViews, names: Sequence[str]) -> None:
     if points is None or couplings is None or classes is None:
         raise ValueError("these views hold no routing")
     figure.set_size_inches(WIDTH, 3.4)
+    add_title(figure, title)
     panels = figure.subplots(2, len(couplings), sharex=True, sharey=True, squeeze=False)
     shades = LinearSegmentedColormap.from_list("", [COLOURS[1], "#b8bec6", COLOURS[0]])
     equal = 1 / len(names)

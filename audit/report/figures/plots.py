@@ -1,5 +1,6 @@
 """The kinds of plot. Each takes plain numbers, and tells series apart by more than colour."""
 
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,10 +13,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from audit.analysis.curves import Curve
-from audit.analysis.estimators import Estimate
+from audit.analysis.estimators import ALPHA, Estimate
 from audit.report.figures.canvas import BAND, COLOURS, INK, MUTED, PAPER, WIDTH
 
 _LABEL_LENGTH = 48
+# In inches: of a plot without its title and key, and of each line of those.
+_HEIGHT, _LINE = 2.25, 0.16
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
 # Within a decade, by how many times its least value an axis spans at most.
 _SCALE_CHARACTERS = 16  # Across a forest plot's axis on the page, at its narrowest.
@@ -63,34 +66,52 @@ class Scale:
 
 
 def forest(
-    figure: Figure, title: str, rows: Sequence[tuple[str, Estimate, bool]], margin: float | None
+    figure: Figure,
+    title: str,
+    rows: Sequence[tuple[str, Estimate, bool]],
+    margin: float | None,
+    inner: float | None,
 ) -> None:
-    """A row's flag says whether its direction is shown."""
-    figure.set_size_inches(6.2, 1.05 + 0.23 * len(rows))
-    axes = figure.add_subplot()
-    if margin:
-        axes.axvspan(-margin, margin, color=BAND, linewidth=0, zorder=0)
+    """A row's flag says whether its direction is shown. The interval at `inner` is drawn thick."""
+    labels = [_wrapped(label) for label, _, _ in rows]
+    figure.set_size_inches(6.2, 0.9 + (0.09 + 0.14 * max(map(_lines, labels))) * len(rows))
+    axes, key = figure.add_subplot(), {}
     axes.axvline(0, color=MUTED, linewidth=0.8)
     for place, (_, found, shown) in enumerate(rows):
         colour = COLOURS[1] if shown else COLOURS[0]
-        axes.plot(_ends(found), [place, place], color=colour, linewidth=1.6)
+        axes.plot(_ends(found), [place, place], color=colour, linewidth=1.2)
+        if inner:
+            axes.plot(_ends(found, inner), [place] * 2, color=colour, lw=3, solid_capstyle="butt")
         marker, face = ("D", colour) if shown else ("o", PAPER)
-        axes.plot(found.mean, place, marker, color=colour, mfc=face, markersize=5)
-    axes.set_yticks(range(len(rows)), [_short(label) for label, _, _ in rows])
+        meaning = "mean; direction shown" if shown else "mean; no direction shown"
+        (key[meaning],) = axes.plot(found.mean, place, marker, color=colour, mfc=face, ms=5)
+    legend: list[tuple[object, str]] = [(mark, meaning) for meaning, mark in sorted(key.items())]
+    legend.append((Line2D([], [], color=INK, linewidth=1.2), "95 % interval over paired seeds"))
+    if inner:
+        meaning = f"{100 * inner:g} % interval: negligible if in the band"
+        legend.append((Line2D([], [], color=INK, linewidth=3), meaning))
+    if margin:
+        band = axes.axvspan(-margin, margin, color=BAND, linewidth=0, zorder=0)
+        legend.append((band, f"our margin, ±{margin:g} points"))
+    axes.set_yticks(range(len(rows)), labels)
     axes.grid(axis="y")
-    _in_rows(axes, title, len(rows), "Change in test error (points)")
+    _in_rows(axes, len(rows), "Change in test error (points)")
+    _finish(axes, title, legend, columns=2)
 
 
 def strip(figure: Figure, title: str, rows: Mapping[str, Sequence[float]]) -> None:
-    figure.set_size_inches(WIDTH, 1.0 + 0.32 * len(rows))
+    labels = list(map(_wrapped, rows))
+    row_height = 0.32 * max(map(_lines, labels))
+    figure.set_size_inches(WIDTH, 0.85 + row_height * len(rows))
     axes = figure.add_subplot(yticks=[])
-    for place, (label, values) in enumerate(rows.items()):
+    for place, (label, values) in enumerate(zip(labels, rows.values(), strict=True)):
         spread = np.linspace(0, 0.36, len(values) + 2)[1:-1]
         axes.plot(values, place + spread, "o", color=COLOURS[0], ms=3, mew=0, alpha=0.65)
         axes.plot([fmean(values)] * 2, [place - 0.04, place + 0.4], color=INK, linewidth=1.3)
-        axes.text(0, place - 0.14, _short(label), transform=axes.get_yaxis_transform())
+        axes.text(0, place - 0.14, label, transform=axes.get_yaxis_transform())
     axes.grid(axis="x")
-    _in_rows(axes, title, len(rows), "Test error at the last checkpoint (%)")
+    _in_rows(axes, len(rows), "Test error at the last checkpoint (%)")
+    _finish(axes, f"{title}. A point is one seed, and a bar the mean.", [])
 
 
 def against_claim(
@@ -101,14 +122,14 @@ def against_claim(
     runs: Sequence[tuple[LabelledCurve, Estimate]],
 ) -> None:
     """Each seed's error over the claim and its margin, with the means on the right."""
-    figure.set_size_inches(WIDTH, 2.45 + 0.17 * (len(runs) + 1))
+    figure.set_size_inches(WIDTH, _HEIGHT)
     axes, (value, margin) = figure.add_subplot(), claim
     seeds = max([planned, *(int(seed) + 1 for trace, _ in runs for seed in trace.curve)])
     band = axes.axhspan(value - margin, value + margin, color=BAND, linewidth=0, zorder=0)
     line = axes.axhline(value, color=INK, linewidth=1)
     legend: list[tuple[object, str]] = [((band, line), f"the paper's {value:g} %, and our margin")]
     for index, (trace, found) in enumerate(runs[: len(COLOURS)]):
-        legend.append((_draw(axes, index, trace), _short(trace.label)))
+        legend.append((_draw(axes, index, trace), trace.label))
         at = seeds * (1.05 + 0.16 * (index + 0.5) / len(runs)) - 0.5
         axes.plot([at, at], np.clip(_ends(found), 0, 100), color=COLOURS[index], linewidth=1.6)
         axes.plot(at, found.mean, _MARKERS[index], color=COLOURS[index], mfc=PAPER, ms=5)
@@ -144,10 +165,10 @@ def lines(
     An empty trace only keeps its colour unused.
     """
     drawn = {index: trace for index, trace in enumerate(traces) if trace.curve}
-    figure.set_size_inches(WIDTH, 2.45 + 0.17 * min(len(drawn), len(COLOURS) + 1))
+    figure.set_size_inches(WIDTH, _HEIGHT)
     axes, legend = figure.add_subplot(xlabel=labels[1], ylabel=labels[2]), {}
     for index, trace in drawn.items():
-        label = _short(trace.label) if index < len(COLOURS) else "others"
+        label = trace.label if index < len(COLOURS) else "others"
         legend[min(index, len(COLOURS))] = _draw(axes, index, trace), label
     if stop is not None:
         axes.axvline(stop, color=INK, linewidth=1, linestyle=":")
@@ -176,8 +197,8 @@ def _draw(axes: Axes, index: int, trace: LabelledCurve) -> Line2D:
     return line
 
 
-def _ends(found: Estimate) -> list[float]:
-    interval = found.interval()
+def _ends(found: Estimate, level: float = 1 - ALPHA) -> list[float]:
+    interval = found.interval(level)
     return [max(interval.low, -100), min(interval.high, 100)] if interval else [found.mean] * 2
 
 
@@ -190,23 +211,41 @@ def _log_scale(axes: Axes) -> None:
     axes.yaxis.set_minor_formatter(NullFormatter())
 
 
-def _in_rows(axes: Axes, title: str, rows: int, x_label: str) -> None:
+def _in_rows(axes: Axes, rows: int, x_label: str) -> None:
     axes.set(ylim=(rows - 0.4, -0.6), xlabel=x_label)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
-    _finish(axes, title, [])
 
 
-def _finish(axes: Axes, title: str, legend: Sequence[tuple[object, str]]) -> None:
-    # The title holds the budget, so that the figure's file can be shown alone.
-    figure = axes.figure
-    wrapped = textwrap.fill(title, int(14.5 * figure.bbox_inches.width), max_lines=3)  # type: ignore[union-attr]
+def add_title(figure: Figure, title: str) -> None:
+    """Whole, and with the budget, so that the figure's file can be shown alone."""
+    wrapped = textwrap.fill(title, int(14 * figure.get_figwidth()))
     figure.suptitle(wrapped, x=0.01, ha="left", fontsize=8.5, color=MUTED)
+    figure.set_figheight(figure.get_figheight() + _LINE * _lines(wrapped))
+
+
+def _finish(axes: Axes, title: str, legend: Sequence[tuple[object, str]], columns: int = 1) -> None:
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    add_title(figure, title)
     if legend:
-        handles, labels = zip(*legend, strict=True)
-        figure.legend(handles, labels, loc="outside lower left", handlelength=2.4, labelspacing=0.3)
+        handles, labels = zip(*((mark, _wrapped(label)) for mark, label in legend), strict=True)
+        figure.legend(
+            handles,
+            labels,
+            loc="outside lower left",
+            ncols=columns,
+            handlelength=2.4,
+            labelspacing=0.3,
+        )
+        lines = math.ceil(sum(map(_lines, labels)) / columns)
+        figure.set_figheight(figure.get_figheight() + _LINE * lines)
 
 
-def _short(label: str) -> str:
-    return label if len(label) <= _LABEL_LENGTH else f"{label[: _LABEL_LENGTH - 1]}…"
+def _wrapped(label: str) -> str:
+    return textwrap.fill(label, _LABEL_LENGTH)
+
+
+def _lines(text: str) -> int:
+    return text.count("\n") + 1

@@ -10,7 +10,7 @@ from filelock import Timeout
 from audit.errors import AuditError
 from audit.runner.scheduling.jobs import Holding, Job, holding
 from audit.store.activity import trial_lock
-from audit.store.locations import published_store
+from audit.store.locations import is_published, published_store
 from audit.store.record import RECORD
 from audit.store.side_files import SCORES
 from audit.store.store import Store
@@ -67,7 +67,7 @@ def copy_published(reused: Mapping[str, Holding], store: Store) -> None:
 
 def _published(jobs: Sequence[Job], store: Store) -> dict[str, Holding]:
     source = Store(published_store())
-    if store.root.resolve() == source.root.resolve():
+    if is_published(store.root):
         return {}
     keys, found = set(source.keys(RECORD)), {}
     for job in (job for job in jobs if job.id in keys):

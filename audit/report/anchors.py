@@ -1,0 +1,67 @@
+"""Where a linked number leads: to a row of the appendix that shows the same number."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from audit.analysis.effects import Effect
+from audit.analysis.judgement import ClaimResult
+from audit.analysis.results import ArmResults, StudyResults
+from audit.study.claims import load_claims
+from audit.study.settings import Rule
+
+SeedRow = tuple[ArmResults, Rule, str | None]
+"""Some of an arm's trials, the rule, and the test view if it is not the arm's own."""
+
+
+def seed_rows(results: StudyResults, name: str) -> dict[str, SeedRow]:
+    """By anchor: each set of the arm's errors that a figure is the mean of, once."""
+    groups = ([each.name for each in group] for group in results.alike_arms())
+    number = next(n for n, names in enumerate(groups) if name in names)
+    rows: dict[object, tuple[str, SeedRow]] = {}
+    for suffix, row in _readings(results, name):
+        if row[0].trials:
+            rows.setdefault(_key(*row), (f"seeds-{results.name}-{number}-{suffix}", row))
+    return dict(rows.values())
+
+
+def seeds_anchor(
+    results: StudyResults, arm: ArmResults, rule: Rule, view: str | None = None
+) -> str:
+    rows = seed_rows(results, arm.name)
+    return next(anchor for anchor, row in rows.items() if _key(*row) == _key(arm, rule, view))
+
+
+def effect_anchor(results: StudyResults, effect: Effect) -> str:
+    """Arms that repeat a comparison share its row."""
+
+    def readings(name: str) -> object:
+        arm = results.arms[name]
+        return arm.reading, results.arms[arm.design.baseline or name].reading
+
+    number = list(map(readings, results.arms)).index(readings(effect.arm))
+    return f"pairs-{results.name}-{number}"
+
+
+def claim_anchor(result: ClaimResult) -> str:
+    return next(f"claim-{key}" for key, own in load_claims().claims.items() if own == result.claim)
+
+
+def _readings(results: StudyResults, name: str) -> Iterator[tuple[str, SeedRow]]:
+    arm = results.arms[name]
+    for rule in sorted(arm.rules, key=lambda rule: rule != "last"):
+        yield rule, (arm, rule, None)
+        yield f"{rule}-planned", (results.planned(name), rule, None)
+    if arm.candidates > 1:
+        yield "optimism", (results.counted(name).sound, "best-test", "test")
+
+
+def _key(arm: ArmResults, rule: Rule, view: str | None) -> object:
+    analysis = arm.design.settings.analysis
+    own = view is None or (analysis.view, analysis.metric) == (view, "per-object")
+    return tuple(arm.trials), rule if arm.candidates > 1 else "last", None if own else view
+
+
+ANCHORS: dict[str, Callable[..., Any]] = {
+    function.__name__: function
+    for function in (seed_rows, seeds_anchor, effect_anchor, claim_anchor)
+}
