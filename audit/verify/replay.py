@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -88,7 +89,8 @@ class Replayer:
         identity = (stored.trial.id, replay.trial.steps, stored.trial.steps)
         if same_environment(stored, replay):
             problem = exact_difference(stored, replay)
-            found = self._evidence.record(replay.trial.id)
+            # A trial's beginning may be another stored trial, whose scores are not this one's.
+            found = self._evidence.record(stored.trial.id) if replay.trial == stored.trial else None
             if not problem and found and (kept := self._evidence.attachment(found, SCORES)):
                 problem = score_difference(kept, scores or {})
             return Replay(*identity, "exact", problem)
@@ -108,18 +110,23 @@ class Replayer:
     def _train(
         self, trials: Sequence[tuple[Trial, Computation, Keeping]]
     ) -> list[tuple[Record, Arrays | None]]:
-        by_place: dict[Path | None, list[Job]] = {}
+        """Trials can share their beginning. A run takes a trial once, so one that is wanted on
+        other kernels or threads, or with other results, goes into a further run."""
+        ways: dict[str, list[tuple[Computation, Keeping]]] = defaultdict(list)
+        runs: dict[tuple[Path | None, int], list[Job]] = defaultdict(list)
         for trial, computation, keep in trials:
-            if data := self._at_hand.data(trial.dataset):
+            earlier = ways[trial.id]
+            if (computation, keep) not in earlier and (data := self._at_hand.data(trial.dataset)):
                 job = Job.of(f"replay on {data.label}, seed {trial.seed}", trial, data)
-                jobs = by_place.setdefault(self._at_hand.place(trial.dataset), [])
+                jobs = runs[self._at_hand.place(trial.dataset), len(earlier)]
                 jobs.append(replace(job, keep=keep, computation=computation))
+                earlier.append((computation, keep))
         trained = {
-            result[0].trial.id: result
-            for place, jobs in by_place.items()
-            for result in train_aside(jobs, self._executor, place)
+            (job.id, job.computation, job.keep): result
+            for (place, _), jobs in runs.items()
+            for job, result in zip(jobs, train_aside(jobs, self._executor, place), strict=True)
         }
-        return [trained[trial.id] for trial, _, _ in trials]
+        return [trained[trial.id, computation, keep] for trial, computation, keep in trials]
 
 
 def _computation(record: Record) -> Computation:

@@ -9,10 +9,12 @@ from audit.store.record import RECORD, Evaluation
 from audit.store.side_files import SCORES, pack_scores
 from audit.store.store import Store
 from audit.verify.comparison import score_difference
+from tests.runner.harness import FULL_LENGTH
 
 pytestmark = pytest.mark.slow
 
 ELSEWHERE = {"FAKE_VERSION": "2"}
+ON_TORCH = ("--backend", "torch", "--kernels", "stock")
 
 
 def forge(work, change):
@@ -101,6 +103,29 @@ def test_a_long_trial_is_replayed_in_part(stored):
     trial = forge(stored, lambda record: {"losses": (0.5, *record.losses[1:])})
     result = stored.audit("verify", "--max-steps", 25, "--trial", trial, expect=1)
     assert "another mean loss" in result.stdout
+
+
+def test_trials_that_begin_alike_are_each_judged_by_their_own_replay(work):
+    rows = "[arms.short]\ntraining.epochs = 2\n[arms.long]\ntraining.epochs = 5"
+    work.protocol(FULL_LENGTH.replace('[arms.holdout]\nlevels.holdout = "on"', rows))
+    work.run("--trials", 1)
+    # The two longer ones are cut to the shortest, whose forged scores are no fault of theirs.
+    short = min(work.records(), key=lambda record: record.trial.steps)
+    forged = pack_scores({("test", 20): np.ones((300, 10))}, {"test": np.zeros((300, 1))})
+    Store(work.folder / "runs").write(RECORD, short.trial.id, short, {SCORES: forged})
+    command = ("verify", "--no-rescore", "--max-steps", 20, "--sample", 3, "--json")
+    replays = json.loads(work.audit(*command, expect=1).stdout)["replays"]
+    outcomes = {each["steps"]: (each["steps_replayed"], bool(each["problem"])) for each in replays}
+    assert outcomes == {20: (20, True), 40: (20, False), 50: (20, False)}
+
+
+def test_trials_that_begin_alike_are_replayed_on_their_own_threads(work):
+    work.protocol(FULL_LENGTH)
+    work.run("--trials", 1, "--arm", "code", *ON_TORCH)
+    work.protocol(FULL_LENGTH.replace("epochs = 4", "epochs = 3"))
+    work.run("--trials", 1, "--arm", "code", *ON_TORCH, "--threads", 2)
+    output = work.audit("verify", "--no-rescore", "--max-steps", 10, "--json").stdout
+    assert [replay["comparison"] for replay in json.loads(output)["replays"]] == ["exact"] * 2
 
 
 def test_an_empty_store_does_not_pass(work):
