@@ -10,9 +10,10 @@ from audit.cli.run_options import machine_options
 from audit.errors import InputError
 from audit.runner.scheduling.campaign import Campaign
 from audit.runner.scheduling.planning import RunOptions
+from audit.store.clone import GitError, uncommitted
 from audit.store.locations import CAMPAIGN_STORE, PUBLISHED_STORE
-from audit.store.publishing import PUBLISHED_BYTES, publish, published_bytes
-from audit.study.order import load_order
+from audit.store.publishing import PUBLISHED_BYTES, publish, published_bytes, published_files
+from audit.study.order import Order, load_order
 from implementations.interface import Device
 
 
@@ -34,7 +35,7 @@ from implementations.interface import Device
 @click.option(
     "--order",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Another order of work than the registered one.",
+    help="Another order of work than the registered one. --publish takes its studies too.",
 )
 @click.option("--dry-run", is_flag=True, help="Train nothing: list what is missing.")
 @click.option(
@@ -74,7 +75,12 @@ def command(
     if out and not publishing:
         raise InputError("--out acts only with --publish")
     if publishing:
-        _publish(store, evidence, out or evidence.parent / "published")
+        _publish(
+            store,
+            evidence,
+            out or evidence.parent / "published",
+            load_order(order) if order else None,
+        )
         return
     work = load_order(order)
     if table_5:
@@ -101,12 +107,12 @@ def _measure_table_5(evidence: Path, backend: str, device: Device, data_dir: Pat
     click.echo("No full-length seed lacks Table 5. --publish puts it in the report.", err=True)
 
 
-def _publish(store: Path, evidence: Path, out: Path) -> None:
+def _publish(store: Path, evidence: Path, out: Path, order: Order | None) -> None:
     from audit.report.build import write_report
 
     if not store.is_dir():
         raise InputError(f"--store: there is no store at {store}")
-    publication = publish(store, evidence)
+    publication = publish(store, evidence, order)
     written = write_report([evidence], out)
     for conflict in publication.conflicts:
         click.echo(f"warning: conflict: {conflict}", err=True)
@@ -114,12 +120,30 @@ def _publish(store: Path, evidence: Path, out: Path) -> None:
         click.echo(f"warning: left out: {problem}", err=True)
     size = published_bytes(evidence)
     excess = f", over its limit of {PUBLISHED_BYTES / 1e6:.0f}" if size > PUBLISHED_BYTES else ""
+    paths = _to_commit(evidence, publication.files, out)
     click.echo(
         f"New records: {publication.records:,}. The evidence is {size / 1e6:.1f} MB{excess}. "
-        "To commit:",
+        + ("To commit:" if paths else "Nothing to commit."),
         err=True,
     )
-    for path in (*publication.files, out):
+    for path in paths:
         click.echo(path)
     if problems:
         raise SystemExit(1)
+
+
+def _to_commit(evidence: Path, written: list[Path], out: Path) -> list[Path]:
+    """Git knows what earlier commands left uncommitted too, and what is ignored."""
+    try:
+        files = sorted(uncommitted(evidence) & published_files(evidence))
+    except GitError as error:
+        click.echo(
+            f"note: only the files written now are listed, and {evidence} may hold more to commit; "
+            f"{error}",
+            err=True,
+        )
+        return [*written, out]
+    try:
+        return [*files, out] if uncommitted(out) else files
+    except GitError:
+        return files  # The report is outside the clone.

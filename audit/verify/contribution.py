@@ -1,6 +1,5 @@
 """Checks that what a clone adds to the published evidence is more seeds, and nothing else."""
 
-import subprocess
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,15 +8,15 @@ from pathlib import Path
 from audit.errors import InputError
 from audit.runner.trial.keeping import Keeping, model_rule
 from audit.runner.trial.provenance import is_committed
+from audit.store.admission import as_shipped, not_shipped, other_data, plug_in
+from audit.store.clone import GitError, git, top_of
+from audit.store.documents import DamagedError, NewerFormatError
 from audit.store.evidence import Evidence, Found
 from audit.store.manifest import MANIFEST, Manifest, merge_manifests
-from audit.store.publishing import PUBLISHED_BYTES, published_bytes
+from audit.store.publishing import PUBLISHED_BYTES, classifier_alone, published_bytes
 from audit.store.record import RECORD, Record
 from audit.store.side_files import SCORES, model_name
-from audit.study.loading import load_protocol, shipped_protocols
-from audit.study.resolution import resolve_study
 from audit.study.study import Study
-from implementations.registry import BUILT_IN
 
 
 @dataclass
@@ -34,7 +33,13 @@ def check_contribution(root: Path, base: str) -> Contribution:
     """All that differs from the Git revision `base`, committed or not. It trains nothing."""
     evidence, found = Evidence([root]), Contribution()
     store = evidence.stores[0]
-    added, found.problems = _changes(root, base)
+    try:
+        added, found.problems = _changes(root, base)
+    except GitError as error:
+        raise InputError(
+            "--contribution needs Git, the store to be in a clone, and a revision that it was "
+            f"branched from; {error}"
+        ) from None
     records = [each for each in evidence.all(RECORD) if store.path(RECORD, each.key) in added]
     manifests = list(evidence.all(MANIFEST))
     found.records = [each.key for each in records]
@@ -75,12 +80,12 @@ def check_contribution(root: Path, base: str) -> Contribution:
 
 def _changes(root: Path, base: str) -> tuple[set[Path], list[str]]:
     """The store's new files, and what is wrong with the other changes."""
-    top = Path(_git(root, "rev-parse", "--show-toplevel").removesuffix("\n"))
-    start = _git(top, "merge-base", "--end-of-options", base, "HEAD").strip()
-    fields = _git(top, "diff", "--name-status", "--no-renames", "-z", start).split("\0")
+    top = top_of(root)
+    start = git(top, "merge-base", "--end-of-options", base, "HEAD").strip()
+    fields = git(top, "diff", "--name-status", "--no-renames", "-z", start).split("\0")
     changes = {top / name: kind for kind, name in zip(fields[::2], fields[1::2], strict=False)}
     store = root.resolve()
-    untracked = _git(store, "ls-files", "--others", "--exclude-standard", "-z").split("\0")
+    untracked = git(store, "ls-files", "--others", "--exclude-standard", "-z").split("\0")
     changes |= {store / name: "A" for name in untracked if name}
     added, problems = set(), []
     for path, kind in changes.items():
@@ -98,35 +103,14 @@ def _changes(root: Path, base: str) -> tuple[set[Path], list[str]]:
     return added, problems
 
 
-def _git(folder: Path, *arguments: str) -> str:
-    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
-    try:
-        result = subprocess.run(command, capture_output=True, text=True, errors="surrogateescape")
-    except OSError as error:
-        raise InputError(f"--contribution needs Git: {error.strerror}") from None
-    if result.returncode:
-        raise InputError(
-            "--contribution needs the store to be in a clone, and a revision that it was "
-            f"branched from; git says: {result.stderr.strip() or 'they have no commit in common'}"
-        )
-    return result.stdout
-
-
 def _unofficial(study: Study) -> str | None:
     """A manifest says of itself that it is shipped and on the official data. This finds out."""
-    if not study.data.canonical:
-        return f"it is on {study.data.label}, and the evidence takes only the official data"
-    if study.backend not in BUILT_IN:
-        return f"it is on the plug-in {study.backend}"
+    if problem := other_data(study) or plug_in(study):
+        return problem
     if study.stop_overridden:
         return "it was run with --steps or --epochs, and so is exploratory"
-    if study.protocol in shipped_protocols():
-        file = load_protocol(study.protocol)
-        if study.budget_name in file.protocol.budgets:
-            expected = resolve_study(file, study.budget_name, None, study.backend)
-            if _substance(study) == _substance(expected):
-                return None
-    return f"its {study.protocol} ({study.budget_name}) is not a study that this release ships"
+    expected = as_shipped(study)
+    return None if expected and _substance(study) == _substance(expected) else not_shipped(study)
 
 
 def _substance(study: Study) -> object:
@@ -156,6 +140,12 @@ def _unfit(found: Found[Record], manifests: Sequence[Manifest]) -> Iterator[str]
         needed.append(SCORES)
     if lacking := [name for name in needed if name not in found.document.attachments]:
         yield f"it was stored without {' and '.join(lacking)}"
+    for name in found.document.attachments:
+        try:
+            if classifier_alone(found, name):
+                yield f"{name} keeps its decoder, which `audit campaign --publish` leaves out"
+        except (DamagedError, NewerFormatError) as error:
+            yield str(error)
 
 
 def _copies(evidence: Evidence, new: set[str]) -> list[str]:

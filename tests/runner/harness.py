@@ -116,6 +116,11 @@ class Workspace:
         wait_until(lambda: self.files("checkpoints/[!.]*.npz", store))
 
 
+def git(*arguments):
+    author = ("-c", "user.name=tests", "-c", "user.email=", "-c", "commit.gpgsign=false")
+    subprocess.run(["git", *author, *arguments], check=True, capture_output=True)
+
+
 def finish(process, expect=0):
     try:
         out, err = process.communicate(timeout=300)
