@@ -18,6 +18,7 @@ from audit.store.record import RECORD
 from audit.verify.at_hand import AtHand
 from audit.verify.comparison import same_environment
 from audit.verify.contribution import Contribution, check_contribution
+from audit.verify.coverage import Coverage, sets_of_weights
 from audit.verify.integrity import check_integrity
 from audit.verify.replay import DEFAULT_MAX_STEPS, DEFAULT_SAMPLE, Replay, Replayer
 from audit.verify.rescoring import Rescore, rescore
@@ -108,8 +109,7 @@ def command(
     skipped = "" if base is None else "FAILED "
     tell(_rescore_lines(rescores))
     tell(
-        f"{skipped}{_sets_of_weights(n)} cannot be scored here: {why}"
-        for why, n in unscored.items()
+        f"{skipped}{sets_of_weights(n)} cannot be scored here: {why}" for why, n in unscored.items()
     )
     replays = replayer.replay(records, max_steps)
     tell(map(_replay_line, replays))
@@ -120,11 +120,20 @@ def command(
 
     result |= {"replays": list(map(asdict, replays)), "not_replayable": obstacles}
     result |= {"rescores": list(map(asdict, rescores)), "not_scorable": unscored}
+    verdict = "fails" if failures else "passes"
+    if among is not None:
+        coverage = Coverage(len(among))
+        coverage.of_weights(rescores, unscored, asked=rescoring)
+        coverage.of_replays(replays, sample, chosen=bool(trials))
+        result |= {"checked": coverage.checked, "not_checked": coverage.not_checked}
+        tell(_coverage_lines(coverage))
+        if coverage.not_checked and not failures:
+            verdict = "is not fully checked"
     if as_json:
-        click.echo(json.dumps({"passed": not failures, **result}, indent=2))
+        click.echo(json.dumps({"passed": verdict == "passes", **result}, indent=2))
     elif base is not None:
-        click.echo(f"The contribution {'fails' if failures else 'passes'}.")
-    if failures:
+        click.echo(f"The contribution {verdict}.")
+    if verdict != "passes":
         raise SystemExit(1)
 
 
@@ -157,11 +166,12 @@ def _rescore_lines(rescores: list[Rescore]) -> Iterator[str]:
     failed = [each for each in rescores if each.problem]
     yield from (f"FAILED {each.trial}, {each.weights}: {each.problem}" for each in failed)
     if rescores:
-        yield f"{_sets_of_weights(len(rescores))} scored again, {len(failed):,} differing"
+        yield f"{sets_of_weights(len(rescores))} scored again, {len(failed):,} differing"
 
 
-def _sets_of_weights(amount: int) -> str:
-    return f"{counted(amount, 'set')} of weights"
+def _coverage_lines(coverage: Coverage) -> Iterator[str]:
+    yield from (f"checked: {what}" for what in coverage.checked)
+    yield from (f"not checked: {what}" for what in coverage.not_checked)
 
 
 def _replay_line(replay: Replay) -> str:

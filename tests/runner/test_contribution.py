@@ -1,5 +1,6 @@
 """CONTRIBUTING.md's way from a clone to a pull request, and what the check refuses."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -10,25 +11,22 @@ import pytest
 from click.testing import CliRunner
 
 from audit.cli import main
+from audit.store.archives import pack
 from audit.store.evidence import Evidence
 from audit.store.manifest import MANIFEST, Manifest
 from audit.store.publishing import publish
 from audit.store.record import RECORD
+from audit.store.side_files import WEIGHTS, SavedWeights, model_name
 from audit.store.store import Store
 from audit.study.loading import load_protocol
 from audit.study.resolution import Stop, resolve_study
 from audit.verify.contribution import check_contribution
 from tests.report.made_up import on_other_data
-from tests.runner.harness import REPOSITORY
+from tests.runner.harness import REPOSITORY, git
 
 pytestmark = pytest.mark.slow
 
 EVIDENCE = Path("reports/evidence")
-
-
-def git(*arguments):
-    author = ("-c", "user.name=tests", "-c", "user.email=", "-c", "commit.gpgsign=false")
-    subprocess.run(["git", *author, *arguments], check=True, capture_output=True)
 
 
 def rewrite(store, found, keep=lambda name: True, **changes):
@@ -88,10 +86,54 @@ def test_a_task_s_seed_passes_before_and_after_it_is_committed(sent):
     assert result.exit_code == 0, result.output
     assert "new: mnist-discrepancies, quick, torch, code: seeds 1\n" in result.stdout
     assert "a look also needs the earlier seeds 0\n" in result.stdout
-    assert "identical\nThe contribution passes." in result.stdout
+    assert "identical\n" in result.stdout
+    assert result.stdout.endswith("The contribution passes.\n")
+    assert "not checked" not in result.stdout
     result = CliRunner().invoke(main, ["verify", "--contribution", "HEAD"])
     assert (result.exit_code, "no new record since HEAD" in result.stdout) == (1, True)
     assert CliRunner().invoke(main, ["verify", "--contribution", "nowhere"]).exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "skipped"),
+    [
+        ("--no-rescore --sample 0", ["--no-rescore", "--sample 0"]),
+        ("--no-rescore", ["--no-rescore"]),
+        ("--sample 0", ["--sample 0"]),
+        ("--trial ID", ["--trial"]),
+    ],
+)
+def test_a_contribution_does_not_pass_on_fewer_checks(sent, flags, skipped):
+    command = f"verify --contribution --max-steps 10 {flags.replace('ID', sent.key)}"
+    result = CliRunner().invoke(main, f"{command} --json")
+    verdict = json.loads(result.stdout)
+    assert (result.exit_code, verdict["passed"]) == (1, False)
+    assert all(flag in line for flag, line in zip(skipped, verdict["not_checked"], strict=True))
+    assert [replay["problem"] for replay in verdict["replays"]] == [None] * ("0" not in flags)
+    if not verdict["replays"]:
+        result = CliRunner().invoke(main, command)
+        assert (result.exit_code, result.stdout.count("not checked: ")) == (1, len(skipped))
+        assert result.stdout.endswith("The contribution is not fully checked.\n")
+
+
+def test_a_sample_that_cannot_be_run_is_not_counted_as_checked(sent, monkeypatch):
+    monkeypatch.setattr("audit.verify.at_hand.is_installed", lambda name: False)
+    result = CliRunner().invoke(main, "verify --contribution --json")
+    verdict = json.loads(result.stdout)
+    assert (result.exit_code, verdict["passed"], verdict["replays"]) == (1, False, [])
+    assert (len(verdict["checked"]), len(verdict["not_checked"])) == (1, 1)
+
+
+def test_a_new_model_may_not_keep_its_decoder(sent, trained):
+    store, trial = Store(shutil.copytree(trained, Path("campaign"))), sent.value.trial
+    model = pack(WEIGHTS, SavedWeights(trial=trial, step=300), trial.model.initial_weights(1))
+    scores = store.attachment_path(RECORD, sent.key, "scores").read_bytes()
+    store.write(RECORD, sent.key, sent.value, {"scores": scores, model_name(300): model})
+    shutil.copytree(store.root, EVIDENCE, dirs_exist_ok=True)
+    assert "model-300 keeps its decoder" in problems()
+    shutil.rmtree(EVIDENCE / "records")
+    publish(store.root, EVIDENCE)
+    assert problems() == ""
 
 
 def test_nothing_but_records_may_change(sent):
