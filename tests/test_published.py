@@ -45,7 +45,7 @@ def test_the_published_numbers_follow_from_the_published_records(tmp_path):
     assert published["studies"]
     assert_same(found, published, "results")
     assert linked_numbers(tmp_path)
-    assert not (misleading_links(tmp_path) or broken_links(tmp_path) or unfit_exports(tmp_path))
+    assert misleading_links(tmp_path) + broken_links(tmp_path) + unfit_exports(tmp_path) == []
     for name in ("trials.csv", "README.md", "appendix.md"):
         assert (tmp_path / name).read_bytes() == (PUBLISHED / name).read_bytes(), name
 

@@ -12,7 +12,7 @@ from audit.cli.unlisted import unlisted_line
 from audit.counts import counted
 from audit.errors import InputError
 from audit.runner.scheduling.executors import LocalExecutor
-from audit.store.evidence import Evidence
+from audit.store.evidence import Evidence, Repeat
 from audit.store.locations import PUBLISHED_STORE, default_stores
 from audit.store.record import RECORD
 from audit.verify.at_hand import AtHand
@@ -141,18 +141,24 @@ def _check_files(evidence: Evidence, result: dict[str, object]) -> Iterator[str]
     integrity = check_integrity(evidence.stores)
     if not integrity.files:
         raise InputError("there is nothing stored to verify; name a store with --store")
-    conflicts, unlisted = evidence.conflicts(), evidence.unlisted()
-    result |= asdict(integrity) | {"conflicts": list(map(str, conflicts)), "unlisted": unlisted}
+    repeats, unlisted = evidence.repeats(), evidence.unlisted()
+    conflicts = list(filter(None, map(_conflict, repeats)))
+    result |= asdict(integrity) | {"conflicts": conflicts, "unlisted": unlisted}
     yield from (f"FAILED {problem}" for problem in integrity.problems)
     yield f"{counted(integrity.files, 'file')} checked, {len(integrity.problems):,} unsound"
-    for conflict in conflicts:
-        # Elsewhere, rounding explains a difference. In one environment, one of the two is wrong.
-        if same_environment(conflict.stands.value, conflict.other.value):
-            yield f"FAILED conflict: {conflict}; both claim the same environment"
-        else:
-            yield f"conflict: {conflict}; their environments differ, and so does rounding"
+    yield from (f"FAILED conflict: {conflict}" for conflict in conflicts)
+    if repeats:
+        yield f"{counted(len(repeats), 'trial')} trained twice, {len(conflicts):,} in conflict"
     if unlisted:
         yield unlisted_line(unlisted)
+
+
+def _conflict(repeat: Repeat) -> str | None:
+    """In one environment, not even rounding explains a difference."""
+    first, second = repeat.stands.value, repeat.other.value
+    if same_environment(first, second) and first.differences(second):
+        return f"{repeat}; both claim the same environment"
+    return str(repeat) if repeat.disagreement else None
 
 
 def _contribution_lines(contribution: Contribution) -> Iterator[str]:

@@ -50,9 +50,8 @@ def publish(store: Path, published: Path, order: Order | None = None) -> Publica
             if found.key not in admitted and found.key not in causes:
                 publication.problems.append(f"{path}: in no manifest")
             elif earlier := target.read(RECORD, found.key):
-                if earlier.value.differences(found.value):
-                    stands = Found(target, RECORD, found.key, earlier)
-                    publication.conflicts.append(str(Conflict(stands, found)))
+                repeat = Repeat(Found(target, RECORD, found.key, earlier), found)
+                publication.conflicts += [str(repeat)] if repeat.disagreement else []
             elif found.key in admitted:
                 publication.files += _publish_record(found, target)
                 publication.records += 1

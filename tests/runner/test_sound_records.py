@@ -77,22 +77,35 @@ def test_a_manifest_that_counts_one_record_many_times_is_refused(stored):
     stored.audit("verify", "--sample", 0)
 
 
-@pytest.mark.parametrize(("environment", "status"), [({}, 1), ({"fake": "2"}, 0)])
-def test_two_different_records_are_named_and_the_published_stands(stored, environment, status):
-    published = shutil.copytree(stored.folder / "runs", stored.folder / PUBLISHED_STORE)
-    record = stored.records()[0]
+def retrain(stored, record, loss, environment):
+    """Publishes the store, and then gives it another record of that trial."""
+    shutil.copytree(stored.folder / "runs", stored.folder / PUBLISHED_STORE)
     environments = (record.provenance.environments[0] | environment,)
     provenance = record.provenance.model_copy(update={"environments": environments})
-    other = record.model_copy(update={"mean_train_loss": 0.987654, "provenance": provenance})
+    other = record.model_copy(update={"mean_train_loss": loss, "provenance": provenance})
     Store(stored.folder / "runs").write(RECORD, record.trial.id, other)
+
+
+@pytest.mark.parametrize(("environment", "status"), [({}, 1), ({"fake": "2"}, 0)])
+def test_verify_allows_rounding_only_between_environments(stored, environment, status):
+    record = stored.records()[0]
+    retrain(stored, record, 1.001 * record.mean_train_loss, environment)
+    said = stored.audit("verify", "--sample", 0, expect=status).stdout
+    assert (record.trial.id in said) == bool(status)
+
+
+def test_two_records_that_disagree_are_named_and_the_published_stands(stored):
+    record, published = stored.records()[0], stored.folder / PUBLISHED_STORE
+    retrain(stored, record, 0.987654, {"fake": "2"})
     name = f"records/{record.trial.id}.json"
     said = f"runs/{name} has other mean_train_loss than {PUBLISHED_STORE}/{name}, which stands"
-    assert json.loads(stored.audit("status", "--json").stdout)["conflicts"] == [said]
-    assert said in stored.audit("verify", "--sample", 0, expect=status).stdout
+    (conflict,) = json.loads(stored.audit("status", "--json").stdout)["conflicts"]
+    assert conflict.startswith(said)
+    assert said in stored.audit("verify", "--sample", 0, expect=1).stdout
     warnings, results = report(stored)
     assert said in warnings
     assert [m["trial"] for m in results["provenance"]["conflicts"]] == [record.trial.id]
-    assert "two different records" in (stored.folder / "out" / "appendix.md").read_text()
+    assert "two records that disagree" in (stored.folder / "out" / "appendix.md").read_text()
     assert "0.987654" not in (stored.folder / "out" / "trials.csv").read_text()
     assert not Evidence([published, published]).conflicts()
 
