@@ -1,16 +1,31 @@
 import io
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from audit.atomic import write_atomically
-from audit.cli.probing import print_result, probe_options, read_request, shown_progress
+from audit.cli.probing import (
+    ProbeRequest,
+    over_seeds,
+    print_result,
+    print_seeds,
+    probe_options,
+    read_request,
+    seed_label,
+)
+from audit.cli.weights_options import weights_options
 from audit.counts import counted
 from audit.errors import InputError
 
+if TYPE_CHECKING:
+    from audit.probes.probe import Setup
+    from audit.store.probes import WeightsScore
+
 
 @click.command("evaluate")
+@weights_options("every seed, and their mean")
 @probe_options
 @click.option(
     "--scores",
@@ -24,19 +39,52 @@ from audit.errors import InputError
     type=click.IntRange(min=1),
     help="MultiMNIST: pairs for each test digit. The paper has 1000. [default: 1]",
 )
-def command(store: Path, as_json: bool, scores: Path | None, **request: Any) -> None:
-    """Score a weights file on a test set, and store the result for the report."""
+def command(as_json: bool, scores: Path | None, **options: Any) -> None:
+    """Score a weights file, or an arm's seeds, on a test set, and store that for the report."""
     import numpy as np
 
-    from audit.probes.evaluation import evaluate, part_scores
+    from audit.probes.evaluation import evaluate
     from audit.store.probes import WEIGHTS_SCORE
-    from audit.store.store import Store
 
-    weights, setup = read_request(**request)
-    if scores and scores.exists() and scores.samefile(request["weights"]):
+    request = read_request(**options, every_seed=True)
+    first, *others = request.chosen.files
+    if others and scores:
+        raise InputError("--scores holds one seed's scores; choose that with --seed")
+    if others:
+        _every_seed(request, as_json)
+        return
+    if scores and scores.exists() and first.exists() and scores.samefile(first):
         raise InputError(f"--scores: {scores} is the weights file; choose another name")
-    with shown_progress() as progress:
-        score, lengths = evaluate(weights, setup, progress, keep_scores=scores is not None)
+    ((score, lengths),) = request.measured(partial(evaluate, keep_scores=scores is not None))
+    print_result(score.subject, request.setup, *_shown(score, request.setup), as_json)
+    try:
+        request.store.write(WEIGHTS_SCORE, score.subject.key(), score)
+    finally:
+        # A store that cannot be written is no reason to lose the scores as well.
+        if scores and lengths is not None:
+            np.save(buffer := io.BytesIO(), lengths, allow_pickle=False)
+            write_atomically(scores, buffer.getvalue())
+
+
+def _every_seed(request: ProbeRequest, as_json: bool) -> None:
+    from audit.probes.evaluation import evaluate
+    from audit.store.probes import WEIGHTS_SCORE
+
+    seeds, lines = [], []
+    for score, _ in request.measured(evaluate):
+        request.store.write(WEIGHTS_SCORE, score.subject.key(), score)
+        text, values = _shown(score, request.setup)
+        seeds.append((score.subject, values))
+        lines.append(f"{seed_label(score.subject)}: {text}")
+    error = over_seeds(values["error_percent"] for _, values in seeds)
+    interval = "{low:.3f} to {high:.3f}".format_map(error["interval"])
+    lines.append(f"mean of {len(seeds):,} seeds: {error['mean']:.3f} % (95 % interval {interval})")
+    print_seeds(request, seeds, "\n".join(lines), {"error_percent": error}, as_json)
+
+
+def _shown(score: "WeightsScore", setup: "Setup") -> tuple[str, dict[str, Any]]:
+    """As text, and as JSON."""
+    from audit.probes.evaluation import part_scores
 
     subject, outcome = score.subject, score.outcome
     errors = int(score.errors) if score.errors % 1 == 0 else score.errors
@@ -51,15 +99,7 @@ def command(store: Path, as_json: bool, scores: Path | None, **request: Any) -> 
     values: dict[str, Any] = {"errors": errors, "error_percent": percent, "metric": score.metric}
     values |= {"missed_objects": outcome.missed, "failed_examples": outcome.failed}
     values["parts"] = [part._asdict() for part in parts]
-    print_result(subject, setup, text, values, as_json)
-
-    try:
-        Store(store).write(WEIGHTS_SCORE, subject.key(), score)
-    finally:
-        # A store that cannot be written is no reason to lose the scores as well.
-        if scores and lengths is not None:
-            np.save(buffer := io.BytesIO(), lengths, allow_pickle=False)
-            write_atomically(scores, buffer.getvalue())
+    return text, values
 
 
 def _in_words(errors: float, examples: int) -> str:

@@ -1,12 +1,13 @@
-from pathlib import Path
 from typing import Any
 
 import click
 
 from audit.cli.probing import print_result, probe_options, read_request, shown_progress
+from audit.cli.weights_options import weights_options
 
 
 @click.command("inspect")
+@weights_options("the lowest")
 @probe_options
 @click.option(
     "--live-decoder/--no-live-decoder",
@@ -14,16 +15,16 @@ from audit.cli.probing import print_result, probe_options, read_request, shown_p
     show_default=True,
     help="Keep the decoder, which is most of the size, so that the page can run it.",
 )
-def command(store: Path, as_json: bool, live_decoder: bool, **request: Any) -> None:
+def command(as_json: bool, live_decoder: bool, **options: Any) -> None:
     """Record the inside of the capsules. `audit report` then draws it as capsules.html."""
     from audit.probes.inspection import inspect
     from audit.store.probes import INSPECTION
-    from audit.store.store import Store
 
-    weights, setup = read_request(**request)
+    request = read_request(**options)
+    (weights,), setup, store = request.weights(), request.setup, request.store
     with shown_progress() as progress:
         inspected = inspect(weights, setup, progress, live_decoder=live_decoder)
-    path = Store(store).path(INSPECTION, inspected.save(Store(store)))
+    path = store.path(INSPECTION, inspected.save(store))
     size = sum(file.stat().st_size for file in path.parent.glob(f"{path.stem}.*"))
     result = inspected.inspection
     text = f"Stored {result.subject.examples:,} examples' summary as {path} ({size / 1e6:.2f} MB)"

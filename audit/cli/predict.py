@@ -1,38 +1,42 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
 from audit.cli import options
+from audit.cli.weights_options import choose_weights, weights_options
 from audit.errors import InputError
 from implementations.interface import Device
 
 
 @click.command("predict")
 @click.argument("images", metavar="IMAGE...", nargs=-1, required=True)
-@click.option(
-    "--weights",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Any file that `audit evaluate` reads. [default: the packaged model]",
-)
+@weights_options("the lowest")
+@options.stores
 @options.backend
 @options.device
 @options.as_json
 def command(
     images: tuple[str, ...],
-    weights: Path | None,
+    stores: tuple[Path, ...],
     backend: str | None,
     device: Device,
     as_json: bool,
+    **weights: Any,
 ) -> None:
     """Read the handwritten digit in each picture, and print it with its capsule's length.
 
+    Without --weights or an arm, the packaged model reads them.
     A blank or unreadable picture is named, the others are answered, and the exit status is 2.
     """
     from audit.probes.prediction import predict, trained_on_other_digits, weights_to_predict_with
 
-    trained = weights_to_predict_with(weights)
+    chosen = choose_weights(**weights, stores=stores)
+    if not chosen.arm and (stores or chosen.dataset or chosen.data_dir):
+        raise InputError("--store, --dataset and --data-dir act only with --protocol and --arm")
+    trained = weights_to_predict_with(chosen.files[0] if chosen.files else None)
     if trained_on_other_digits(trained):
         click.echo(
             "warning: these weights were not trained on the official MNIST, "

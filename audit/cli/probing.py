@@ -1,37 +1,33 @@
 """What `evaluate`, `equivariance` and `inspect` share: options, progress and printing."""
 
 import json
-import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from audit.cli import options
+from audit.cli.weights_options import ChosenWeights, choose_weights
 from audit.durations import format_duration
+from audit.errors import InputError
+from audit.store.locations import DEFAULT_STORE
+from implementations.interface import Device
 
 if TYPE_CHECKING:
-    from audit.probes.probe import Progress, Setup
+    from audit.probes.probe import Prober, Progress, Setup
     from audit.probes.weights import Weights
     from audit.store.probes import Subject
+    from audit.store.store import Store
+
+T = TypeVar("T")
 
 _QUIET_SECONDS = 30
 
-_OPTIONS = (
-    click.option(
-        "--weights",
-        type=click.Path(dir_okay=False, path_type=Path),
-        required=True,
-        help="A Keras, PyTorch or safetensors file, or a trial's weights or checkpoint.",
-    ),
-    click.option(
-        "--dataset",
-        metavar="NAME|PATH",
-        help="mnist, smallnorb or multimnist, which saved weights know; or your own images.",
-    ),
+probe_options = options.together(
     click.option(
         "--set",
         "switches",
@@ -48,32 +44,58 @@ _OPTIONS = (
     click.option("--note", default="", help="Words about the weights, to be shown in the report."),
     options.backend,
     options.device,
-    options.data_dir,
-    options.store,
+    click.option(
+        "--store",
+        type=options.FOLDER,
+        help="Where results are kept, and an arm is looked for. "
+        "[default: runs; an arm also in reports/evidence]",
+    ),
     options.as_json,
 )
 
 
-def probe_options(function: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_OPTIONS):
-        function = option(function)
-    return function
+@dataclass(frozen=True)
+class ProbeRequest:
+    chosen: ChosenWeights
+    note: str
+    setup: "Setup"
+    store: "Store"
+
+    def weights(self) -> Iterator["Weights"]:
+        from audit.probes.weights import load_weights
+
+        return (load_weights(path, self.chosen.dataset, self.note) for path in self.chosen.files)
+
+    def measured(self, measure: Callable[["Weights", "Prober", "Progress"], T]) -> Iterator[T]:
+        """Each file's result, as it comes."""
+        from audit.probes.probe import probe_each
+
+        with shown_progress() as progress:
+            count = len(self.chosen.files)
+            yield from probe_each(self.weights(), count, self.setup, measure, progress)
 
 
 def read_request(
-    weights: Path, dataset: str | None, note: str, switches: tuple[str, ...], **setup: Any
-) -> tuple["Weights", "Setup"]:
-    from audit.data.images import UserImages
-    from audit.data.names import OFFICIAL
+    *,
+    store: Path | None,
+    note: str,
+    switches: tuple[str, ...],
+    backend: str | None,
+    device: Device,
+    examples: int | None,
+    partners: int | None = None,
+    **weights: Any,
+) -> ProbeRequest:
     from audit.probes.probe import Setup
     from audit.probes.switches import parse_switches
-    from audit.probes.weights import load_weights
+    from audit.store.store import Store
 
-    # With --data-dir, it can only be a name.
-    named = not dataset or dataset.lower() in OFFICIAL or setup["data_dir"]
-    if dataset and not named and os.path.exists(dataset):  # noqa: PTH110
-        dataset, setup["data_dir"] = UserImages.name, Path(dataset)
-    return load_weights(weights, dataset, note), Setup(switches=parse_switches(switches), **setup)
+    switched = parse_switches(switches)
+    chosen = choose_weights(**weights, stores=[store] if store else [])
+    if not chosen.files:
+        raise InputError("give --weights, or else --protocol and --arm")
+    setup = Setup(backend, device, chosen.data_dir, switched, examples, partners)
+    return ProbeRequest(chosen, note, setup, Store(store or DEFAULT_STORE))
 
 
 @contextmanager
@@ -102,29 +124,87 @@ def shown_progress(what: str = "test examples") -> Iterator["Progress"]:
 def print_result(
     subject: "Subject", setup: "Setup", text: str, values: Mapping[str, Any], as_json: bool
 ) -> None:
-    from audit.data.files import naming_lines
-    from audit.data.registry import DATASETS
+    weights = subject.weights
+    text = f"{weights.name}: {weights.origin}\n{text}"
+    _print(subject, setup, text, {**values, **_about(subject, setup)}, as_json)
 
-    data_files = DATASETS[subject.data.name].files(setup.data_dir)
+
+def print_seeds(
+    request: ProbeRequest,
+    seeds: Sequence[tuple["Subject", Mapping[str, Any]]],
+    text: str,
+    means: Mapping[str, Any],
+    as_json: bool,
+) -> None:
+    """Several seeds of an arm. In JSON each is as `print_result` gives it, with its `seed`."""
+    found, setup = request.chosen.arm, request.setup
+    assert found is not None
+    stored = found.stored
+    values = {
+        "protocol": stored.study.protocol,
+        "arm": stored.name,
+        "budget": stored.study.budget_name,
+        "steps": stored.arm.trial.steps,
+        "selection": stored.rule,
+        **means,
+        "left_out": [{"seed": seed, "reason": why} for seed, why in found.left_out.items()],
+        "seeds": [
+            {"seed": seed, **own, **_about(subject, setup)}
+            for seed, (subject, own) in zip(found.seeds, seeds, strict=True)
+        ],
+    }
+    _print(seeds[0][0], setup, text, values, as_json)
+
+
+def over_seeds(values: Iterable[float]) -> dict[str, Any]:
+    """The mean of two or more, with its 95 % interval."""
+    from audit.analysis.estimators import estimate
+
+    found = estimate(values)
+    interval = found.interval() if found else None
+    assert found is not None
+    assert interval is not None
+    return {"mean": found.mean, "interval": asdict(interval), "deviation": found.deviation}
+
+
+def seed_label(subject: "Subject") -> str:
+    weights = subject.weights
+    assert weights.trial is not None
+    return f"seed {weights.trial.seed}, step {weights.step:,}"
+
+
+def _print(
+    subject: "Subject", setup: "Setup", text: str, values: Mapping[str, Any], as_json: bool
+) -> None:
+    from audit.data.files import naming_lines
+
     if subject.trained_on_other_data:
         click.echo("warning: these weights were trained on other data than this", err=True)
-    weights = subject.weights
-    if not as_json:
-        click.echo(f"{subject.title}, on {subject.backend}")
-        for line in naming_lines(data_files):
-            click.echo(line)
-        click.echo(f"{weights.name}: {weights.origin}\n{text}")
+    if as_json:
+        click.echo(json.dumps(values, indent=2))
         return
-    about = {
+    click.echo(f"{subject.title}, on {subject.backend}")
+    for line in (*naming_lines(_data_files(subject, setup)), text):
+        click.echo(line)
+
+
+def _data_files(subject: "Subject", setup: "Setup") -> tuple[Path, ...]:
+    from audit.data.registry import DATASETS
+
+    return DATASETS[subject.data.name].files(setup.data_dir)
+
+
+def _about(subject: "Subject", setup: "Setup") -> dict[str, Any]:
+    weights = subject.weights
+    return {
         "examples": subject.examples,
         "whole_test": subject.whole_test,
         "dataset": subject.data.name,
         "canonical_data": subject.data.canonical,
-        "data_files": list(map(str, data_files)),
+        "data_files": list(map(str, _data_files(subject, setup))),
         "view": subject.view,
         "network": subject.model.kind,
         "switched": subject.switched,
         "backend": subject.backend,
         "weights": weights.model_dump(include={"name", "sha256", "format", "released", "step"}),
     }
-    click.echo(json.dumps({**values, **about}, indent=2))

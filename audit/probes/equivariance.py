@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -12,15 +13,17 @@ from scipy import ndimage
 from audit.analysis.equivariance import cumulative_shares, summarise_shares
 from audit.data.interface import View
 from audit.errors import InputError
-from audit.probes.probe import Probe, Progress, Setup, open_probe, unreported
+from audit.probes.probe import Probe, Prober, Progress, unreported
 from audit.probes.weights import Weights
 from audit.store.probes import (
     DEFAULT_BORDER,
     DEFAULT_INTERPOLATION,
+    EQUIVARIANCE,
     Equivariance,
     Transformation,
     VarianceShares,
 )
+from audit.store.store import Store
 from implementations.interface import Array, Labels, Network
 from implementations.randomness import random_stream
 
@@ -58,16 +61,16 @@ class Resampling:
 
 
 def measure_equivariance(
-    weights: Weights, setup: Setup, resampling: Resampling, progress: Progress = unreported
+    weights: Weights, prober: Prober, progress: Progress = unreported, *, resampling: Resampling
 ) -> Equivariance:
     if weights.settings.model.objects != 1:
         raise InputError(
             f"the experiment follows the capsule of an image's one object, but {weights.dataset} "
             "images have two"
         )
-    with open_probe(weights, setup, view="test") as probe:
-        built = probe.build_fastest()
-        shares = network_shares(probe, built.network, resampling, progress)
+    probe = prober.probe(weights, view="test")
+    built = probe.build_fastest()
+    shares = network_shares(probe, built.network, resampling, progress)
     environment = probe.subject.environment | {"kernels": built.kernels}
     subject = probe.subject.model_copy(update={"environment": environment})
     dimension = probe.subject.model.class_dimension
@@ -78,6 +81,12 @@ def measure_equivariance(
     return Equivariance(
         subject=subject, **vars(resampling), network=shares, random=uniform, gaussian=gaussian
     )
+
+
+def save_equivariance(store: Store, result: Equivariance) -> Path:
+    key = result.subject.key(result.interpolation, result.border)
+    store.write(EQUIVARIANCE, key, result)
+    return store.path(EQUIVARIANCE, key)
 
 
 def network_shares(

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from audit.analysis.results import load_studies
 from audit.analysis.variance_verdicts import is_full_length, selected_probes
-from audit.probes.equivariance import Resampling, measure_equivariance
-from audit.probes.probe import Progress, Setup, unreported
+from audit.errors import InputError
+from audit.probes.equivariance import Resampling, measure_equivariance, save_equivariance
+from audit.probes.kept_weights import KeptWeights, kept_weights
+from audit.probes.probe import Progress, Setup, probe_each, unreported
 from audit.probes.weights import load_weights
 from audit.store.evidence import Evidence
 from audit.store.probes import EQUIVARIANCE
-from audit.store.record import RECORD
-from audit.store.side_files import model_name
 from audit.store.store import Store
 from audit.study.claims import EquivarianceClaim, load_claims
 
@@ -29,15 +29,14 @@ def unmeasured_models(store: Path) -> list[Path]:
     }
     models = []
     for arm in arms.values():
-        measured = selected_probes(arm, probes)
+        measured, rule = selected_probes(arm, probes), arm.design.settings.analysis.selection
         for seed, trial in sorted(arm.trials.items()):
-            if seed not in measured and (
-                chosen := trial.chosen(arm.design.settings.analysis.selection)
-            ):
-                found = trial.found
-                models.append(
-                    found.store.attachment_path(RECORD, found.key, model_name(chosen.step))
-                )
+            if seed in measured:
+                continue
+            if isinstance(kept := kept_weights([trial.found], rule), KeptWeights):
+                models.append(kept.checked_path())
+            elif kept != "diverged":
+                raise InputError(f"{store} lacks the model of trial {trial.found.key}")
     return list(dict.fromkeys(models))
 
 
@@ -45,15 +44,9 @@ def measure_every_seed(
     store: Path, setup: Setup, progress: Progress = unreported
 ) -> Iterator[Path]:
     """Stores each result as it comes, and yields its file."""
-    target, resampling = Store(store), Resampling()
-    models = unmeasured_models(store)
-
-    def over_all_seeds(earlier: int, done: int, total: int) -> None:
-        progress(earlier * total + done, len(models) * total)
-
-    for earlier, model in enumerate(models):
-        moved = partial(over_all_seeds, earlier)
-        result = measure_equivariance(load_weights(model), setup, resampling, moved)
-        key = result.subject.key(resampling.interpolation, resampling.border)
-        target.write(EQUIVARIANCE, key, result)
-        yield target.path(EQUIVARIANCE, key)
+    models, measure = (
+        unmeasured_models(store),
+        partial(measure_equivariance, resampling=Resampling()),
+    )
+    for result in probe_each(map(load_weights, models), len(models), setup, measure, progress):
+        yield save_equivariance(Store(store), result)

@@ -1,9 +1,11 @@
 """What every probe starts from: checked weights, a test view, and a backend to run them on."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -22,6 +24,8 @@ from implementations.models import Description
 
 Progress = Callable[[int, int], None]
 """Told how many examples are done, and how many there are."""
+
+T = TypeVar("T")
 
 _SCORING_AXES = ("metric", "test_patches")
 
@@ -78,26 +82,46 @@ class Probe:
         return outputs
 
 
-@contextmanager
-def open_probe(weights: Weights, setup: Setup, view: str | None = None) -> Iterator[Probe]:
-    """Without a `view`, the one on which an arm with these settings is quoted."""
-    settings, switched = switch(weights, setup.switches)
-    if view and (idle := [axis for axis in _SCORING_AXES if axis in switched]):
-        raise InputError(f"--set: {idle[0]} acts only in `audit evaluate`")
-    dataset = DATASETS[weights.dataset]
-    # The limits of the budget that trained the weights do not bind their test.
-    values = settings.data | {"holdout": False, "test_examples": setup.examples}
-    if "partners" in values:
-        values["partners"] = setup.partners or 1
-    elif setup.partners:
-        raise InputError(f"--partners: {dataset.title} has no pairs")
-    chosen = validated(dataset.settings_type, values, lambda keys: str(keys[-1]))
-    view = view or settings.analysis.view
+class Prober:
+    """One worker and one reading of the data, for any number of weights. Use it in a `with`."""
 
-    # The framework loads while the data is read.
-    with RemoteBackend(setup.backend, setup.device) as backend:
-        dataset.prepare(setup.data_dir)
-        data = dataset.identify(setup.data_dir)
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self._open = ExitStack()
+        self._identities: dict[str, DataIdentity] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open.close()
+
+    @cached_property
+    def _backend(self) -> RemoteBackend:
+        return self._open.enter_context(RemoteBackend(self.setup.backend, self.setup.device))
+
+    def probe(self, weights: Weights, view: str | None = None) -> Probe:
+        """Without a `view`, the one on which an arm with these settings is quoted."""
+        setup = self.setup
+        settings, switched = switch(weights, setup.switches)
+        if view and (idle := [axis for axis in _SCORING_AXES if axis in switched]):
+            raise InputError(f"--set: {idle[0]} acts only in `audit evaluate`")
+        dataset = DATASETS[weights.dataset]
+        # The limits of the budget that trained the weights do not bind their test.
+        values = settings.data | {"holdout": False, "test_examples": setup.examples}
+        if "partners" in values:
+            values["partners"] = setup.partners or 1
+        elif setup.partners:
+            raise InputError(f"--partners: {dataset.title} has no pairs")
+        chosen = validated(dataset.settings_type, values, lambda keys: str(keys[-1]))
+        view = view or settings.analysis.view
+
+        # The framework loads while the data is read.
+        backend = self._backend
+        if dataset.name not in self._identities:
+            dataset.prepare(setup.data_dir)
+            self._identities[dataset.name] = dataset.identify(setup.data_dir)
+        data = self._identities[dataset.name]
         _check_fit(weights, data)
         chosen = chosen.acting(data, epochs=1)
         examples = dataset.pipeline(setup.data_dir, chosen).views[view]
@@ -113,7 +137,30 @@ def open_probe(weights: Weights, setup: Setup, view: str | None = None) -> Itera
             backend=backend.name,
             environment=backend.environment(),
         )
-        yield Probe(subject, settings.analysis.metric, examples, weights.arrays, backend)
+        return Probe(subject, settings.analysis.metric, examples, weights.arrays, backend)
+
+
+@contextmanager
+def open_probe(weights: Weights, setup: Setup, view: str | None = None) -> Iterator[Probe]:
+    with Prober(setup) as prober:
+        yield prober.probe(weights, view)
+
+
+def probe_each(
+    weights: Iterable[Weights],
+    count: int,
+    setup: Setup,
+    measure: Callable[[Weights, Prober, Progress], T],
+    progress: Progress = unreported,
+) -> Iterator[T]:
+    """Each result as it comes. `progress` counts through all `count` of them."""
+
+    def through_all(earlier: int, done: int, total: int) -> None:
+        progress(earlier * total + done, count * total)
+
+    with Prober(setup) as prober:
+        for earlier, each in enumerate(weights):
+            yield measure(each, prober, partial(through_all, earlier))
 
 
 def _check_fit(weights: Weights, data: DataIdentity) -> None:

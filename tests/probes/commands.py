@@ -24,13 +24,19 @@ def worker(name="torch"):
     return backend
 
 
-def audit(verb, weights, store, *options):
+def command(*arguments):
     def shared(name, device):
         return nullcontext(worker(name or "torch"))
 
-    arguments = [verb, "--weights", weights, "--store", store, *options]
-    with mock.patch("audit.probes.probe.RemoteBackend", shared):
+    with (
+        mock.patch("audit.probes.probe.RemoteBackend", shared),
+        mock.patch("audit.probes.prediction.RemoteBackend", shared),
+    ):
         return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def audit(verb, weights, store, *options):
+    return command(verb, "--weights", weights, "--store", store, *options)
 
 
 def audit_json(*arguments):
