@@ -2,17 +2,22 @@ from typing import Any
 
 import click
 
+from audit.cli.run_hint import evaluate_command
 from audit.cli.run_options import run_options
 from audit.durations import format_duration
 from audit.runner.scheduling.planning import RunOptions
-from audit.runner.scheduling.run import RunSummary, run
+from audit.runner.scheduling.run import RunSummary, run_with_manifest
 
 
 @click.command("run")
 @run_options
 def command(**values: Any) -> None:
     """Train a protocol's trials. What is stored is skipped, and what was interrupted resumes."""
-    print_summary(run(RunOptions(**values)))
+    options = RunOptions(**values)
+    summary, manifest = run_with_manifest(options)
+    print_summary(summary)
+    if hint := evaluate_command(options, manifest):
+        click.echo(f"To use the weights: {hint}", err=True)
 
 
 def print_summary(summary: RunSummary) -> None:

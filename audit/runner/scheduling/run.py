@@ -61,6 +61,10 @@ class RunSummary:
 
 def run(options: RunOptions, *, quiet: bool = False) -> RunSummary:
     """On Ctrl-C, SIGTERM or SIGHUP, saves checkpoints and then raises `KeyboardInterrupt`."""
+    return run_with_manifest(options, quiet=quiet)[0]
+
+
+def run_with_manifest(options: RunOptions, *, quiet: bool = False) -> tuple[RunSummary, Manifest]:
     started = time.monotonic()
     plan = _plan_with_data(options)
     pending = plan.pending
@@ -80,7 +84,8 @@ def run(options: RunOptions, *, quiet: bool = False) -> RunSummary:
         write_manifest(runner.store, plan.manifest, progress)
         copy_published(plan.reused, runner.store)
         results = drive(pending, runner, executor, options.deadline(started))
-    return replace(RunSummary.of(results, stored, len(pending), started), reused=len(plan.reused))
+    summary = RunSummary.of(results, stored, len(pending), started)
+    return replace(summary, reused=len(plan.reused)), plan.manifest
 
 
 @contextlib.contextmanager
