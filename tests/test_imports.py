@@ -19,7 +19,7 @@ LAYERS = [
     {"study"},
     {"data"},
     {"atomic"},
-    {"errors", "schema", "version", "counts", "durations", "__init__"},
+    {"errors", "schema", "version", "counts", "durations", "seed_lists", "__init__"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 FRAMEWORKS = {"torch": "pytorch", "tensorflow": "tensorflow", "keras": "tensorflow"}

@@ -14,7 +14,7 @@ Place = tuple[str, str, int]
 
 
 @dataclass(frozen=True)
-class Training:
+class Replicate:
     mean_train_loss: float | None
     test_errors: float | None
     """At the last checkpoint. None if it diverged."""
@@ -28,9 +28,9 @@ class Replication:
     seed: int
     steps: int
     of_published: bool
-    first: Training
+    first: Replicate
     """The published one, or else that of the first store."""
-    repeat: Training
+    repeat: Replicate
     agrees: bool
     disagreement: str | None
 
@@ -42,7 +42,7 @@ def replications(evidence: Evidence, places: Mapping[str, Place]) -> list[Replic
         first, repeat = sorted((each.stands, each.other), key=_is_ours, reverse=True)
         if first.key in places:
             why = disagreement(first.value, repeat.value)
-            trainings = _training(first.value), _training(repeat.value)
+            trainings = _replicate(first.value), _replicate(repeat.value)
             facts = *places[first.key], first.value.trial.steps, _is_ours(first)
             found[first.key].append(Replication(first.key, *facts, *trainings, not why, why))
     return [replication for own in found.values() for replication in own]
@@ -62,7 +62,7 @@ def _is_ours(found: Found[Record]) -> bool:
     return is_published(found.store.root)
 
 
-def _training(record: Record) -> Training:
+def _replicate(record: Record) -> Replicate:
     finished = record.status == "finished"
     errors = record.evaluations[-1].views["test"].errors() if finished else None
-    return Training(record.mean_train_loss, errors)
+    return Replicate(record.mean_train_loss, errors)

@@ -227,10 +227,10 @@ class StudyResults:
 def load_studies(evidence: Evidence, protocol: str | None = None) -> list[StudyResults]:
     """Reads each record once, however many arms and studies share it."""
     manifests = evidence.manifests()
-    return _load(manifests if protocol is None else _of_protocol(manifests, protocol), evidence)
+    return _load(manifests if protocol is None else of_protocol(manifests, protocol), evidence)
 
 
-def _of_protocol(manifests: Sequence[Manifest], wanted: str) -> list[Manifest]:
+def of_protocol(manifests: Sequence[Manifest], wanted: str) -> list[Manifest]:
     """By its name, or else by that of the file that was run, which is not opened."""
     name, file = folded_name(wanted), folded_name(PurePath(wanted).name)
     own = [m for m in manifests if m.study.protocol == name]

@@ -99,6 +99,7 @@ def _shown(score: "WeightsScore", setup: "Setup") -> tuple[str, dict[str, Any]]:
     values: dict[str, Any] = {"errors": errors, "error_percent": percent, "metric": score.metric}
     values |= {"missed_objects": outcome.missed, "failed_examples": outcome.failed}
     values["parts"] = [part._asdict() for part in parts]
+    values["routing"] = score.routing and score.routing.model_dump()
     return text, values
 
 

@@ -64,7 +64,10 @@ class ProbeRequest:
     def weights(self) -> Iterator["Weights"]:
         from audit.probes.weights import load_weights
 
-        return (load_weights(path, self.chosen.dataset, self.note) for path in self.chosen.files)
+        for path in self.chosen.files:
+            weights = load_weights(path, self.chosen.dataset, self.note)
+            named = self.chosen.arm
+            yield weights.scored_by(named.stored.arm.settings.analysis.metric) if named else weights
 
     def measured(self, measure: Callable[["Weights", "Prober", "Progress"], T]) -> Iterator[T]:
         """Each file's result, as it comes."""

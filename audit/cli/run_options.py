@@ -1,14 +1,12 @@
 """The options that `run`, `plan` and `campaign` share."""
 
 from collections.abc import Callable
-from typing import Any
 
 import click
 
 from audit.cli import options
+from audit.cli.options import Command
 from audit.durations import parse_duration
-
-Command = Callable[..., Any]
 
 
 def _duration(ctx: click.Context, option: click.Parameter, text: str | None) -> float | None:
@@ -76,15 +74,9 @@ _HOW: tuple[Callable[[Command], Command], ...] = (
 
 def run_options(command: Command) -> Command:
     """They arrive under the names of `RunOptions`' fields."""
-    return _with(_WHAT + _HOW, command)
+    return options.together(*_WHAT, *_HOW)(command)
 
 
 def machine_options(command: Command) -> Command:
     """Those that leave it open what is trained."""
-    return _with(_HOW, command)
-
-
-def _with(chosen: tuple[Callable[[Command], Command], ...], command: Command) -> Command:
-    for option in reversed(chosen):
-        command = option(command)
-    return command
+    return options.together(*_HOW)(command)

@@ -5,13 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from audit.analysis.results import _of_protocol
+from audit.analysis.results import of_protocol
 from audit.data.images import UserImages
 from audit.data.interface import DataIdentity
 from audit.data.registry import DATASETS
 from audit.errors import InputError
 from audit.probes.kept_weights import NOT_KEPT, Absence, KeptWeights
 from audit.probes.stored_arms import StoredArm, stored_arms
+from audit.seed_lists import named_seeds
 from audit.store.evidence import Evidence
 from audit.store.locations import default_stores
 from audit.store.manifest import Manifest
@@ -49,7 +50,7 @@ class ArmWeights:
 
 def find_weights(query: ArmQuery, *, every_seed: bool = False) -> ArmWeights:
     """The seed that the query names, or else the lowest that has weights, or every one."""
-    roots = query.stores or default_stores()[::-1]
+    roots = query.stores or default_stores(own_first=True)
     evidence, stores = Evidence(roots), [Evidence([root]) for root in roots]
 
     def unreadable() -> list[str]:
@@ -85,7 +86,7 @@ def _manifests(evidence: Evidence, query: ArmQuery) -> list[Manifest]:
     with suppress(InputError):
         if (name := load_protocol(protocol).protocol.name) in {m.study.protocol for m in manifests}:
             protocol = name
-    manifests = _of_protocol(manifests, protocol)
+    manifests = of_protocol(manifests, protocol)
 
     arm, protocol = folded_name(query.arm), manifests[0].study.protocol
     _require("arm", arm, [name for m in manifests for name in m.trials], protocol)
@@ -188,12 +189,12 @@ def _lack(arm: StoredArm, seed: int | None) -> str:
         return _why_absent(arm.absent)
     if seed in arm.absent:
         return _why_absent({seed: arm.absent[seed]})
-    return f"only {_listed(sorted(arm.trials))}"
+    return f"only {named_seeds(sorted(arm.trials))}"
 
 
 def _why_absent(absent: Mapping[int, Absence]) -> str:
     reasons = dict.fromkeys(absent.values())
-    parts = [f"{_listed([s for s in absent if absent[s] == why])} ({why})" for why in reasons]
+    parts = [f"{named_seeds([s for s in absent if absent[s] == why])} ({why})" for why in reasons]
     return ", ".join(parts)
 
 
@@ -204,18 +205,11 @@ def _with_remedy(lines: list[str]) -> list[str]:
 
 def _described(chosen: StoredArm, kept: Mapping[int, KeptWeights]) -> list[str]:
     roots = " and ".join(dict.fromkeys(str(each.record.store.root) for each in kept.values()))
-    notes = [f"{chosen.name}, {_listed(list(kept))}, from {roots}: {chosen.label}"]
+    notes = [f"{chosen.name}, {named_seeds(list(kept))}, from {roots}: {chosen.label}"]
     if len(chosen.arm.trial.evaluation_steps) > 1:
         notes.append(f"{chosen.rule}: {_PICKED[chosen.rule]}")
     else:
         notes.append("the last checkpoint, which is the only one that was scored")
     if diverged := [seed for seed, each in kept.items() if each.record.value.status == "diverged"]:
-        notes.append(f"{_listed(diverged)} diverged after that checkpoint")
+        notes.append(f"{named_seeds(diverged)} diverged after that checkpoint")
     return notes
-
-
-def _listed(seeds: Sequence[int]) -> str:
-    if len(seeds) == 1:
-        return f"seed {seeds[0]}"
-    unbroken = seeds[-1] - seeds[0] + 1 == len(seeds)
-    return f"seeds {seeds[0]}–{seeds[-1]}" if unbroken else f"seeds {', '.join(map(str, seeds))}"

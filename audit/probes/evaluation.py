@@ -7,6 +7,7 @@ import numpy as np
 
 from audit.data.registry import DATASETS
 from audit.probes.probe import Prober, Progress, Setup, unreported
+from audit.probes.routing import routing_summary
 from audit.probes.weights import Weights
 from audit.runner.trial.scoring import is_detailed, joined, outcome_of, score_patches
 from audit.store.probes import WeightsScore
@@ -31,7 +32,11 @@ def evaluate(
             kept[done : done + len(scores)] = scores
         progress(done := done + len(scores), view.examples)
     outcome = reduce(joined, outcomes)
-    return WeightsScore(subject=probe.subject, metric=probe.metric, outcome=outcome), kept
+    routing = routing_summary(probe, network)
+    score = WeightsScore(
+        subject=probe.subject, metric=probe.metric, outcome=outcome, routing=routing
+    )
+    return score, kept
 
 
 class PartScore(NamedTuple):

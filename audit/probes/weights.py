@@ -27,7 +27,7 @@ from audit.store.probes import WeightsFile
 from audit.store.side_files import WEIGHTS, SavedWeights, decoder_tensors
 from audit.store.store import Store
 from audit.study.patching import resolve_settings
-from audit.study.settings import Settings
+from audit.study.settings import Metric, Settings
 from audit.study.validation import dotted
 from implementations.interface import Array
 from implementations.model_file import ModelFile, UndescribedError, read_model_file
@@ -55,6 +55,11 @@ class Weights:
     arrays: Mapping[str, Array]
     trained_on: DataIdentity | None = None
     """If the file says. It has the classes' names."""
+
+    def scored_by(self, metric: Metric) -> "Weights":
+        """An arm has a metric of its own, of which its trials' files know nothing."""
+        analysis = self.settings.analysis.model_copy(update={"metric": metric})
+        return replace(self, settings=self.settings.model_copy(update={"analysis": analysis}))
 
     def as_model_file(self) -> ModelFile:
         """Loading it gives these weights again, with their trial if they have one."""

@@ -2,11 +2,11 @@
 
 import shlex
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 
 from audit.analysis.findings import Findings
 from audit.analysis.judgement import ClaimResult
 from audit.analysis.results import ArmResults, StudyResults
+from audit.seed_lists import stretches
 from audit.store.probes import Subject
 from audit.study.claims import EquivarianceClaim, ErrorClaim
 
@@ -50,7 +50,7 @@ def reproduce_study(results: StudyResults) -> list[str]:
     """Together these ask for exactly its finished trials or, with none, those that it awaits."""
     arms_by_seeds: dict[tuple[int, ...], list[str]] = {}
     for arm in results.arms.values():
-        for seeds in stretches(sorted(arm.trials if results.trials else arm.asked)):
+        for seeds in stretches(arm.trials if results.trials else arm.asked):
             arms_by_seeds.setdefault(seeds, []).append(arm.name)
     return [
         run_study(results, arms if len(arms) < len(results.arms) else (), seeds)
@@ -60,7 +60,7 @@ def reproduce_study(results: StudyResults) -> list[str]:
 
 def reproduce_arm(results: StudyResults, arm: ArmResults) -> list[str]:
     """Together these ask for exactly the trials that `arm` holds."""
-    return [run_study(results, [arm.name], seeds) for seeds in stretches(sorted(arm.trials))]
+    return [run_study(results, [arm.name], seeds) for seeds in stretches(arm.trials)]
 
 
 def decide_claims(results: Iterable[ClaimResult]) -> list[str]:
@@ -105,12 +105,6 @@ def reproduce_probes(findings: Findings) -> list[str]:
         options = ["--no-live-decoder"] if each.decoder_error is None else []
         lines.append(line("inspect", each.subject, *options))
     return list(dict.fromkeys(lines))
-
-
-def stretches(seeds: Sequence[int]) -> list[tuple[int, ...]]:
-    """Of consecutive seeds."""
-    groups = groupby(enumerate(seeds), lambda pair: pair[1] - pair[0])
-    return [tuple(seed for _, seed in pairs) for _, pairs in groups]
 
 
 def _by_name(protocol: str, arm: str, budget: str) -> list[str]:

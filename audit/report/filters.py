@@ -13,7 +13,7 @@ from audit.counts import counted
 from audit.durations import format_duration
 from audit.report.as_tables import latex_text
 from audit.report.capsules.drawing import number as unsigned
-from audit.report.commands import stretches
+from audit.seed_lists import named_seeds, seed_ranges
 from audit.store.documents import fault
 
 # Below this standard error, in points, two decimals would hide the interval.
@@ -48,11 +48,6 @@ def listed(items: Iterable[object]) -> Markup:
     return Markup(" and ").join([Markup(", ").join(others), last] if others else [last])
 
 
-def seed_ranges(seeds: Iterable[int]) -> str:
-    runs = stretches(sorted(seeds))
-    return ", ".join(f"{run[0]}–{run[-1]}" if run[1:] else str(run[0]) for run in runs)
-
-
 def leading_number(text: str) -> tuple[str, str]:
     """Of a quoted figure such as "0.25±0.005" or "3.77 (2.7 elsewhere)", and the rest."""
     found = re.match(r"\d+\.\d+(?=±| \(|,? [a-z])", text)
@@ -71,6 +66,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "leading_number": leading_number,
     "listed": listed,
     "lower_first": lambda text: text[:1].lower() + text[1:],
+    "named_seeds": named_seeds,
     "number": number,
     "seed_ranges": seed_ranges,
     "without_paths": without_paths,

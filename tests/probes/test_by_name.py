@@ -255,6 +255,14 @@ def test_every_seed_is_measured_and_stored_as_its_file_would_be(verb, examples, 
     assert [line.split()[0] for line in lines if "seed" in line] == [*["seed"] * 3, "mean"]
 
 
+def test_an_arm_is_scored_by_its_own_metric():
+    arm = "metric=both-digits"
+    run(resolve_study(load_protocol("multimnist-discrepancies"), "quick"), arm=arm)
+    named = ("--protocol", "multimnist-discrepancies", "--arm", arm)
+    printed = json.loads(command("evaluate", *named, "--examples", 20, "--json").stdout)
+    assert printed["errors"] == printed["failed_examples"] > printed["missed_objects"] / 2
+
+
 def test_the_other_commands_take_the_lowest_seed():
     run(study(), (1, 2))
     lowest = found().seeds[1].path

@@ -9,7 +9,7 @@ from PIL import Image
 from audit.data.sampling import scored_sample
 from audit.store.evidence import Evidence
 from audit.store.probes import WEIGHTS_SCORE
-from implementations.interface import capsule_lengths
+from implementations.interface import Batch, capsule_lengths
 from implementations.models import SMALLNORB
 from tests.data.synthetic import mat_bytes, smallnorb_path, write_idx, write_smallnorb
 from tests.probes.commands import audit, audit_json, refusal, worker
@@ -46,7 +46,7 @@ def test_a_file_from_the_authors_code_gives_its_recorded_scores(tmp_path, backen
 
 
 @needs_checkpoints
-def test_the_released_smallnorb_weights_work_and_need_their_coupling(tmp_path):
+def test_the_released_smallnorb_weights_give_the_errors_of_the_authors_code(tmp_path):
     """On all 24,300 pairs the authors' code errs on 2.4 %, and on 15.8 % with uniform coupling."""
     # The file is ordered by toy, so its beginning is no sample of it.
     chosen = scored_sample(np.arange(24_300), 400, "test")
@@ -89,6 +89,27 @@ def test_scores_errors_and_the_stored_result_agree_with_the_backend(tmp_path):
     assert score.subject.trained_on_other_data
     assert score.subject.departures == {"decoder_widths": (30,), "pixel_scale": 255}
     assert (score.subject.weights.name, score.subject.environment["device"]) == ("w.npz", "cpu")
+
+
+def test_the_routing_summary_is_that_of_the_backends_stages(tmp_path):
+    data = write_idx(tmp_path / "data")
+    path, options = write_saved(tmp_path / "w.npz", SMALL_MNIST), ["--data-dir", tmp_path / "data"]
+    weights, images = random_weights(SMALL_MNIST), data["x_test"][..., None] / np.float32(256)
+    batch = Batch(images, data["y_test"].astype(np.int64)[:, None], images[:, None])
+    stages = worker().build(SMALL_MNIST, weights).stages(batch, training=False)
+    lengths = np.linalg.norm(stages["primary.capsules"], axis=-1)
+    assert audit_json("evaluate", path, tmp_path, *options)["routing"] == pytest.approx(
+        {
+            "examples": 30,
+            "log_prior": weights["routing.log_priors"].mean(),
+            "true_coupling": stages["routing.coupling"][range(30), data["y_test"]].mean(),
+            "primary_length": lengths.mean(),
+            "saturated": (lengths > 0.99).mean(),
+        },
+        abs=1e-5,
+    )
+    switched = audit_json("evaluate", path, tmp_path, *options, "--set", "coupling=uniform")
+    assert switched["routing"] is None
 
 
 def test_the_same_question_replaces_its_answer_and_another_adds_one(tmp_path):
