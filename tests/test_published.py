@@ -7,12 +7,15 @@ import pytest
 
 from audit import api
 from audit.probes.packaging import packaged_files
+from audit.store.agreement import disagreement
+from audit.store.evidence import Evidence
 from audit.store.publishing import PUBLISHED_BYTES, published_bytes
 from audit.store.store import Store
 from audit.verify.integrity import check_integrity
 from implementations.model_file import PACKAGED
 from tests.probes.commands import audit_json
 from tests.probes.packaged import recorded_outcome
+from tests.report.made_up import study
 from tests.report.reading import broken_links, linked_numbers, misleading_links, unfit_exports
 
 REPORTS = Path(__file__).parents[1] / "reports"
@@ -64,3 +67,17 @@ def test_the_packaged_model_is_the_published_trials_and_makes_its_errors(backend
         assert path.read_bytes() == content, path
     recorded = recorded_outcome().missed
     assert audit_json("evaluate", PACKAGED, tmp_path, "--backend", backend)["errors"] == recorded
+
+
+@pytest.mark.parametrize(
+    ("arm", "agreeing"),
+    [("other-backend", 30), ("routing_scale=sqrt8", 0), ("stop_gradient=on", 0)],
+)
+def test_rounding_passes_for_a_replication_and_a_fault_in_the_network_does_not(arm, agreeing):
+    """The other framework differs by rounding alone. The other arms stand for planted faults."""
+    arms, evidence = study().arms, Evidence([EVIDENCE])
+    pairs = (
+        [evidence.record(arms[name].trial.with_seed(seed).id).value for name in ("code", arm)]
+        for seed in range(30)
+    )
+    assert sum(disagreement(*pair) is None for pair in pairs) == agreeing

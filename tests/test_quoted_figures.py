@@ -37,12 +37,27 @@ def on_one_line(page):
         ),
         ("mnist-error", "second", "**Without the test set's help it is {verdict}:**"),
         ("efficient-capsnet-translation-x", "first", "{mean:.2f} % against 89.69"),
+        (
+            "efficient-capsnet-translation-x",
+            "first",
+            "{prediction[interval][low]:.1f} to {prediction[interval][high]:.1f}",
+        ),
+        ("mnist-ensemble", "first", "{members} of our {n} seeds"),
+        ("mnist-ensemble", "first", "{mean:.2f} % ({interval[low]:.2f} to {interval[high]:.2f})"),
     ],
 )
 def test_the_readme_quotes_the_published_results(claim, set_up, words):
     results = json.loads((ROOT / "reports/published/results.json").read_bytes())
     found = results["claims"][claim][set_up]
-    assert words.format(verdict=found["verdict"], **found["measured"]) in on_one_line("README.md")
+    assert words.format(**found, **found["measured"]) in on_one_line("README.md")
+
+
+def test_the_readme_quotes_the_published_routing():
+    results = json.loads((ROOT / "reports/published/results.json").read_bytes())
+    found, readme = results["observations"]["mnist-error"]["reliance"], on_one_line("README.md")
+    plain, uniform = (found["errors"][name]["mean"] for name in ("as-trained", "uniform-no-priors"))
+    assert f"from {plain:.2f} to {uniform:.2f} %" in readme
+    assert f"{100 * found['routing']['saturated']:.0f} % of the primary capsules" in readme
 
 
 @pytest.mark.parametrize(

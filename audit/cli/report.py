@@ -18,7 +18,7 @@ from audit.store.locations import default_stores
 def command(out: Path, stores: tuple[Path, ...], protocol: str | None) -> None:
     """Write index.html, its appendix, tables, figures and trials.csv from stored records.
 
-    Where several stores hold the same trial, the first one named wins.
+    Where several stores that ran a study hold the same trial, the first one named wins.
     """
     from audit.report.build import write_report
     from audit.report.commands import report_protocol

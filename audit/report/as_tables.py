@@ -106,7 +106,7 @@ def _fields(cell: Element) -> dict[str, str]:
         text = unless("small")
         fields[""] = text if _NUMBER.fullmatch(text) else spreadsheet_text(text)
     elif "" in fields:
-        notes.insert(0, unless("small", "data").strip(" ,:"))
+        notes.insert(0, unless("small", "data").strip(" ,:").removesuffix("±"))
     return fields | {": note": spreadsheet_text("; ".join(filter(None, notes)))}
 
 

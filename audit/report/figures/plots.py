@@ -83,7 +83,7 @@ def forest(
         if inner:
             axes.plot(_ends(found, inner), [place] * 2, color=colour, lw=3, solid_capstyle="butt")
         marker, face = ("D", colour) if shown else ("o", PAPER)
-        meaning = "mean; direction shown" if shown else "mean; no direction shown"
+        meaning = "mean: a detectable change" if shown else "mean: no detectable change"
         (key[meaning],) = axes.plot(found.mean, place, marker, color=colour, mfc=face, ms=5)
     legend: list[tuple[object, str]] = [(mark, meaning) for meaning, mark in sorted(key.items())]
     legend.append((Line2D([], [], color=INK, linewidth=1.2), "95 % interval over paired seeds"))
