@@ -16,7 +16,7 @@ from audit.analysis.results import ArmResults, StudyResults
 from audit.analysis.selected_weights import at_selected
 from audit.store.evidence import Evidence
 from audit.store.probes import INSPECTION, VIEWS, CapsuleViews, Subject, WeightsScore
-from audit.study.claims import ErrorClaim, load_claims
+from audit.study.claims import CountClaim, ErrorClaim, RandomRowClaim, load_claims
 from audit.study.loading import load_axes, load_protocol
 from audit.study.order import registered_budget
 from audit.study.protocol import Axis, Protocol
@@ -249,6 +249,16 @@ def by_topic(findings: Findings, *, tested: bool) -> dict[str, list[ClaimResult]
         if result.first.on_course == tested:
             groups.setdefault(topics.get(name, result.claim.title), []).append(result)
     return groups
+
+
+def minor_claims(findings: Findings) -> list[ClaimResult]:
+    """The reproduced ones that rest on no training, and are not among the paper's main numbers."""
+    return [
+        result
+        for result in findings.claims.values()
+        if isinstance(result.claim, CountClaim | RandomRowClaim) and not result.claim.headline
+        if result.first.verdict == "reproduced"
+    ]
 
 
 def reliances(findings: Findings) -> list[Reliance]:

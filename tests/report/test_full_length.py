@@ -108,7 +108,7 @@ def test_two_components_come_from_each_seeds_selected_weights(report):
     results, text, _ = report
     share = results["observations"]["mnist-error"]["two_components"]["rotation"]
     assert (share["n"], share["mean"]) == (2, pytest.approx(99))
-    assert "rotation: 99.00 %" in text
+    assert re.search("99.00 % [^%]*for rotation", text)
 
 
 def test_figures_from_one_whole_trial(tmp_path):
