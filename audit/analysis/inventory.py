@@ -80,8 +80,14 @@ def without_paths(message: str) -> str:
 def take_inventory(findings: Findings, evidence: Evidence) -> Inventory:
     """Call it last, so that it knows of every damaged file that was met."""
     arms = [(s.results, arm) for s in findings.studies for arm in s.results.arms.values()]
-    done = dict(sorted((k, t) for s in findings.studies for k, t in s.results.trials.items()))
-    records = [trial.record for trial in done.values()]
+    # Two studies can each have their own training of one trial.
+    trainings = {
+        (key, trial.record.provenance.written, trial.record.provenance.wall_seconds): trial
+        for study in findings.studies
+        for key, trial in study.results.trials.items()
+    }
+    counted = [trainings[key] for key in sorted(trainings)]
+    done, records = {t.found.key: t for t in counted}, [trial.record for trial in counted]
     begun = {arm.asked[seed]: r for _, arm in arms for seed, r in arm.unfinished.items()}
     failures = {found.value.trial.id: found.value.message for found in evidence.all(FAILURE)}
     places: dict[str, Place] = {}
@@ -96,11 +102,11 @@ def take_inventory(findings: Findings, evidence: Evidence) -> Inventory:
 
     stored = {key for store in evidence.stores for key in store.keys(RECORD)}
     asked = sorted((results.id, arm.name, list(arm.asked.values())) for results, arm in arms)
-    hashes = [trial.found.document.sha256 for trial in done.values()]
+    hashes = [trial.found.document.sha256 for trial in counted]
     repeated = replications(evidence, places)
     return Inventory(
         identifier=content_hash([asked, hashes, _other_results(findings, evidence)])[:16],
-        trials=len(done),
+        trials=len(counted),
         wall_seconds=sum(record.provenance.wall_seconds for record in records),
         training_seconds=sum(record.provenance.training_seconds for record in records),
         evaluation_seconds=sum(record.provenance.evaluation_seconds for record in records),

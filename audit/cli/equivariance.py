@@ -63,7 +63,9 @@ def command(as_json: bool, interpolation: str, border: str, **options: Any) -> N
 
 def _print_every_seed(request: ProbeRequest, results: list["Equivariance"], as_json: bool) -> None:
     kinds = results[0].network
-    means = {kind: over_seeds(each.network[kind].first for each in results) for kind in kinds}
+    means = {
+        kind: over_seeds((each.network[kind].first for each in results), most=1) for kind in kinds
+    }
     rows: dict[str, Iterable[str]] = {
         seed_label(each.subject): map(_cell, each.network.values()) for each in results
     }

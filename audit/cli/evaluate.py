@@ -76,7 +76,7 @@ def _every_seed(request: ProbeRequest, as_json: bool) -> None:
         text, values = _shown(score, request.setup)
         seeds.append((score.subject, values))
         lines.append(f"{seed_label(score.subject)}: {text}")
-    error = over_seeds(values["error_percent"] for _, values in seeds)
+    error = over_seeds((values["error_percent"] for _, values in seeds), most=100)
     interval = "{low:.3f} to {high:.3f}".format_map(error["interval"])
     lines.append(f"mean of {len(seeds):,} seeds: {error['mean']:.3f} % (95 % interval {interval})")
     print_seeds(request, seeds, "\n".join(lines), {"error_percent": error}, as_json)

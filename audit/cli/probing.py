@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -33,7 +33,7 @@ probe_options = options.together(
         "switches",
         metavar="AXIS=LEVEL",
         multiple=True,
-        help="Switch an axis on the trained weights, as in coupling=uniform. Can be repeated.",
+        help="Switch an axis on the trained weights, as in log_priors=off. Can be repeated.",
     ),
     click.option(
         "--examples",
@@ -159,15 +159,16 @@ def print_seeds(
     _print(seeds[0][0], setup, text, values, as_json)
 
 
-def over_seeds(values: Iterable[float]) -> dict[str, Any]:
-    """The mean of two or more, with its 95 % interval."""
+def over_seeds(values: Iterable[float], most: float) -> dict[str, Any]:
+    """The mean of two or more, with its 95 % interval cut to what a value can be."""
     from audit.analysis.estimators import estimate
 
     found = estimate(values)
     interval = found.interval() if found else None
     assert found is not None
     assert interval is not None
-    return {"mean": found.mean, "interval": asdict(interval), "deviation": found.deviation}
+    ends = {"low": max(interval.low, 0), "high": min(interval.high, most)}
+    return {"mean": found.mean, "interval": ends, "deviation": found.deviation}
 
 
 def seed_label(subject: "Subject") -> str:
@@ -180,9 +181,12 @@ def _print(
     subject: "Subject", setup: "Setup", text: str, values: Mapping[str, Any], as_json: bool
 ) -> None:
     from audit.data.files import naming_lines
+    from audit.store.probes import PRIORS_MISFIT
 
     if subject.trained_on_other_data:
         click.echo("warning: these weights were trained on other data than this", err=True)
+    if subject.priors_misfit:
+        click.echo(f"note: {PRIORS_MISFIT}", err=True)
     if as_json:
         click.echo(json.dumps(values, indent=2))
         return

@@ -18,6 +18,9 @@ def command(**values: Any) -> None:
     print_summary(summary)
     if hint := evaluate_command(options, manifest):
         click.echo(f"To use the weights: {hint}", err=True)
+    elif summary.finished and not (options.save_weights or manifest.study.runs_users_code):
+        how = "`audit evaluate --protocol NAME --arm NAME`"
+        click.echo(f"No weights were kept. With --save-weights, {how} can use them.", err=True)
 
 
 def print_summary(summary: RunSummary) -> None:

@@ -99,14 +99,15 @@ def _fields(cell: Element) -> dict[str, str]:
 
     notes, fields = [_text(child) for child in cell.findall("small")], {}
     for number in cell.findall("data"):
-        field = f": {number.attrib['data-name']}" if "data-name" in number.attrib else ""
-        fields[field] = number.attrib["value"]
-        fields |= {f"{field}: {end}": number.get(f"data-{end}", "") for end in ("low", "high")}
-    if not fields:
+        if "data-name" not in number.attrib:
+            fields[""] = number.attrib["value"]
+            fields |= {f": {end}": number.get(f"data-{end}", "") for end in ("low", "high")}
+            notes.insert(0, unless("small", "data").strip(" ,:").removesuffix("±"))
+    if cell.find("data") is None:
         text = unless("small")
         fields[""] = text if _NUMBER.fullmatch(text) else spreadsheet_text(text)
-    elif "" in fields:
-        notes.insert(0, unless("small", "data").strip(" ,:").removesuffix("±"))
+    named = cell.iterfind(".//data[@data-name]")
+    fields |= {f": {number.attrib['data-name']}": number.attrib["value"] for number in named}
     return fields | {": note": spreadsheet_text("; ".join(filter(None, notes)))}
 
 

@@ -74,7 +74,7 @@ def decide_claims(results: Iterable[ClaimResult]) -> list[str]:
             if isinstance(claim, EquivarianceClaim):
                 named = _by_name(claim.protocol, claim.arm, FULL_BUDGET)
                 table_5.append(shlex.join(["audit", "equivariance", *named]))
-    runs = [run_protocol(protocol, FULL_BUDGET, own) for protocol, own in arms.items()]
+    runs = [f"{run_protocol(protocol, FULL_BUDGET, own)} --reuse" for protocol, own in arms.items()]
     return [*runs, *dict.fromkeys(table_5)]
 
 
@@ -84,7 +84,7 @@ def reproduce_probes(findings: Findings) -> list[str]:
         (trial.found.key, chosen.step): _by_name(study.protocol, arm.name, study.budget_name)
         for results in (each.results for each in findings.audited)
         for arm in reversed(results.with_trials)
-        if (study := results.study) and arm.design.whole_schedule
+        if not (study := results.study).stop_overridden
         for trial in arm.trials.values()
         if (chosen := trial.chosen(arm.design.settings.analysis.selection))
         if "best-validation" not in arm.rules
@@ -94,7 +94,8 @@ def reproduce_probes(findings: Findings) -> list[str]:
         weights, trial = subject.weights, subject.weights.trial
         source = ["--weights", weights.name, "--dataset", subject.data.name]
         if trial and (arm := named.get((trial.id, weights.step or 0))):
-            source = [*arm, "--seed", str(trial.seed)] if verb == "inspect" else arm
+            every_seed = verb != "inspect" and FULL_BUDGET in arm[-1:]
+            source = arm if every_seed else [*arm, "--seed", str(trial.seed)]
         return _probe(verb, source, subject, *options)
 
     lines = [line("evaluate", score.subject) for score in findings.scores]

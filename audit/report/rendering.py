@@ -26,7 +26,7 @@ from audit.report.folder import APPENDIX, APPENDIX_MARKDOWN, CITATION, MARKDOWN,
 from audit.store import agreement
 from audit.store.crosscheck import AUTHORS
 from audit.store.evidence import UNLISTED_REMEDY
-from audit.store.probes import SATURATED_LENGTH
+from audit.store.probes import PRIORS_MISFIT, SATURATED_LENGTH
 from audit.study.claims import load_claims
 from audit.version import __version__
 
@@ -77,6 +77,7 @@ def _templates() -> Environment:
         "ONE_LOOK": ONE_LOOK,
         "PERMUTATIONS": PERMUTATIONS,
         "POWER": POWER,
+        "PRIORS_MISFIT": PRIORS_MISFIT,
         "SATURATED_LENGTH": SATURATED_LENGTH,
         "SIGNATURE": SIGNATURE,
         "UNLISTED_REMEDY": UNLISTED_REMEDY,

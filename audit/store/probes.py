@@ -22,6 +22,11 @@ Transformation = Literal["translation-x", "translation-y", "rotation"]
 GRID_LIMIT = 2.0
 """How many standard deviations from its mean the live decoder lets a value go."""
 
+PRIORS_MISFIT = (
+    "the log priors were learned beside another coupling, and can cancel this one. "
+    "That is an artefact: switch log_priors=off too"
+)
+
 
 class WeightsFile(Frozen):
     name: str
@@ -101,6 +106,11 @@ class Subject(Frozen):
     def trained_on_other_data(self) -> bool:
         """As far as is known: only saved weights say."""
         return self.weights.trial is not None and self.weights.trial.data_sha256 != self.data.sha256
+
+    @property
+    def priors_misfit(self) -> bool:
+        """Whether log priors that were learned beside one coupling are added to another."""
+        return "coupling" in self.switched and getattr(self.model, "log_priors", False)
 
     @property
     def trained_model(self) -> Description:

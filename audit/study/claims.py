@@ -195,6 +195,8 @@ class Preregistration(Frozen):
     page: str
     commit: str
     """The one that added the page. It is data, as an installed package has no history."""
+    amended: str
+    """The date of the latest amendment."""
     seen: str
 
 

@@ -148,7 +148,9 @@ def test_multimnist_is_scored_by_either_metric(tmp_path):
 
 def test_plain_output_names_the_switch_and_the_count(tmp_path):
     path = write_saved(tmp_path / "w.npz", SMALL_MNIST)
-    text = audit("evaluate", path, tmp_path, "--examples", 8, "--set", "coupling=uniform").stdout
+    result = audit("evaluate", path, tmp_path, "--examples", 8, "--set", "coupling=uniform")
+    text = result.stdout
+    assert "log_priors=off" in result.stderr
     assert "Efficient-CapsNet on MNIST, coupling=uniform" in text
     assert f"{stored(tmp_path)[0].outcome.missed} errors in 8 examples" in text
 

@@ -7,6 +7,7 @@ from audit.report.figures.canvas import canvas, exported
 
 def svg(name, left=0.1):
     with canvas() as figure:
+        figure.set_layout_engine("none")
         axes = figure.add_axes((left, 0.1, 0.8, 0.8))
         axes.plot([0, 1], "o")
         axes.axhspan(0.2, 0.4, hatch="/")

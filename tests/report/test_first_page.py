@@ -144,7 +144,9 @@ def test_a_verdict_against_table_5_comes_with_its_caveat_and_the_seeds_spread(tm
     row = next(r for r in table(out, "claims") if r["Claim"].endswith("CapsNet, shift in x"))
     assert row["Verdict"] == "not reproduced"
     # 74.5 ± t(9) × 3.028 × √1.1
-    assert re.search("89.69 is outside .* 67.32 to 81.68; no seed", row["Verdict: note"])
+    ends = [float(row[f"Verdict: prediction {end}"]) for end in ("low", "high")]
+    assert ends == pytest.approx([67.32, 81.68], abs=0.005)
+    assert re.search("89.69 is outside .* no seed", row["Verdict: note"])
     for name in ("claims", "verdicts"):
         assert "our reading of" in (out / "tables" / f"{name}.tex").read_text(encoding="utf-8")
 
@@ -164,7 +166,7 @@ def test_the_largest_difference_is_one_that_the_paper_has(tmp_path):
     effects["stop_gradient=on"] = 0.5
     fill(tmp_path, study(), range(10), ["code", *effects], World(2.3, effects, **EXACT))
     text = page_text(report(tmp_path))
-    assert re.search("matters most is the augmentation: −0.60 .*Byerly", text)
+    assert re.search("augmentation matters most, which the paper leaves open: −0.60 .*Byerly", text)
     assert "row, “no augmentation”, is a set-up that neither" in text
 
 

@@ -46,6 +46,8 @@ def trained(trial, loss=0.2, last=200, earlier=200, status="finished"):
         (QUICK, {"status": "diverged"}, "diverged"),
         (FULL, {"loss": 0.206}, None),
         (FULL, {"loss": 0.212}, "loss"),
+        (FULL, {"last": 230, "earlier": 230}, None),
+        (FULL, {"last": 250}, "last checkpoint"),
         (FULL, {"earlier": 100}, "best checkpoint"),
     ],
 )
@@ -111,3 +113,9 @@ def test_a_users_study_has_their_trials_and_names_those_it_reused(clone, stores)
     assert "1 of the trials of code is reused" in page_text(out)
     errors = api.load_results().query("selection == 'last'").groupby("protocol").test_errors.sum()
     assert errors.to_dict() == {"mine": 420, "mnist-discrepancies": 400}
+    _, results = report(clone / "both", *stores)
+    means = {s["protocol"]: s["arms"]["code"]["error"]["last"]["mean"] for s in results["studies"]}
+    assert (means, results["provenance"]["trials"]) == (
+        {"mine": 10.5, "mnist-discrepancies": 10},
+        3,
+    )

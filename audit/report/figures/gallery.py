@@ -127,11 +127,15 @@ class Gallery:
     def routing(self, views: CapsuleViews, subject: Subject) -> Markup:
         names = [subject.data.class_name(label) for label in range(subject.model.classes)]
         alt = "Dynamic routing, iteration by iteration"
+        assert views.routed_classes is not None
+        shown = f"a test image of class {names[views.labels[0, 0]]}"
+        winner = f"Class {names[views.routed_classes[0]]} wins"
+        title = f"{alt}, for {shown}. {winner}. {subject.title}, {subject.weights.origin}"
         return self._add(
             "dynamic-routing",
             alt,
             images.routing,
-            f"{alt}: {subject.title}, {subject.weights.origin}",
+            title,
             views,
             names,
         )
