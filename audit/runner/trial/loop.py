@@ -198,7 +198,9 @@ class TrialLoop:
             for name in [name for name in views if name not in self._evaluations[index].views]:
                 if views[name] is views["test"]:
                     outcome = self._evaluations[index].views["test"]
-                    self.snapshots.scored[name, step] = self.snapshots.scored["test", step]
+                    # A view that is too large has kept none.
+                    if scored := self.snapshots.scored.get(("test", step)):
+                        self.snapshots.scored[name, step] = scored
                 else:
                     self._network.restore(State(self.snapshots.weights[step]))
                     outcome = yield from self._score(views[name], (name, step))
