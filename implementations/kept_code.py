@@ -8,7 +8,8 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from importlib.util import decode_source, module_from_spec
@@ -16,7 +17,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
 
+from implementations import read_hooks
+from implementations.file_access import FileAccess, with_reads_redirected
+from implementations.kept_files import KeptFile, keep_files, spelled
 from implementations.local_imports import imported_names, local_imports
+from implementations.named_files import named_paths
+from implementations.reading_calls import ReadingCalls
 from implementations.user_code import UserCodeError, defined, explained, read_source
 
 # Every record and every arm of a manifest holds a copy.
@@ -35,6 +41,8 @@ class UserCode:
     source: str = field(repr=False)
     modules: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     """The path and source of each file beside it that it imports."""
+    files: tuple[KeptFile, ...] = field(default=(), repr=False)
+    """Those that it reads."""
 
     @classmethod
     def read(cls, file: Path, name: str) -> Self:
@@ -43,14 +51,17 @@ class UserCode:
         beside = local_imports([file.resolve()], folder)
         modules = tuple((path.as_posix(), _text(folder / path)) for path in beside)
         _check_size(file, len(source) + sum(len(text) for _, text in modules))
-        return cls(file.name.encode(errors="replace").decode(), name, source, modules)
+        code = cls(file.name.encode(errors="replace").decode(), name, source, modules)
+        return replace(code, files=keep_files(_named_paths(code), folder))
 
     def __str__(self) -> str:
         return f"{self.file}:{self.name}"
 
     @property
     def sha256(self) -> str:
-        return hashlib.sha256(json.dumps([self.source, self.modules]).encode()).hexdigest()
+        # Nothing is added for code that reads no file, which so keeps its stored trials.
+        files = [(file.path, file.sha256) for file in self.files]
+        return hashlib.sha256(json.dumps([self.source, self.modules, *files]).encode()).hexdigest()
 
     @property
     def place(self) -> str:
@@ -68,7 +79,8 @@ class UserCode:
         return backends.pop() if len(backends) == 1 else None
 
     def load(self) -> Callable[..., Any]:
-        """Run the copy afresh, and return its function or class. No file is read or written."""
+        """Run the copy afresh, and return its function or class."""
+        read_hooks.install()
         importer = _Importer(self)
         importer.install()
         with self.explained():
@@ -86,8 +98,12 @@ class UserCode:
 
     @contextmanager
     def explained(self) -> Iterator[None]:
-        """Turn an exception that passed through this code into `UserCodeError`."""
-        with explained(Path(self.file), _imaginary_folder(self)):
+        """Turn an exception that passed through this code into `UserCodeError`.
+
+        So too any read of a file that the copy does not account for.
+        """
+        access = _file_access(self, self.file)
+        with explained(Path(self.file), _imaginary_folder(self)), access.watched():
             yield
 
 
@@ -118,7 +134,24 @@ def _check_size(file: Path, size: int) -> None:
 
 
 def _imaginary_folder(code: UserCode) -> Path:
-    return Path("/copy-of-the-code-alone", code.sha256[:12]).absolute()
+    """Deep enough for the code to go up from it, to a file in another folder."""
+    return Path("/copy-of-the-code-alone", code.sha256[:12], *"_" * 12).absolute()
+
+
+def _named_paths(code: UserCode) -> set[str]:
+    folder = _imaginary_folder(code)
+    sources = {folder / path: text for path, text in (*code.modules, (code.file, code.source))}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return {spelled(path, folder) for path in named_paths(sources, code.name)}
+    except RecursionError:
+        # Any read is then refused when it happens.
+        return set()
+
+
+@cache
+def _file_access(code: UserCode, file: str) -> FileAccess:
+    return FileAccess(Path(file), _imaginary_folder(code), code.files, _named_paths(code))
 
 
 class _Importer(MetaPathFinder, Loader):
@@ -127,6 +160,7 @@ class _Importer(MetaPathFinder, Loader):
     def __init__(self, code: UserCode) -> None:
         self._code = code
         self._sources = {Path(path): text for path, text in code.modules}
+        self._calls = ReadingCalls(map(ast.parse, (code.source, *self._sources.values())))
         self._package = f"user_code_{code.sha256[:12]}"
 
     def install(self) -> None:
@@ -159,4 +193,6 @@ class _Importer(MetaPathFinder, Loader):
     def _run(self, module: ModuleType, file: Path, source: str) -> None:
         path = module.__file__ = str(_imaginary_folder(self._code) / file)
         linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
-        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+        vars(module)[read_hooks.ACCESS] = _file_access(self._code, self._code.file)
+        tree = with_reads_redirected(ast.parse(source, path), self._calls)
+        exec(compile(tree, path, "exec", dont_inherit=True), vars(module))

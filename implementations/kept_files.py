@@ -1,0 +1,97 @@
+"""The files that a user's code reads, as a trial holds them."""
+
+import base64
+import glob
+import hashlib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from implementations.user_code import UserCodeError, read_source
+
+# Every record and every arm of a manifest holds a copy.
+MAX_COPIED_BYTES = 1_000_000
+
+BESIDE = "{folder}/"
+"""Begins a path that the code makes from `__file__`."""
+INDEX = ".index"
+"""A TensorFlow checkpoint is read by a prefix: that of this file, and of its shards."""
+MACHINE = ("/dev/", "/proc/", "/sys/")
+
+
+@dataclass(frozen=True)
+class KeptFile:
+    path: str
+    """As the code gives it."""
+    sha256: str
+    content: str | None = field(default=None, repr=False, compare=False)
+    """In Base64."""
+    location: str | None = field(default=None, compare=False)
+    """Where a file that is too large to copy was found."""
+
+    def put(self, place: Path) -> None:
+        place.parent.mkdir(parents=True, exist_ok=True)
+        place.unlink(missing_ok=True)
+        if self.content is not None:
+            place.write_bytes(base64.b64decode(self.content))
+            return
+        original = Path(self.location or "")
+        if not original.is_file() or _sha256(original) != self.sha256:
+            raise UserCodeError(
+                f"the trial needs {original} as it was when it was planned (SHA-256 "
+                f"{self.sha256[:12]}), and here it is absent or changed. A trial carries only "
+                f"{MAX_COPIED_BYTES:,} bytes of files, so put it at that path on this machine"
+            )
+        place.symlink_to(original)
+
+
+def spelled(path: str, folder: Path) -> str:
+    """One spelling on every machine. `folder` is the imaginary one of the code's `__file__`."""
+    if Path(path).is_relative_to(Path(*folder.parts[:2])):
+        return BESIDE + Path(os.path.relpath(path, folder)).as_posix()
+    return path
+
+
+def located(path: str, folder: Path) -> str:
+    """The absolute path that a spelling stands for, if the code is in `folder`."""
+    given = folder / path.removeprefix(BESIDE) if path.startswith(BESIDE) else path
+    return os.path.abspath(os.path.expanduser(given))  # noqa: PTH100, PTH111 (they never raise)
+
+
+def keep_files(paths: Iterable[str], folder: Path) -> tuple[KeptFile, ...]:
+    """Those that exist. The smallest are copied, as far as there is room."""
+    places = {path: located(path, folder) for path in paths}
+    for path, place in list(places.items()):
+        if os.path.isfile(place + INDEX):  # noqa: PTH113
+            parts = (place + INDEX, *glob.glob(f"{glob.escape(place)}.data-*-of-*"))  # noqa: PTH207
+            places |= {path + part.removeprefix(place): part for part in parts}
+    files = {
+        path: Path(place)
+        for path, place in places.items()
+        if os.path.isfile(place) and not place.startswith(MACHINE)  # noqa: PTH113
+    }
+    kept, room = [], MAX_COPIED_BYTES
+    for size, path in sorted((file.stat().st_size, path) for path, file in files.items()):
+        if (room := room - size) < 0:
+            kept.append(KeptFile(path, _sha256(files[path]), location=str(files[path])))
+        else:
+            content = read_source(files[path])
+            digest = hashlib.sha256(content).hexdigest()
+            kept.append(KeptFile(path, digest, base64.b64encode(content).decode()))
+    return tuple(sorted(kept, key=lambda file: file.path))
+
+
+def _sha256(file: Path) -> str:
+    status = file.stat()
+    return _digest(file, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@cache
+def _digest(file: Path, _version: tuple[int, ...]) -> str:
+    try:
+        with file.open("rb") as opened:
+            return hashlib.file_digest(opened, "sha256").hexdigest()
+    except OSError as error:
+        raise UserCodeError(f"cannot read {file}: {error.strerror}") from error

@@ -1,0 +1,175 @@
+"""The files that a user's code reads: each is in its identity, or the read is refused."""
+
+import hashlib
+import json
+import shutil
+import sqlite3
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pydantic import TypeAdapter
+
+from implementations.kept_code import UserCode
+from implementations.kept_files import MAX_COPIED_BYTES
+from implementations.user_code import UserCodeError
+
+HEAD = """import json, os, pathlib, sqlite3, sys, tempfile, numpy as np
+from pathlib import Path
+HERE = Path(__file__).resolve().parent
+"""
+# A library's reader, whose name does not say that it is one.
+UNKNOWN = "import fileinput\ndef f():\n  with fileinput.input({}) as lines: return int(next(lines))"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    for name in ("work/own/sub", "temporary"):
+        (tmp_path / name).mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))
+    for name in ("path", "meta_path"):
+        monkeypatch.setattr(sys, name, list(getattr(sys, name)))
+    Path("own/secret.json").write_text("0")
+
+
+def read(text):
+    """As a worker or a record has it."""
+    Path("own/idea.py").write_text(HEAD + text.replace("CWD", str(Path.cwd())))
+    adapter = TypeAdapter(UserCode)
+    return adapter.validate_json(adapter.dump_json(UserCode.read(Path("own/idea.py"), "f")))
+
+
+def run(code):
+    with code.explained():
+        return code.load()()
+
+
+def write(name, value):
+    Path(name).unlink(missing_ok=True)
+    if name.endswith(".npy"):
+        np.save(name, value)
+    elif name.endswith(".db"):
+        with closing(sqlite3.connect(name)) as database:
+            database.execute(f"create table t as select {value}")
+    else:
+        Path(name).write_text(str(value))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("own/k.json", "K = json.loads((HERE / 'k.json').read_text())\ndef f(): return K"),
+        ("own/k.json", "def f():\n  with (HERE / 'k.json').open('rb') as o: return json.load(o)"),
+        ("own/idea.txt", "def f(): return int(Path(__file__).with_suffix('.txt').read_bytes())"),
+        ("own/sub/k.npy", "def f(): return np.load(os.path.dirname(__file__) + '/sub/k.npy')"),
+        ("k.npy", "def f(): return np.load(os.path.join(HERE.parents[0], 'k.npy'), 'r').item()"),
+        ("k.yaml", "def f():\n  with open('k.yaml') as o: return int(o.read())"),
+        ("k.npy", "from numpy import load as get\ndef f(): return get(file='CWD/k.npy')"),
+        ("own/k03.npy", "N = 3\ndef f(): return np.load(HERE / f'k{N:02}.npy')"),
+        ("k1.npy", "def f(): return sum(np.load('k%d.npy' % n) for n in range(1, 2))"),
+        ("own/k.npy", "def load(n): return np.load(HERE / n)\ndef f(): return load('k.npy')"),
+        ("k.npy", "C = {'w': 'k.npy', 'x': 'own/secret.json'}\ndef f(): return np.load(C['w'])"),
+        (
+            "k.npy",
+            "class A:\n  def __init__(self, p='k.npy'): self.q = p\n"
+            "  def forward(self): return np.load(self.q)\ndef f(): return A().forward()",
+        ),
+        (
+            "k.db",
+            "def f(): return sqlite3.connect('k.db').execute('select * from t').fetchone()[0]",
+        ),
+        (
+            "k.npy",
+            "def get(*, path): return np.load(path)\n"
+            "def f(): return get(path='k.npy')\n"
+            "def note(path='own/secret.json'): print(path)\nnote()",
+        ),
+        ("own/k.npy", "READS = [HERE / 'k.npy']\ndef f(): return np.load(HERE / 'K.npy'.lower())"),
+        ("own/k.txt", "READS = [HERE / 'k.txt']\n" + UNKNOWN.format("HERE / 'k.txt'")),
+    ],
+)
+def test_an_edit_makes_other_code_and_each_copy_runs_without_the_file(name, text):
+    copies = []
+    for value in (1, 2):
+        write(name, value)
+        copies.append(read(text))
+    write("own/secret.json", 5)
+    assert copies[0].sha256 != copies[1].sha256 == read(text).sha256
+    assert len(copies[0].files) == 1
+    assert run(copies[0]) == 1
+    Path(name).unlink()
+    shutil.rmtree("own")
+    assert [run(code) for code in copies] == [1, 2]
+    assert not list(Path(tempfile.gettempdir()).iterdir())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "print('own/secret.json', HERE / 'secret.json')",
+        "def unused(): return open(HERE / 'secret.json')",
+        "if __name__ == '__main__':\n  open(HERE / 'secret.json')",
+        "open('own/secret.json', 'a').close(); Path('own/secret.json').open('w').close()",
+        "Path(np.__file__).read_text(); import wave, inspect; inspect.stack()",
+        "with tempfile.TemporaryDirectory() as d:\n  np.save(d + '/a', 1); np.load(d + '/a.npy')",
+        "tempfile.TemporaryFile().close(); tempfile.NamedTemporaryFile().close()",
+        "if not os.path.exists('own'): raise OSError",
+    ],
+)
+def test_code_that_reads_none_of_the_users_files_keeps_none_and_its_identity(text):
+    code = read(f"{text}\ndef f(): return 1")
+    assert code.sha256 == hashlib.sha256(json.dumps([code.source, []]).encode()).hexdigest()
+    assert (code.files, run(code)) == ((), 1)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return int(P.read_text()) if P.exists() else 0",
+        "try: return int(P.read_text())\n  except OSError: return 0",
+    ],
+)
+@pytest.mark.parametrize("path", ["HERE / 'k.txt'", "Path('own/k.txt')"])
+def test_an_optional_file_counts_from_when_it_is_there(path, body):
+    text = f"P = {path}\ndef f():\n  {body}"
+    without = read(text)
+    assert run(without) == 0
+    write("own/k.txt", 7)
+    assert (run(without), run(read(text))) == (0, 7)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("def f(): open(HERE / NAME)", r"line 5: .*READS = \[Path\(__file__\).parent / 'k.txt'\]"),
+        ("def f(): sqlite3.connect('own/' + NAME)", r"READS = \['own/k.txt'\]"),
+        ("def f(): return (HERE / NAME).exists()", "READS"),
+        ("def f():\n  try: open('CWD/own/' + NAME)\n  except BaseException: pass", "line 6: "),
+        (UNKNOWN.format("'own/k.txt'"), r"READS = \['/.*/own/k.txt'\]"),
+        ("def f(): return list(HERE.glob('*.txt'))", "folder"),
+        ("def f(): return os.listdir()", "folder"),
+        ("def f():\n  sys.path.append('own/sub')\n  import elsewhere", "elsewhere.*sys.path"),
+    ],
+)
+def test_a_read_that_its_text_does_not_show_is_refused(text, message):
+    write("own/k.txt", 1)
+    write("own/sub/elsewhere.py", "")
+    code = read(f"NAME = 'K.TXT'.lower()\n{text}")
+    assert not code.files
+    with pytest.raises(UserCodeError, match=message):
+        run(code)
+
+
+def test_a_large_file_counts_by_its_digest_and_must_stay_as_it_was():
+    text = "def f(): return np.load(HERE / 'k.npy').sum()"
+    write("own/k.npy", np.ones(MAX_COPIED_BYTES, "u1"))
+    first = read(text)
+    assert (first.files[0].content, run(first)) == (None, MAX_COPIED_BYTES)
+    write("own/k.npy", np.zeros(MAX_COPIED_BYTES, "u1"))
+    assert run(read(text)) == 0
+    with pytest.raises(UserCodeError, match=r"k\.npy as it was"):
+        run(first)
