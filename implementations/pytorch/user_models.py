@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from implementations.interface import Array, Batch
 from implementations.kept_code import UserCode
@@ -90,7 +91,10 @@ class UserModel(CapsuleModel):
         self.user = network
 
     def forward(self, images: Tensor) -> Tensor:
-        return _tensor_from(self.description.network, self.user(_plain(images)))
+        output = _tensor_from(self.description.network, self.user(_plain(images)))
+        # A bare `squeeze()` takes away the batch's axis too, when there is one image.
+        axes = 2 if self.description.returns_logits else 3
+        return output[None] if len(images) == 1 and output.ndim == axes - 1 else output
 
     def predictor(self) -> Callable[[Tensor], Tensor]:
         self.eval()
@@ -110,6 +114,9 @@ class SeededNetwork(TorchNetwork):
     def __init__(self, model: CapsuleModel, seed: int) -> None:
         super().__init__(model)
         self._seed = seed
+        for layer in model.get_submodule("user").modules():
+            if isinstance(layer, _BatchNorm):
+                layer.register_forward_pre_hook(_spare_a_lone_value)
 
     def predict(self, images: Array) -> Array:
         _seed_everything(self._seed, "scoring", self._optimiser.steps)
@@ -125,6 +132,16 @@ class SeededNetwork(TorchNetwork):
             if parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
         return loss
+
+
+def _spare_a_lone_value(layer: _BatchNorm, inputs: tuple[Tensor, ...]) -> None:
+    """One value to a channel has no variance, and PyTorch raises: use the running statistics.
+
+    Only once there are some, so that a batch size of one does not train unnormalised.
+    """
+    lone = inputs and inputs[0].numel() == layer.num_features
+    if layer.training and lone and layer.num_batches_tracked:
+        layer.eval()
 
 
 def _loaded(code: UserCode, seed: int) -> Callable[..., Any]:

@@ -28,7 +28,7 @@ decoder_widths = [4]
 [budgets.quick]
 trials = 1
 steps = 3
-data = { train_examples = 64, test_examples = 20 }
+data = { train_examples = TRAIN, test_examples = TEST }
 
 [arms.code]
 """
@@ -44,8 +44,9 @@ class Promises:
         self.folder = tmp_path
         (tmp_path / "Idea.py").write_text(self.SOURCE)
 
-    def trial(self, *lines):
-        (self.folder / "idea.toml").write_text(PROTOCOL + "\n".join(lines))
+    def trial(self, *lines, train=64, test=20):
+        protocol = PROTOCOL.replace("TRAIN", str(train)).replace("TEST", str(test))
+        (self.folder / "idea.toml").write_text(protocol + "\n".join(lines))
         return resolve_study(load_protocol(self.folder / "idea.toml")).arms["code"].trial
 
     def batch(self, trial):
@@ -132,6 +133,25 @@ class Promises:
     def test_a_slip_is_caught_on_one_batch(self, backend, key, name, message):
         with pytest.raises(UserCodeError, match=message):
             self.advance(backend, self.trial(f'{key} = "Idea.py:{name}"'), rehearsal=True)
+
+    def test_batch_normalisation_trains_through_a_last_batch_of_one(self, backend):
+        trial = self.trial('network = "Idea.py:normalised"', train=17, test=33)
+        self.advance(backend, trial, rehearsal=True)
+        record = self.advance(backend, trial).record
+        assert (record.status, record.steps_done) == ("finished", 3)
+
+    @pytest.mark.parametrize(
+        ("sizes", "remedy"),
+        [({"train": 33}, "data.train_examples = 32"), ({"test": 1001}, "data.test_examples")],
+    )
+    def test_a_later_batch_size_that_fails_is_refused_first(self, backend, sizes, remedy):
+        trial = self.trial('model.squash = "Idea.py:needs_two"', **sizes)
+        with pytest.raises(UserCodeError, match=f"(?s)NaN.*{remedy}"):
+            self.advance(backend, trial, rehearsal=True)
+
+    def test_a_last_batch_beyond_the_stop_is_not_tried(self, backend):
+        trial = self.trial('model.squash = "Idea.py:needs_two"', train=49)
+        assert self.advance(backend, trial, rehearsal=True).record.steps_done == 0
 
     def test_code_that_cannot_repeat_itself_is_named(self, backend):
         trial = self.trial('model.squash = "Idea.py:unrepeatable"')

@@ -1,10 +1,14 @@
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pytest
+import torch
 
+from implementations.interface import Batch
 from implementations.kept_code import UserCode
 from implementations.models import MNIST, EfficientCapsNetDescription
 from implementations.pytorch import open_backend
+from implementations.user_code import UserCodeError
 from tests.ideas.on_a_backend import Promises
 
 
@@ -48,6 +52,14 @@ def with_dropout():
     norm = nn.BatchNorm1d(784, momentum=None)
     return nn.Sequential(nn.Flatten(), norm, nn.Dropout(), nn.LazyLinear(10))
 
+def normalised(**options):
+    return nn.Sequential(nn.Flatten(), nn.BatchNorm1d(784, **options), nn.Linear(784, 10))
+def without_statistics(): return normalised(track_running_stats=False)
+def needs_two(s): return s / s.std(0).mean()
+class squeezed(nn.Linear):
+    def __init__(self): super().__init__(784, 10)
+    def forward(self, x): return super().forward(x.flatten(1).squeeze())
+
 class capsules(nn.Module):
     def __init__(self):
         super().__init__()
@@ -56,6 +68,48 @@ class capsules(nn.Module):
     def forward(self, x):
         return self.dense(self.conv(x).view(len(x), -1)).view(-1, 10, 3), None
 """
+
+    def test_a_lone_example_is_normalised_by_the_running_statistics(self, backend):
+        trial = self.trial('network = "Idea.py:normalised"')
+        network, batch = backend.build_with_user_code(trial.model, 0), self.batch(trial)
+        lone = Batch(batch.images[:1], batch.labels[:1], batch.targets[:1])
+        network.train_step(batch, 0.01)
+        before = network.state().weights
+        expected = -np.log(network.predict(lone.images)[0, lone.labels[0, 0], 0])
+        assert network.train_step(lone, 0.01) == pytest.approx(expected, rel=1e-4)
+        after = network.state().weights
+        np.testing.assert_equal(after["user.1.running_var"], before["user.1.running_var"])
+        assert not np.array_equal(after["user.1.weight"], before["user.1.weight"])
+        network.train_step(batch, 0.01)
+        assert network.state().weights["user.1.num_batches_tracked"] == 2
+
+    def test_a_bare_squeeze_trains_and_scores_a_lone_example(self, backend):
+        trial = self.trial('network = "Idea.py:squeezed"', train=33, test=33)
+        assert self.advance(backend, trial).record.status == "finished"
+
+    @pytest.mark.parametrize(
+        ("lines", "message"),
+        [
+            (['network = "Idea.py:without_statistics"'], "data.train_examples = 32"),
+            (['network = "Idea.py:normalised"', "training.batch_size = 1"], "more than 1 value"),
+        ],
+    )
+    def test_a_batch_norm_with_no_statistics_to_use_is_refused(self, backend, lines, message):
+        with pytest.raises(UserCodeError, match=message):
+            self.advance(backend, self.trial(*lines, train=33), rehearsal=True)
+
+    def test_a_checkpoint_is_read_from_the_copy(self, backend):
+        torch.save({"weight": torch.zeros(10, 784), "bias": torch.ones(10)}, self.folder / "w.pt")
+        (self.folder / "Idea.py").write_text(
+            "import torch, pathlib\ndef f():\n    net = torch.nn.Linear(784, 10)\n"
+            "    saved = torch.load(pathlib.Path(__file__).with_name('w.pt'), mmap=True)\n"
+            "    net.load_state_dict(saved)"
+            "\n    return torch.nn.Sequential(torch.nn.Flatten(), net)"
+        )
+        trial = self.trial('network = "Idea.py:f"')
+        (self.folder / "w.pt").unlink()
+        weights = backend.build_with_user_code(trial.model, 0).state().weights
+        assert weights["user.1.bias"].tolist() == [1] * 10
 
 
 @dataclass(frozen=True, kw_only=True)

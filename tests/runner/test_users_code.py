@@ -81,6 +81,26 @@ def test_what_a_users_file_does_to_its_process_reaches_no_other_trial(work, idea
 
 
 @needs_torch
+def test_an_edit_to_a_file_that_it_reads_retrains_and_a_replay_needs_no_file(work, idea):
+    idea("float(open('gain.txt').read())")
+    for gain in ("1", "0.5"):
+        (work.folder / "gain.txt").write_text(gain)
+        assert "1 finished" in work.run(*ON_TORCH, "--arm", "mine").stdout
+    first, second = (record for record in work.records() if record.trial.model.user_code)
+    assert first.mean_train_loss != second.mean_train_loss
+    (work.folder / "gain.txt").unlink()
+    assert "identical" in work.audit("verify", "--trial", first.trial.id, "--run-code").stdout
+
+
+@needs_torch
+def test_each_arms_batch_sizes_are_tried_before_any_trial(work, idea):
+    idea("(1 / (len(s) - 1))")
+    work.protocol(PROTOCOL + '\n[arms.odd]\nbase = "mine"\ntraining.batch_size = 199')
+    assert "odd seed 0, on a later batch" in work.run(*ON_TORCH, expect=2).stderr
+    assert not work.files("*/*.json")
+
+
+@needs_torch
 def test_the_example_runs(work):
     example = shutil.copytree(REPOSITORY / "examples", work.folder / "examples") / "your_idea.toml"
     (work.folder / "short.toml").write_text(

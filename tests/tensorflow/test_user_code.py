@@ -1,4 +1,5 @@
 import pytest
+import tensorflow as tf
 
 from tests.ideas.on_a_backend import Promises
 from tests.tensorflow import small
@@ -44,10 +45,27 @@ def capsules():
     images = keras.Input((28, 28, 1))
     x = layers.Flatten()(images)
     return keras.Model(images, [layers.Reshape((10, 3))(layers.Dense(30)(x)), layers.Dense(2)(x)])
+def normalised(): return flat(layers.BatchNormalization(), layers.Dense(10))
+def needs_two(s): return s / tf.cast(tf.shape(s)[0] - 1, s.dtype)
 def regularised():
     ones, penalty = keras.initializers.Ones(), keras.regularizers.L2(0.5)
     return flat(layers.Dense(10, None, True, "zeros", ones, bias_regularizer=penalty))
 """
+
+    def test_files_that_tensorflow_opens_itself_are_read_from_the_copy(self, backend):
+        tf.train.Checkpoint(gain=tf.Variable(0.5)).write(str(self.folder / "saved"))
+        (self.folder / "k.txt").write_text("2")
+        (self.folder / "Idea.py").write_text(
+            f"import tensorflow as tf\nAT = '{self.folder}/'\n"
+            "A = tf.train.load_variable(AT + 'saved', 'gain/.ATTRIBUTES/VARIABLE_VALUE')\n"
+            "def f(s): return s * A * tf.strings.to_number(tf.io.read_file(AT + 'k.txt'))\n"
+            "def same(s): return s"
+        )
+        trial, plain = (self.trial(f'model.squash = "Idea.py:{name}"') for name in ("f", "same"))
+        for file in (*self.folder.glob("saved.*"), self.folder / "k.txt"):
+            file.unlink()
+        losses = [self.advance(backend, each).record.mean_train_loss for each in (trial, plain)]
+        assert losses[0] == pytest.approx(losses[1], rel=1e-4)
 
     def test_regularisers_count_as_they_do_in_fit(self, backend):
         trial = self.trial('network = "Idea.py:regularised"')

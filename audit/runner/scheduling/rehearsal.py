@@ -10,6 +10,7 @@ from audit.errors import InputError
 from audit.runner.scheduling.executors import Executor, Slot
 from audit.runner.scheduling.job_runner import JobRunner
 from audit.runner.scheduling.jobs import Job
+from audit.runner.trial.other_sizes import LATER
 from audit.runner.workers.process import WorkerError
 from audit.runner.workers.slot import BrokenWorkerError
 
@@ -17,10 +18,12 @@ from audit.runner.workers.slot import BrokenWorkerError
 def rehearse(
     jobs: Sequence[Job], runner: JobRunner, executor: Executor, deadline: float | None
 ) -> None:
-    """One job for each network. It stores nothing."""
-    networks = {(job.trial.backend, job.trial.model): job for job in reversed(jobs)}
-    own = [job for job in jobs if job.trial.model.user_code]
-    firsts = [job for job in own if networks[job.trial.backend, job.trial.model] is job]
+    """One job for each network and set of batch sizes. It stores nothing."""
+    kinds: dict[object, Job] = {}
+    for job in jobs:
+        if job.trial.model.user_code:
+            kinds.setdefault(_kind(job), job)
+    firsts = list(kinds.values())
     if not firsts:
         return
     runner.progress.say("trying your code on one batch")
@@ -31,6 +34,12 @@ def rehearse(
         except BrokenWorkerError as error:
             if index + 1 >= executor.capacity():
                 raise error.cause from None
+
+
+def _kind(job: Job) -> object:
+    trial = job.trial
+    sizes = (trial.batch_size, trial.data_sha256, trial.data_settings, bool(job.keep.models))
+    return trial.backend, trial.model, sizes, trial.steps >= trial.steps_per_epoch
 
 
 def _try_in(slot: Slot, firsts: Sequence[Job], runner: JobRunner, deadline: float | None) -> None:
@@ -47,7 +56,8 @@ def _try_in(slot: Slot, firsts: Sequence[Job], runner: JobRunner, deadline: floa
                 except WorkerError as error:
                     if deadline and time.monotonic() >= deadline:
                         return
-                    raise InputError(f"{job.label}, on its first batch: {error}") from None
+                    when = "" if str(error).startswith(LATER) else "on its first batch: "
+                    raise InputError(f"{job.label}, {when}{error}") from None
                 for line in (notice or "").splitlines():
                     runner.progress.say_once(f"note: {line}")
         finally:

@@ -14,6 +14,7 @@ from audit.data.interface import DataIdentity, Pipeline
 from audit.data.registry import DATASETS
 from audit.errors import InputError
 from audit.runner.trial.first_batch import (
+    at_the_users_lines,
     put_down_to_the_user,
     trainable_parameters,
     try_first_batch,
@@ -21,6 +22,7 @@ from audit.runner.trial.first_batch import (
 )
 from audit.runner.trial.kernels import Built, build_network
 from audit.runner.trial.loop import TrialLoop
+from audit.runner.trial.other_sizes import try_other_sizes
 from audit.runner.trial.task import Advance, Reading, Task
 from audit.study.trial import Trial
 from audit.version import NUMERICS_VERSION
@@ -61,8 +63,7 @@ class Advancer:
         with ExitStack() as explaining:
             if task.rehearsal:
                 explaining.enter_context(put_down_to_the_user(task.trial.model))
-            for code in task.trial.model.user_code.values():
-                explaining.enter_context(code.explained())
+            explaining.enter_context(at_the_users_lines(task.trial.model))
             return self._advance(task, checkpoint)
 
     def _advance(self, task: Task, checkpoint: bytes | None) -> Advance:
@@ -132,6 +133,7 @@ class Advancer:
         notes = []
         if task.rehearsal:
             notes = try_first_batch(network, trial.model, batch, trial.rates[0])
+            try_other_sizes(network, task, pipeline)
             notes += try_other_seed(self._backend, trial.model, trial.seed, start)
         else:
             network.predict(batch.images)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
@@ -10,6 +10,14 @@ from audit.errors import AuditError
 from implementations.interface import Array, Batch, Network, State, UserCodeBackend
 from implementations.models import Description, UserNetworkDescription
 from implementations.user_code import UserCodeError
+
+
+@contextmanager
+def at_the_users_lines(model: Description) -> Iterator[None]:
+    with ExitStack() as explaining:
+        for code in model.user_code.values():
+            explaining.enter_context(code.explained())
+        yield
 
 
 @contextmanager
@@ -30,23 +38,9 @@ def put_down_to_the_user(model: Description) -> Iterator[None]:
 
 def try_first_batch(network: Network, model: Description, batch: Batch, rate: float) -> list[str]:
     """What the user should know. Raises `UserCodeError`, or whatever the framework does."""
-    code, start = ", ".join(map(str, model.user_code.values())), network.state()
-    capsules = network.predict(batch.images)
-    if capsules.shape[:2] != (expected := (len(batch.images), model.classes)):
-        raise UserCodeError(
-            f"{code}: the output's shape begins {capsules.shape[:2]}, not {expected}"
-        )
-    if not np.isfinite(capsules).all():
-        raise UserCodeError(f"{code}: the network's output is NaN or infinite")
-    if not math.isfinite(network.train_step(batch, rate)):
-        raise UserCodeError(f"{code}: the loss is NaN or infinite")
-    after = network.state()
-    # After one step, the first moments are a multiple of the gradients.
-    if unsound := [name for name, m in after.first_moments.items() if not np.isfinite(m).all()]:
-        raise UserCodeError(
-            f"{code}: the output is finite, but the gradient of {unsound[-1]} is NaN or infinite "
-            "(as that of a root is at zero)"
-        )
+    code, start = _names(model), network.state()
+    capsules = checked_output(network, model, batch.images)
+    after = checked_step(network, model, batch, rate)
     if not any(moment.any() for moment in _classifier_moments(after)):
         raise UserCodeError(f"{code}: no gradient reaches any of the classifier's parameters")
 
@@ -65,6 +59,31 @@ def try_first_batch(network: Network, model: Description, batch: Batch, rate: fl
             "resume or replay exactly"
         )
     return notes
+
+
+def checked_output(network: Network, model: Description, images: Array) -> Array:
+    code, capsules = _names(model), network.predict(images)
+    if capsules.shape[:2] != (expected := (len(images), model.classes)):
+        raise UserCodeError(
+            f"{code}: the output's shape begins {capsules.shape[:2]}, not {expected}"
+        )
+    if not np.isfinite(capsules).all():
+        raise UserCodeError(f"{code}: the network's output is NaN or infinite")
+    return capsules
+
+
+def checked_step(network: Network, model: Description, batch: Batch, rate: float) -> State:
+    code = _names(model)
+    if not math.isfinite(network.train_step(batch, rate)):
+        raise UserCodeError(f"{code}: the loss is NaN or infinite")
+    after = network.state()
+    # After one step, the first moments are a multiple of the gradients.
+    if unsound := [name for name, m in after.first_moments.items() if not np.isfinite(m).all()]:
+        raise UserCodeError(
+            f"{code}: the output is finite, but the gradient of {unsound[-1]} is NaN or infinite "
+            "(as that of a root is at zero)"
+        )
+    return after
 
 
 def try_other_seed(
@@ -87,3 +106,7 @@ def trainable_parameters(state: State) -> int:
 
 def _classifier_moments(state: State) -> list[Array]:
     return [m for name, m in state.first_moments.items() if not name.startswith("decoder.")]
+
+
+def _names(model: Description) -> str:
+    return ", ".join(map(str, model.user_code.values()))
