@@ -42,7 +42,7 @@ data_dir = click.option(
 dataset = click.option(
     "--dataset",
     type=click.Path(path_type=Path),
-    help="Your own images: a folder with train/CLASS/* and test/CLASS/*, or an .npz.",
+    help="Your own images: a folder or zip with train/CLASS/* and test/CLASS/*, or an .npz.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 

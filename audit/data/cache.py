@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -36,6 +37,14 @@ def cache_lock(name: str) -> Iterator[None]:
             f"cannot write to the cache in {cache_directory()}: {error.strerror or error}; "
             f"set {_CACHE_VARIABLE} to a writable folder with free space"
         ) from error
+
+
+def check_room(size: int) -> None:
+    if size > shutil.disk_usage(cache_directory()).free:
+        raise AuditError(
+            f"the images need {size / 1e9:.1f} GB in the cache, and {cache_directory()} has less; "
+            f"set {_CACHE_VARIABLE} to a folder with more room"
+        )
 
 
 def _sha256(path: Path) -> str:

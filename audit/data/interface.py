@@ -7,9 +7,10 @@ from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import PositiveInt, model_validator
+from pydantic import PositiveInt, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from audit.data.names import OFFICIAL
+from audit.data.preparation import Preparation
 from audit.errors import InputError
 from audit.schema import Frozen
 from implementations.interface import Array, Batch, Labels
@@ -34,6 +35,15 @@ class DataIdentity(Frozen):
     """By label."""
     image_shape: tuple[int, int, int] | None = None
     """Given where the network follows from the data, and not from the data set's name."""
+    preparation: Preparation = Preparation()
+
+    @model_serializer(mode="wrap")
+    def _without_plain_preparation(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Data that was read as it stood is stored as earlier releases stored it."""
+        values: dict[str, Any] = dump(self)
+        if self.preparation == Preparation():
+            values.pop("preparation", None)
+        return values
 
     @model_validator(mode="before")
     @classmethod

@@ -49,7 +49,7 @@ def arrays(tmp_path):
     return write_pictures(tmp_path / "clean", classes=("0", "1"))
 
 
-@pytest.mark.parametrize(("side", "channels"), [(20, 1), (33, 3), (128, 3)])
+@pytest.mark.parametrize(("side", "channels"), [(8, 1), (33, 3), (128, 3)])
 def test_a_folder_gives_its_pixels_and_labels(tmp_path, side, channels):
     arrays = write_pictures(tmp_path / "pets", side=side, channels=channels)
     images, labels = pixels(tmp_path / "pets")
@@ -137,12 +137,12 @@ def test_a_large_turned_photograph_is_upright_scaled_and_noted(pets):
     )
 
 
-def test_pictures_over_128_pixels_are_scaled_down_and_under_20_refused(tmp_path):
+def test_pictures_over_128_pixels_are_scaled_down_and_under_8_refused(tmp_path):
     write_pictures(tmp_path / "large", side=200)
     assert identify(tmp_path / "large").image_shape == (128, 128, 1)
     assert IMAGES.notes(tmp_path / "large") == ("12 pictures are scaled down to 128×128 pixels",)
-    write_pictures(tmp_path / "small", side=19)
-    assert "19 pixels on their longer edge" in refusal(tmp_path / "small")
+    write_pictures(tmp_path / "small", side=7)
+    assert "7 pixels on their longer edge" in refusal(tmp_path / "small")
 
 
 @pytest.mark.parametrize("ink", [0, 255])
@@ -183,7 +183,7 @@ def test_every_unreadable_picture_is_named_at_once(pets):
         (lambda p: [f.unlink() for f in p.glob("test/dog/*")], "hold no pictures: test/dog"),
         (lambda p: (p / "test/dog").rename(p / "test/Dog"), "train: 'dog'; only in test: 'Dog'"),
         (lambda p: [shutil.rmtree(f) for f in p.glob("*/dog")], "only the class 'cat'"),
-        (lambda p: (p / "test").rename(p / "val"), "no folder test (it holds train, val)"),
+        (lambda p: (p / "test").rename(p / "new"), "no folder test (it holds new, train)"),
         (lambda p: (p / "test/cat/0.png").rename(p / "test/0.png"), "test/0.png is in no class"),
         (lambda p: (p / "test/cat/up").symlink_to(p / "test"), "a link to a folder that holds it"),
         (lambda p: [(p / f"train/{n}").mkdir() for n in range(999)], "has 1,001 classes"),
@@ -245,7 +245,7 @@ def test_labels_need_not_start_at_0_and_may_be_given_names(tmp_path, arrays):
     [
         ("x_test", lambda x: x / 128 - 1, "and not standardised"),
         ("x_test", lambda x: x * np.nan, "run from nan to nan"),
-        ("x_test", lambda x: x / 255, "only the pixels of x_test run from 0 to 1"),
+        ("x_test", lambda x: x / 255, "255 in x_train and 1 in x_test"),
         ("x_test", lambda x: x.reshape(4, -1), "array x_test: has the shape 4 × 576"),
         ("x_test", lambda x: x[:0], "array x_test: has the shape 0 × 24"),
         ("x_test", lambda x: x.astype(object), "array x_test: has the type object"),
@@ -288,7 +288,7 @@ def test_pictures_are_decoded_once_unless_their_copy_is_damaged(pets, tmp_path, 
 def test_the_holdout_follows_from_each_class(tmp_path):
     labels = np.repeat(np.arange(4), [1, 2, 45, 5_100])
     arrays = {"x_train": np.zeros((len(labels), 20, 20), np.uint8), "y_train": labels}
-    path = saved(tmp_path, arrays, x_test=arrays["x_train"][:4], y_test=np.arange(4))
+    path = saved(tmp_path, arrays, x_test=arrays["x_train"][:4] + 255, y_test=np.arange(4))
     identify(path)
     view = IMAGES.pipeline(path, IMAGES.settings_type(holdout=True)).views["validation"]
     assert np.bincount(view.chunk(0)[1][:, 0]).tolist() == [0, 1, 4, 500]
@@ -305,7 +305,7 @@ def test_digits_train_exactly_as_they_do_through_the_mnist_reader(tmp_path):
 
 
 @pytest.mark.parametrize("variant", ["code", "byerly"])
-@pytest.mark.parametrize("side", [20, 21, 45, 127])
+@pytest.mark.parametrize("side", [16, 21, 45, 127])
 def test_augmentation_moves_an_image_s_channels_together(side, variant):
     images = np.zeros((24, side, side, 3), np.float32)
     images[:, 3:9, 5:9, 0] = images[:, 9:14, 7:12, 2] = 1

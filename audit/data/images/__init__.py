@@ -1,4 +1,4 @@
-"""A user's own images: a folder of pictures, or an .npz."""
+"""A user's own images: a folder or zip of pictures, or an .npz."""
 
 from audit.data.images.dataset import UserImages
 

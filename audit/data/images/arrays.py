@@ -1,4 +1,4 @@
-"""An .npz with `x_train`, `y_train`, `x_test` and `y_test`, and perhaps `class_names`."""
+"""An .npz with images and labels, such as `x_train` and `y_train`, and perhaps `class_names`."""
 
 import math
 from collections.abc import Iterator
@@ -13,9 +13,22 @@ from audit.counts import counted
 from audit.data import files, npz
 from audit.data.files import BadFileError
 from audit.data.images import source
+from audit.data.images.array_names import find_arrays
 from audit.data.images.pictures import Squarer
-from audit.data.images.source import SPLITS, Pixels, listing, natural_order
+from audit.data.images.scale import (
+    BYTE,
+    FRACTION,
+    Ranges,
+    black_and_white,
+    check_alike,
+    check_from_zero,
+    check_varied,
+    to_bytes,
+)
+from audit.data.images.source import Pixels, listing, natural_order
+from audit.data.images.split_names import TEST, VALIDATION
 from audit.data.names import storable
+from audit.data.preparation import PixelScale, TestSource
 
 _CHANNELS = (1, 3, 4)
 _LABEL_BYTES = 1_024
@@ -29,37 +42,45 @@ class ImageArrays:
         self._path = path
         self._notes: list[str] = []
         held = npz.array_names(path)
-        if missing := [name for name in npz.SPLIT_ARRAYS if name not in held]:
-            raise BadFileError(
-                f"lacks {', '.join(missing)}; it holds {listing(list(map(storable, held)))}"
-            )
-        shapes = [self._shape(split) for split in SPLITS]
+        self._splits = splits = find_arrays(held)
+        self.test_source: TestSource = (
+            "made" if len(splits) == 1 else TEST if splits[1].split == TEST else VALIDATION
+        )
+        used = {"class_names", *(name for s in splits for name in (s.images, s.labels))}
+        if unused := [storable(name) for name in held if name not in used]:
+            self._notes.append(f"arrays that are not used: {listing(unused)}")
+        shapes = [self._shape(split.images) for split in splits]
         source.check_image_count(sum(shape[0] for shape in shapes))
         self.side = source.side_for(max(shapes[0][1:3]))
-        values = [self._labels(split, s[0]) for split, s in zip(SPLITS, shapes, strict=True)]
-        if values[0].dtype.kind != values[1].dtype.kind:
-            raise BadFileError("of y_train and y_test, one holds names and the other numbers")
+        values = [self._labels(s.labels, n[0]) for s, n in zip(splits, shapes, strict=True)]
+        if values[0].dtype.kind != values[-1].dtype.kind:
+            raise BadFileError(
+                f"of {splits[0].labels} and {splits[1].labels}, one holds names and the other "
+                "numbers"
+            )
         self._number_classes(values, self._given_names() if "class_names" in held else None)
         self._squarer = Squarer(self.side)
-        self._factor: int | None = None
+        self.scale = PixelScale()
+        self._ends: tuple[float, float] | None = None
 
     def blocks(self) -> Iterator[Pixels]:
-        self._squarer, self._factor = Squarer(self.side), self._factor or self._pixel_factor()
-        for block in (block for split in SPLITS for block in self._stored_blocks(split)):
-            if block.dtype != np.uint8:
-                block = np.rint(block.astype(np.float32) * self._factor).astype(np.uint8)
+        self._squarer, self._ends = Squarer(self.side), self._ends or self._measure()
+        for stored in (b for split in self._splits for b in self._stored_blocks(split.images)):
+            block = to_bytes(stored, *self._ends)
             if block.shape[1:3] == (self.side, self.side) and block.shape[3] != 4:
                 yield block
             else:
                 for image in block[..., 0] if block.shape[3] == 1 else block:
                     yield self._squarer.square(Image.fromarray(image))[None]
 
-    def notes(self) -> list[str]:
-        scaled = ["pixels from 0 to 1 are read as 0 to 255"] if self._factor != 1 else []
-        return [*self._notes, *scaled, *self._squarer.notes()]
+    def rescale(self) -> bool:
+        return False  # Arrays are cheap to measure before the first pass.
 
-    def _shape(self, split: str) -> tuple[int, ...]:
-        with npz.open_array(self._path, f"x_{split}") as stored:
+    def notes(self) -> list[str]:
+        return [*self._notes, *self._squarer.notes()]
+
+    def _shape(self, name: str) -> tuple[int, ...]:
+        with npz.open_array(self._path, name) as stored:
             if stored.dtype.kind not in "buif":
                 raise BadFileError(
                     f"has the type {stored.dtype}; pixels must be numbers. For pictures of "
@@ -73,36 +94,37 @@ class ImageArrays:
                 raise BadFileError("is too large to read in Fortran order; save it in C order")
         return shape
 
-    def _stored_blocks(self, split: str) -> Iterator[NDArray[Any]]:
+    def _stored_blocks(self, name: str) -> Iterator[NDArray[Any]]:
         """(n, height, width, channels)"""
-        with npz.open_array(self._path, f"x_{split}") as stored:
+        with npz.open_array(self._path, name) as stored:
             for block in stored.blocks(max(1, files.PIECE // math.prod(stored.shape[1:]))):
                 yield block.transpose(_axes(block.shape)) if block.ndim == 4 else block[..., None]
 
-    def _pixel_factor(self) -> int:
-        """255 for pixels that run from 0 to 1, and 1 for those that run to 255."""
-        factors = {}
-        for split in SPLITS:
-            with npz.open_array(self._path, f"x_{split}") as stored:
-                if stored.dtype == np.uint8:
-                    factors[split] = 1
-                    continue
-                fractions = stored.dtype.kind in "bf"
-            ends = np.array([(b.min(), b.max()) for b in self._stored_blocks(split)], float)
-            if not 0 <= ends.min() <= ends.max() <= 255:
-                raise BadFileError(
-                    f"the pixels of x_{split} run from {ends.min():.4g} to {ends.max():.4g}; "
-                    "save them from 0 to 255, or from 0 to 1, and not standardised"
-                )
-            factors[split] = 255 if fractions and ends.max() <= 1 else 1
-        if len(set(factors.values())) > 1:
-            small = max(factors, key=factors.__getitem__)
-            raise BadFileError(f"only the pixels of x_{small} run from 0 to 1; scale both alike")
-        return factors[SPLITS[0]]
+    def _measure(self) -> tuple[float, float]:
+        """Sets `scale`, and returns black and white."""
+        splits = {split.images: self._ranges(split.images) for split in self._splits}
+        ranges = np.concatenate(list(splits.values()))
+        for name, own in splits.items():
+            with files.blaming(f"{self._path}, array {name}"):
+                check_from_zero(own)
+        check_alike(splits)
+        check_varied(ranges)
+        black, white = black_and_white(ranges, [FRACTION, BYTE])
+        with npz.open_array(self._path, self._splits[0].images) as stored:
+            in_bytes = stored.dtype.kind in "iu" and white < BYTE
+        if white != BYTE:
+            self.scale = PixelScale(
+                black=black, white=white, byte_white=white if in_bytes else BYTE
+            )
+        return black, white
 
-    def _labels(self, split: str, images: int) -> NDArray[Any]:
+    def _ranges(self, name: str) -> Ranges:
+        ends = [(b.min((1, 2, 3)), b.max((1, 2, 3))) for b in self._stored_blocks(name)]
+        return np.concatenate(ends, axis=1, dtype=np.float64).T
+
+    def _labels(self, name: str, images: int) -> NDArray[Any]:
         """Whole numbers, or text."""
-        with npz.open_array(self._path, f"y_{split}") as stored:
+        with npz.open_array(self._path, name) as stored:
             if len(stored.shape) == 2 and stored.shape[1] > 1:
                 raise BadFileError("has several columns; for one-hot labels, save y.argmax(axis=1)")
             files.check_shape(stored.shape, (1,) if stored.shape[1:] else (), source.MAX_IMAGES)
@@ -126,13 +148,14 @@ class ImageArrays:
         distinct, positions = zip(*(np.unique(v, return_inverse=True) for v in values), strict=True)
         numbered = values[0].dtype.kind == "i"
         if given is not None and numbered:
-            for split, labels in zip(SPLITS, values, strict=True):
-                with files.blaming(f"{self._path}, array y_{split}, with {len(given)} class_names"):
+            for split, labels in zip(self._splits, values, strict=True):
+                place = f"{self._path}, array {split.labels}, with {len(given)} class_names"
+                with files.blaming(place):
                     files.checked_labels(labels, len(given))
             names = [[given[label] for label in labels] for labels in distinct]
         else:
             names = [[storable(str(label)) for label in labels.tolist()] for labels in distinct]
-        source.check_classes(*names)
+        source.check_classes(names)
         if empty := [repr(name) for name in given or () if name not in names[0]]:
             raise BadFileError(f"these classes are empty; no label names them: {listing(empty)}")
         self.class_names = tuple(names[0] if numbered else sorted({*names[0]}, key=natural_order))

@@ -1,4 +1,4 @@
-"""From a user's folder or .npz, by way of its packed copy, to a pipeline."""
+"""From a user's folder, zip or .npz, by way of its packed copy, to a pipeline."""
 
 from pathlib import Path
 from typing import ClassVar
@@ -65,5 +65,6 @@ class UserImages(Dataset[ImageSettings]):
             title=title_from(place),
             class_names=copy.contents.class_names,
             image_shape=copy.contents.image_shape,
+            preparation=copy.preparation,
         )
         return LabelledImages(train, test, held_out, identity), copy.notes

@@ -1,4 +1,4 @@
-"""A folder with `train/CLASS/*` and `test/CLASS/*`."""
+"""A folder of pictures, with a subfolder for each class of each split."""
 
 import hashlib
 import os
@@ -9,23 +9,27 @@ from pathlib import Path
 
 import numpy as np
 
+from audit.counts import counted
 from audit.data.files import BadFileError
 from audit.data.images import source
-from audit.data.images.pictures import Squarer, is_picture, longer_edge
+from audit.data.images.layout import EXPECTED, check_no_companions, find_layout
+from audit.data.images.pictures import BYTES, FLOATS, INTEGERS, Squarer, is_picture, longer_edge
+from audit.data.images.scale import BYTE, WORD, black_and_white, check_alike, check_varied
 from audit.data.images.source import SPLITS, Pixels, listing, natural_order
+from audit.data.images.tree import files_under, names_in
 from audit.data.names import storable
+from audit.data.preparation import PixelScale
 
-_LAYOUT = "a data set's folder has train/CLASS/* and test/CLASS/*"
-_LEFT_BY_SYSTEMS = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"}
 _MEASURED_PICTURES = 1_000
 
 
 def folder_stamp(root: Path) -> str:
     """Differs whenever a file in either split has changed, come or gone."""
-    digest, count = hashlib.sha256(repr(_names(root)).encode()), 0
-    for split in _split_folders(root):
-        digest.update(repr(_names(split)).encode())
-        for name in _files(split):
+    layout = find_layout(root.resolve())
+    digest, count = hashlib.sha256(repr(layout).encode()), 0
+    for split in layout.splits:
+        digest.update(repr(names_in(split)).encode())
+        for name in files_under(split):
             source.check_image_count(count := count + 1)
             status = None
             with suppress(OSError):
@@ -39,11 +43,13 @@ class PictureFolder:
     """An `ImageSource`. Classes and files are taken in the natural order of their names."""
 
     def __init__(self, root: Path) -> None:
-        self._root = root
-        folders = _split_folders(root)
-        self._passed_over = [name for name in _names(root) if root / name not in folders]
-        splits = [self._class_folders(folder) for folder in folders]
-        source.check_classes(*splits)
+        self._root = root.resolve()
+        layout = find_layout(self._root)
+        self.test_source = layout.test_source
+        self._passed_over = [str(path.relative_to(self._root)) for path in layout.beside]
+        self._in_subfolders = 0
+        splits = [self._class_folders(folder) for folder in layout.splits]
+        source.check_classes(splits)
         self.class_names = tuple(sorted(splits[0], key=natural_order))
         self._pictures = [
             [self._pictures_in(classes[name]) for name in self.class_names] for classes in splits
@@ -59,34 +65,55 @@ class PictureFolder:
             np.repeat(np.arange(len(split)), list(map(len, split))) for split in self._pictures
         ]
         self.side = source.side_for(self._typical_edge())
-        self._squarer = Squarer(self.side)
+        # Only decoding shows the scale. This guess saves most sets a second pass.
+        self.scale = PixelScale(white=WORD)
+        self._squarer = Squarer(self.side, self.scale)
+        self._stored = np.zeros((sum(map(len, self.labels)), 3))
 
     def blocks(self) -> Iterator[Pixels]:
-        self._squarer, unreadable = Squarer(self.side), []
-        for name in (name for split in self._pictures for names in split for name in names):
+        self._squarer, unreadable = Squarer(self.side, self.scale), []
+        for n, name in enumerate(n for split in self._pictures for names in split for n in names):
             try:
-                yield self._squarer.read(self._root / name)[None]
+                pixels, self._stored[n] = self._squarer.read_and_measure(self._root / name)
+                yield pixels[None]
             except BadFileError as error:
                 unreadable.append(f"{storable(name)}: {error}")
         if unreadable:
             lines = listing(unreadable, "\n  ")
             raise BadFileError(f"mend or remove the pictures that cannot be read:\n  {lines}")
 
+    def rescale(self) -> bool:
+        ranges, kinds = self._stored[:, :2], self._stored[:, 2]
+        check_varied(ranges)
+        if INTEGERS in kinds and FLOATS in kinds:
+            raise BadFileError(
+                "some pictures hold floats and others 16- or 32-bit integers, which share no "
+                "scale; save them alike"
+            )
+        deep, trained = kinds != BYTES, np.arange(len(kinds)) < len(self.labels[0])
+        for own in (deep, ~deep):
+            check_alike({SPLITS[0]: ranges[own & trained], SPLITS[1]: ranges[own & ~trained]})
+        black, white = black_and_white(ranges[deep], [WORD]) if deep.any() else (0, None)
+        byte_white = BYTE if deep.all() else black_and_white(ranges[~deep], [BYTE])[1]
+        guess, self.scale = self.scale, PixelScale(black=black, white=white, byte_white=byte_white)
+        return self.scale not in (guess, PixelScale())
+
     def notes(self) -> list[str]:
         names = listing(list(map(storable, self._passed_over)))
         unused = [f"not used, being no picture in train or test: {names}"] if names else []
-        return [*self._squarer.notes(), *unused]
+        below = f"{counted(self._in_subfolders, 'picture')} came from subfolders of a class"
+        return [*self._squarer.notes(), *unused, *[below] * bool(self._in_subfolders)]
 
     def _class_folders(self, split: Path) -> dict[str, Path]:
         classes: dict[str, Path] = {}
-        for path in (split / name for name in _names(split)):
+        for path in (split / name for name in names_in(split)):
             if path.is_dir():
                 if classes.setdefault(name := storable(path.name), path) != path:
                     raise BadFileError(
                         f"two folders in {split.name} are called {name!r}; join them"
                     )
             elif is_picture(path) or not path.exists():
-                raise BadFileError(f"{self._shown(path)} is in no class's folder; {_LAYOUT}")
+                raise BadFileError(f"{self._shown(path)} is in no class's folder; {EXPECTED}")
             else:
                 self._passed_over.append(str(path.relative_to(self._root)))
         return classes
@@ -95,9 +122,14 @@ class PictureFolder:
         """From the root, and as text: a million `Path`s would outweigh their pixels."""
         pictures: list[str] = []
         place = folder.relative_to(self._root)
-        for name in sorted(_files(folder), key=lambda name: natural_order(storable(name))):
-            (pictures if is_picture(folder / name) else self._passed_over).append(f"{place}/{name}")
-        return pictures
+        for name in sorted(files_under(folder), key=lambda name: natural_order(storable(name))):
+            if is_picture(folder / name):
+                pictures.append(name)
+            else:
+                self._passed_over.append(f"{place}/{name}")
+        check_no_companions(self._shown(folder), pictures)
+        self._in_subfolders += sum("/" in name for name in pictures)
+        return [f"{place}/{name}" for name in pictures]
 
     def _typical_edge(self) -> int:
         """The median, over a sample that is spread evenly through the training pictures."""
@@ -110,40 +142,3 @@ class PictureFolder:
 
     def _shown(self, path: Path) -> str:
         return storable(str(path.relative_to(self._root)))
-
-
-def _split_folders(root: Path) -> list[Path]:
-    folders = [name for name in _names(root) if (root / name).is_dir()]
-    found = [[name for name in folders if name.lower() == split] for split in SPLITS]
-    for split, names in zip(SPLITS, found, strict=True):
-        if len(names) > 1:
-            raise BadFileError(f"has both {' and '.join(names)}; keep one")
-        if not names:
-            holds = listing(list(map(storable, _names(root)))) or "nothing"
-            raise BadFileError(f"has no folder {split} (it holds {holds}); {_LAYOUT}")
-    return [root / names[0] for names in found]
-
-
-def _names(folder: Path) -> list[str]:
-    with os.scandir(folder) as entries:
-        return sorted(entry.name for entry in entries if _is_the_users(entry.name))
-
-
-def _files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
-    """At any depth and through links, relative to the folder."""
-    if (real := folder.resolve()) in above:
-        raise BadFileError(f"{storable(str(folder))} is a link to a folder that holds it")
-    try:
-        with os.scandir(folder) as entries:
-            found = sorted((e.name, e.is_dir()) for e in entries if _is_the_users(e.name))
-    except OSError as error:
-        raise BadFileError(f"cannot list {storable(str(folder))}: {error.strerror}") from None
-    for name, is_folder in found:
-        if is_folder:
-            yield from (f"{name}/{inner}" for inner in _files(folder / name, (*above, real)))
-        else:
-            yield name
-
-
-def _is_the_users(name: str) -> bool:
-    return not name.startswith(".") and name.lower() not in _LEFT_BY_SYSTEMS

@@ -1,27 +1,33 @@
 """The images, decoded once into one file in the cache, which every worker maps into memory."""
 
+import hashlib
 import logging
 import math
 import shutil
 import time
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from tempfile import TemporaryFile
+from typing import IO
 
 import numpy as np
 from pydantic import ValidationError
 
 from audit.atomic import remove_drafts, replacing
-from audit.data.cache import cache_directory, cache_lock, remembered_hash
+from audit.data.cache import cache_directory, cache_lock, check_room, remembered_hash
 from audit.data.files import BadFileError, blaming, file_stamp
 from audit.data.images.arrays import ImageArrays
 from audit.data.images.folder import PictureFolder, folder_stamp
 from audit.data.images.source import MAX_PIXEL_BYTES, ImageSource
+from audit.data.images.splitting import divide
+from audit.data.images.zipped import is_zip_of_pictures, unpack
+from audit.data.preparation import Preparation
 from audit.data.single_images import Split
-from audit.errors import AuditError, InputError
+from audit.errors import InputError
 from audit.schema import Frozen, content_hash
 
-_FOLDER = "images-1"  # a new layout, or another way to read pictures, takes a new number
+_FOLDER = "images-2"  # a new layout, or another way to read pictures, takes a new number
 _LABEL_TYPE = "<u2"
 _QUIET_SECONDS = 30
 
@@ -43,6 +49,7 @@ class Contents(Frozen):
 
 class PackedCopy(Frozen):
     contents: Contents
+    preparation: Preparation
     notes: tuple[str, ...]
     seal: str
     """Of the contents and the user's files, so that a change to either shows."""
@@ -76,29 +83,74 @@ def _intact_copy(path: Path, stamp: str) -> PackedCopy | None:
 
 def _pack(place: Path, path: Path, stamp: str) -> PackedCopy:
     remove_drafts(path)
-    with blaming(place):
-        source: ImageSource = PictureFolder(place) if place.is_dir() else ImageArrays(place)
-    with replacing(path) as file:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _source(place, path) as source, TemporaryFile(dir=path.parent) as decoded:
+        count = sum(map(len, source.labels))
         try:
-            # Grey pictures are often saved as colour, so only the pixels can tell.
-            channels = next(n for n in (1, 3) if _write_pixels(source, n, file))
+            shape = (source.side, source.side, _decode(source, decoded))
+            images = _images(decoded, math.prod(shape), range(count))
+            digests = np.fromiter((hashlib.sha256(i).digest() for i in images), "S16", count)
+            train, test, leaked = divide(digests, source.labels, source.class_names)
         except BadFileError as error:
             raise InputError(f"{place}: {error}") from None
-        file.writelines(labels.astype(_LABEL_TYPE).tobytes() for labels in source.labels)
+        order = np.concatenate([train, test])
+        with replacing(path) as file:
+            file.writelines(_images(decoded, math.prod(shape), map(int, order)))
+            file.write(np.concatenate(source.labels)[order].astype(_LABEL_TYPE).tobytes())
     contents = Contents(
-        sizes=(len(source.labels[0]), len(source.labels[1])),
-        image_shape=(source.side, source.side, channels),
+        sizes=(len(train), len(test)),
+        image_shape=shape,
         class_names=source.class_names,
         file_sha256=remembered_hash(path),
     )
-    seal = content_hash([contents.sha256, stamp])
-    copy = PackedCopy(contents=contents, notes=tuple(source.notes()), seal=seal)
+    copy = PackedCopy(
+        contents=contents,
+        preparation=Preparation(scale=source.scale, leaked=leaked, test_source=source.test_source),
+        notes=tuple(source.notes()),
+        seal=content_hash([contents.sha256, stamp]),
+    )
     with replacing(path.with_suffix(".json")) as file:
         file.write(copy.model_dump_json().encode())
     return copy
 
 
-def _write_pixels(source: ImageSource, channels: int, file: BinaryIO) -> bool:
+@contextmanager
+def _source(place: Path, path: Path) -> Iterator[ImageSource]:
+    folder = path.with_suffix(".unpacked")
+    # Under the lock, one that is there was left by a run that was killed.
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        with blaming(place):
+            if place.is_dir():
+                source: ImageSource = PictureFolder(place)
+            elif is_zip_of_pictures(place):
+                unpack(place, folder)
+                source = PictureFolder(folder)
+            else:
+                source = ImageArrays(place)
+        yield source
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _decode(source: ImageSource, file: IO[bytes]) -> int:
+    """Writes every image on the set's scale, and returns their channels."""
+
+    def write() -> int:
+        # Grey pictures are often saved as colour, so only the pixels can tell.
+        return next(n for n in (1, 3) if _write_pixels(source, n, file))
+
+    channels = write()
+    return write() if source.rescale() else channels
+
+
+def _images(file: IO[bytes], size: int, positions: Iterable[int]) -> Iterator[bytes]:
+    for position in positions:
+        file.seek(position * size)
+        yield file.read(size)
+
+
+def _write_pixels(source: ImageSource, channels: int, file: IO[bytes]) -> bool:
     """False as soon as one channel proves too few."""
     file.truncate(file.seek(0))
     count = sum(map(len, source.labels))
@@ -122,8 +174,4 @@ def _check_room(count: int, side: int, channels: int) -> None:
             f"{count:,} images of {side}×{side} are at least {size / 1e9:.1f} GB of pixels, and "
             f"the limit is {MAX_PIXEL_BYTES / 1e9:.0f} GB; use fewer or smaller images"
         )
-    if size > shutil.disk_usage(cache_directory()).free:
-        raise AuditError(
-            f"the images need {size / 1e9:.1f} GB in the cache, and {cache_directory()} has less; "
-            "set AUDIT_CACHE_DIR to a folder with more room"
-        )
+    check_room(2 * size)  # as decoded, and then in their splits

@@ -3,14 +3,17 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageSequence, TiffImagePlugin, UnidentifiedImageError
 
 from audit.data.files import BadFileError
+from audit.data.images.scale import BYTE, WORD, black_and_white, to_bytes
 from audit.data.images.source import MAX_PICTURE_PIXELS, Pixels
+from audit.data.preparation import PixelScale
 from audit.data.wrong_files import FETCH_AGAIN, wrong_file
 
 # Not all of Pillow's: some of the others start another program on the file.
@@ -19,6 +22,25 @@ _READ = ("png", "jpg", "jpeg", "jpe", "jfif", "bmp", "gif", "tif", "tiff", "webp
 _NETPBM = ("ppm", "pgm", "pbm", "pnm")
 _NOT_READ = ("heic", "heif", "avif", "jxl", "jp2", "svg", "psd", "dcm", "dng", "cr2", "nef", "arw")
 _TOO_LARGE = f"has more than the limit of {MAX_PICTURE_PIXELS:,} pixels; scale it down"
+
+_UPRIGHT_BY = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_WHITE_IS_ZERO, _REDUCED_COPY = 0, 1
+# Pillow lists 16-bit WhiteIsZero for the other byte order only.
+TiffImagePlugin.OPEN_INFO.setdefault(
+    (b"MM", _WHITE_IS_ZERO, (1,), 1, (16,), ()), ("I;16B", "I;16B")
+)
+BYTES, INTEGERS, FLOATS = range(3)
+_OWN_SCALE = PixelScale()
+# An 8-bit picture this many times brighter than a dim set's white is on the usual scale.
+_ORDINARY_ABOVE = 2
 
 # Mid-grey, so that neither a black nor a white drawing on a clear ground disappears.
 BACKGROUND = 128
@@ -30,9 +52,13 @@ _CHANGES = {
 }
 
 
+def has_picture_suffix(path: Path) -> bool:
+    return _suffix(path) in (*_READ, *_NETPBM, *_NOT_READ)
+
+
 def is_picture(path: Path) -> bool:
     """By its name or, failing that, its content. One that we cannot read must not go unnoticed."""
-    if _suffix(path) in (*_READ, *_NETPBM, *_NOT_READ):
+    if has_picture_suffix(path):
         return True
     try:
         with _opened(path):
@@ -48,28 +74,50 @@ def longer_edge(path: Path) -> int:
 
 @contextmanager
 def upright_picture(path: Path, enough_side: int) -> Iterator[Image.Image]:
-    """With 8-bit pixels. A failure inside the block is taken for damage to the file."""
-    with _opened(path) as picture:
-        picture.verify()  # Decoding does not look at a PNG's checksums.
-    with _opened(path) as picture:
-        # A JPEG decodes much faster at a fraction of its size.
-        picture.draft(None, (enough_side, enough_side))
-        yield _eight_bit(ImageOps.exif_transpose(picture) or picture)
+    """With 8-bit pixels, on its own scale. A failure inside the block is taken for damage."""
+    with _decoded(path, enough_side) as picture:
+        yield _eight_bit(picture, _OWN_SCALE) if _is_deep(picture) else picture
+
+
+class Stored(NamedTuple):
+    """A picture's values before they are scaled."""
+
+    darkest: float
+    brightest: float
+    kind: int
+    """`BYTES`, wider `INTEGERS` or `FLOATS`."""
 
 
 class Squarer:
     """Makes pictures (side, side, 1 or 3), and counts what it does to them."""
 
-    def __init__(self, side: int) -> None:
+    def __init__(self, side: int, scale: PixelScale = _OWN_SCALE) -> None:
         self.side = side
+        self._scale = scale
         self._changes: Counter[str] = Counter()
 
     def read(self, path: Path) -> Pixels:
-        with upright_picture(path, 2 * self.side) as picture:
-            return self.square(picture)
+        return self.read_and_measure(path)[0]
+
+    def read_and_measure(self, path: Path) -> tuple[Pixels, Stored]:
+        with _decoded(path, 2 * self.side) as picture:
+            deep = _is_deep(picture)
+            shown = picture if deep else self._opaque(picture)
+            values = np.asarray(shown)
+            kind = BYTES if not deep else FLOATS if shown.mode == "F" else INTEGERS
+            stored = Stored(float(values.min()), float(values.max()), kind)
+            white = self._scale.byte_white
+            if deep:
+                shown = _eight_bit(shown, self._scale)
+            elif white != BYTE and stored.brightest <= _ORDINARY_ABOVE * white:
+                shown = Image.fromarray(to_bytes(values, 0, white))
+            return self._squared(shown), stored
 
     def square(self, picture: Image.Image) -> Pixels:
-        picture, side = self._opaque(picture), self.side
+        return self._squared(self._opaque(picture))
+
+    def _squared(self, picture: Image.Image) -> Pixels:
+        side = self.side
         if (edge := max(picture.size)) != side:
             self._changes["down" if edge > side else "up"] += 1
             width, height = (max(1, round(length * side / edge)) for length in picture.size)
@@ -99,14 +147,65 @@ class Squarer:
         return ground
 
 
-def _eight_bit(picture: Image.Image) -> Image.Image:
+def _is_deep(picture: Image.Image) -> bool:
+    return picture.mode.startswith(("I", "F"))
+
+
+def _eight_bit(deep: Image.Image, scale: PixelScale) -> Image.Image:
     """Pillow's own conversion clips deeper pixels, which leaves them all white."""
-    if not picture.mode.startswith(("I", "F")):
+    values = np.asarray(deep)
+    if not np.isfinite(values).all():
+        raise BadFileError("has pixels that are NaN or infinite")
+    if scale.white is not None:
+        return Image.fromarray(to_bytes(values, scale.black, scale.white))
+    own = black_and_white(np.array([[values.min(), values.max()]], float), [WORD])
+    return Image.fromarray(to_bytes(values, *own))
+
+
+@contextmanager
+def _decoded(path: Path, enough_side: int) -> Iterator[Image.Image]:
+    """Upright, and as deep as it is stored."""
+    with _opened(path) as picture:
+        picture.verify()  # Decoding does not look at a PNG's checksums.
+    with _opened(path) as picture:
+        if _has_pages(picture):
+            raise BadFileError(
+                "has several pages or frames, and any could be meant; save each example as a "
+                "file of its own"
+            )
+        # A JPEG decodes much faster at a fraction of its size.
+        picture.draft(None, (enough_side, enough_side))
+        picture.load()
+        turn = None
+        # `exif_transpose` also writes the tags back, which fails on odd ones in a sound picture.
+        with suppress(Exception):
+            turn = _UPRIGHT_BY.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
+        positive = _positive(picture)
+        yield positive if turn is None else positive.transpose(turn)
+
+
+def _has_pages(picture: Image.Image) -> bool:
+    """A camera's preview or depth map, or a scanner's thumbnail, is no page."""
+    if picture.format == "MPO" or not getattr(picture, "is_animated", False):
+        return False
+    if not isinstance(picture, TiffImagePlugin.TiffImageFile):
+        return True
+    several = any(
+        number and not picture.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & _REDUCED_COPY
+        for number, _ in enumerate(ImageSequence.Iterator(picture))
+    )
+    picture.seek(0)
+    return several
+
+
+def _positive(picture: Image.Image) -> Image.Image:
+    """Pillow inverts a WhiteIsZero TIFF only up to 8 bits."""
+    tags = getattr(picture, "tag_v2", {})
+    if not _is_deep(picture) or tags.get(ExifTags.Base.PhotometricInterpretation) != _WHITE_IS_ZERO:
         return picture
-    values = np.asarray(picture)
-    if picture.mode == "F" or values.min() < 0 or values.max() >= 2**16:
-        raise BadFileError("has 32-bit pixels, whose range is unknown; save it with 8 or 16 bits")
-    return Image.fromarray(np.rint(values / np.float32(257)).astype(np.uint8))
+    if picture.mode == "F":
+        raise BadFileError("has floats with white at zero, so its black is unknown; invert it")
+    return Image.fromarray(WORD - np.asarray(picture, np.uint16))
 
 
 @contextmanager

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from audit.data.files import BadFileError
+from audit.data.preparation import PixelScale, TestSource
 from implementations.interface import Labels
 
 SPLITS = ("train", "test")
-MIN_SIDE, MAX_SIDE = 20, 128
+MIN_SIDE, MAX_SIDE = 8, 128
 MIN_CLASSES, MAX_CLASSES = 2, 1_000
 MAX_IMAGES = 1_000_000
 MAX_PIXEL_BYTES = 16_000_000_000
@@ -27,11 +28,16 @@ class ImageSource(Protocol):
 
     class_names: tuple[str, ...]
     labels: list[Labels]
-    """For each split."""
+    """For each split. There is one if `test_source` is "made"."""
+    test_source: TestSource
     side: int
+    scale: PixelScale
 
     def blocks(self) -> Iterator[Pixels]:
-        """Both splits, in order, as (n, side, side, 1 or 3). It can be begun again."""
+        """Every split, in order, as (n, side, side, 1 or 3). It can be begun again."""
+
+    def rescale(self) -> bool:
+        """After a whole pass, settles `scale`. True if that pass was on another."""
 
     def notes(self) -> list[str]:
         """What was changed or passed over in the last whole pass."""
@@ -41,7 +47,7 @@ def side_for(typical: int) -> int:
     """The side that all images are given, from the longer edge of a typical one."""
     if typical < MIN_SIDE:
         raise BadFileError(
-            f"its images are {typical} pixels on their longer edge, and the network needs at "
+            f"its images are {typical} pixels on their longer edge, and a network needs at "
             f"least {MIN_SIDE}; scale them up"
         )
     return min(typical, MAX_SIDE)
@@ -52,7 +58,8 @@ def check_image_count(count: int) -> None:
         raise BadFileError(f"has more than the limit of {MAX_IMAGES:,} images")
 
 
-def check_classes(train: Collection[str], test: Collection[str]) -> None:
+def check_classes(splits: Sequence[Collection[str]]) -> None:
+    train, test = splits[0], splits[-1]
     count = len({*train, *test})
     if count > MAX_CLASSES:
         raise BadFileError(f"has {count:,} classes, and the limit is {MAX_CLASSES:,}")

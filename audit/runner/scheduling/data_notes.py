@@ -26,6 +26,7 @@ def data_notes(study: Study, arms: Sequence[str], place: Path | None) -> list[st
         f"{data.label}: {data.train_size:,} training and {data.test_size:,} test images, "
         f"{side}×{side} {'grey' if channels == 1 else 'colour'}, in {len(data.class_names):,} "
         f"classes ({', '.join(names)})",
+        *data.preparation.notes,
         *DATASETS[data.name].notes(place),
     ]
     if any(study.arms[name].trial.data_settings.holdout for name in arms):

@@ -1,0 +1,102 @@
+"""Finds the splits in a folder, and refuses a layout that could mean two things."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from audit.data.files import BadFileError
+from audit.data.images.source import listing
+from audit.data.images.split_names import TEST, TRAIN, VALIDATION, only_one, split_named
+from audit.data.images.tree import folders_in, names_in
+from audit.data.names import storable
+from audit.data.preparation import TestSource
+
+EXPECTED = "a data set's folder has train/CLASS/* and test/CLASS/*, or only CLASS/*"
+_NO_CLASS = re.compile("images?|imgs?", re.IGNORECASE)
+_COMPANION = "(masks?|labels?|annotations?|seg(mentations?)?|gt|ground[ _-]?truths?|thumb(nail)?s?)"
+_COMPANION_FOLDER = re.compile(f"(^|[/ _-]){_COMPANION}/", re.IGNORECASE)
+_COMPANION_FILE = re.compile(rf"(.+?)[ _.-]{_COMPANION}([ _-]?\d+)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Layout:
+    splits: list[Path]
+    """The folders of classes: for training, and for testing if there is one."""
+    beside: list[Path]
+    """What is outside them."""
+    test_source: TestSource
+
+
+def find_layout(root: Path) -> Layout:
+    folder, beside = root, list[Path]()
+    while True:
+        names = folders_in(folder)
+        chosen = _split_folders(folder, names)
+        wraps = not chosen and len(names) == 1 and folders_in(folder / names[0])
+        if not chosen and not wraps:
+            _check_classes_only(folder, names)
+            return Layout([folder], beside, "made")
+        beside += [folder / name for name in names_in(folder) if name not in (chosen or names)]
+        if chosen:
+            splits = [_unwrapped(folder / name) for name in chosen]
+            return Layout(splits, beside, TEST if split_named(chosen[1]) == TEST else VALIDATION)
+        folder /= names[0]
+
+
+def check_no_companions(folder: str, pictures: Sequence[str]) -> None:
+    """A mask or thumbnail is no example. `pictures` are relative to their class's `folder`."""
+    stems = {name.rpartition(".")[0] or name: name for name in pictures}
+    apart = [name for name in pictures if _COMPANION_FOLDER.search(name)]
+    suspects = apart if len(apart) < len(pictures) else []
+    for stem, name in stems.items():
+        marked = _COMPANION_FILE.fullmatch(stem)
+        if (marked and marked[1] in stems) or ("/" in stem and stem.rpartition("/")[2] in stems):
+            suspects.append(name)
+    if suspects:
+        raise BadFileError(
+            f"{folder} holds what could be masks or copies of its other pictures, such as "
+            f"{storable(suspects[0])}; move them out of the class, or rename them if they are "
+            "examples"
+        )
+
+
+def _split_folders(folder: Path, names: Sequence[str]) -> list[str]:
+    """Empty if these are no splits."""
+    named = {s: [n for n in names if split_named(n) == s] for s in (TRAIN, TEST, VALIDATION)}
+    tested = TEST if named[TEST] else VALIDATION
+    if named[TRAIN] and named[tested]:
+        return [name for split in (TRAIN, tested) if (name := only_one(named[split], split))]
+    # Among `bus` and `car`, a `train` that holds no classes is one itself.
+    if not any(folders_in(folder / name) for own in named.values() for name in own):
+        return []
+    if len(names) > 1:
+        missing = TEST if named[TRAIN] else TRAIN
+        raise BadFileError(f"has no folder {missing} (it holds {_listed(names)}); {EXPECTED}")
+    return []
+
+
+def _unwrapped(split: Path) -> Path:
+    """Unpacking `train.zip` often leaves `train/train`."""
+    inner = names_in(split)
+    again = inner == folders_in(split) and list(map(split_named, inner)) == [
+        split_named(split.name)
+    ]
+    return split / inner[0] if again else split
+
+
+def _check_classes_only(folder: Path, names: Sequence[str]) -> None:
+    if not names:
+        raise BadFileError(f"has no folders (it holds {_listed(names_in(folder))}); {EXPECTED}")
+    if split_named(folder.name) == TRAIN:
+        return
+    if unclear := [n for n in names if _NO_CLASS.fullmatch(n) or folders_in(folder / n)]:
+        raise BadFileError(
+            f"has no folders train and test, and {_listed(unclear)} could be classes or hold "
+            "them; name the folder that holds the classes, and call it train if they have "
+            "subfolders"
+        )
+
+
+def _listed(names: Sequence[str]) -> str:
+    return listing(list(map(storable, names))) or "nothing"
