@@ -55,9 +55,24 @@ def test_a_store_outlives_its_data_and_decides_no_claim(work):
     assert {(each.verdict, each.measured) for each in judged} == {("not tested", None)}
 
 
+def test_the_run_and_the_report_say_how_small_images_were_prepared(work):
+    images = np.random.default_rng(0).integers(0, 4096, (10, 8, 8), np.uint16)
+    np.savez(work.folder / "raw.npz", x=images.repeat(2, axis=0), y=np.arange(20) // 10)
+    work.protocol(TINY.replace("steps = 40", "steps = 1"))
+    runs = [work.run("--dataset", "raw.npz", "--arm", "code", "--trials", 1) for _ in range(2)]
+    (record,) = work.records()
+    prepared = record.data.preparation
+    assert (prepared.scale.white, prepared.leaked, len(prepared.notes)) == (images.max(), 2, 3)
+    (work.folder / "raw.npz").unlink()
+    api.report(work.folder / "report", work.folder / "runs")
+    pages = "".join(page.read_text() for page in (work.folder / "report").glob("*.html"))
+    for text in (*(run.stdout + run.stderr for run in runs), pages):
+        assert all(note in " ".join(text.lower().split()) for note in prepared.notes)
+
+
 def test_a_thousand_classes_keep_their_labels(work):
-    images, labels = np.ones((1_000, 20, 20), np.uint8), np.arange(1_000)
-    arrays = {"x_train": images, "y_train": labels, "x_test": images, "y_test": labels}
+    images, labels = np.full((1_000, 20, 20), 99, np.uint8), np.arange(1_000)
+    arrays = {"x_train": images, "y_train": labels, "x_test": ~images, "y_test": labels}
     np.savez(work.folder / "many.npz", **arrays)
     work.protocol(TINY.replace("steps = 40", "steps = 1"))
     work.run("--dataset", "many.npz", "--arm", "code", "--trials", 1)

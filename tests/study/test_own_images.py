@@ -40,7 +40,7 @@ def test_data_of_mnist_s_shape_gets_the_authors_networks():
 
 @pytest.mark.parametrize(("channels", "classes"), [(1, 2), (3, 1_000)])
 def test_every_size_gets_a_network_of_moderate_cost(channels, classes):
-    for side in range(20, 129):
+    for side in range(8, 129):
         model = network(side, channels, classes)
         assert (model.image_shape, model.classes) == ((side, side, channels), classes)
         assert inference_work(model) < 4 * inference_work(MNIST)
@@ -52,6 +52,11 @@ def test_an_arm_s_own_settings_win_but_must_fit_the_data():
     assert network(64, 3, 2, model={"conv1": {"stride": 3}}).map_sides[0] == 20
     with pytest.raises(api.InputError, match="images needs 2, not 10"):
         network(64, 3, 2, model={"classes": 10})
+
+
+def test_a_network_that_does_not_fit_small_images_is_refused():
+    with pytest.raises(api.InputError, match="a 5×5 kernel does not fit a 3×3 map"):
+        network(16, 1, 2, model={"primary_kernel": 5})
 
 
 def test_every_arm_of_a_shipped_protocol_is_planned_and_described(plan):
@@ -86,6 +91,6 @@ def test_what_does_not_go_with_own_images_is_refused(plan, tmp_path):
 def test_scores_that_would_outweigh_the_pixels_are_not_kept(plan, tmp_path):
     images, labels = np.zeros((6_000, 20, 20), np.uint8), np.arange(6_000) % 1_000
     np.savez(
-        path := tmp_path / "a.npz", x_train=images, y_train=labels, x_test=images, y_test=labels
+        path := tmp_path / "a.npz", x_train=images, y_train=labels, x_test=~images, y_test=labels
     )
     assert any("too many to keep" in note for note in plan(dataset=path, budget="paper").notes)
