@@ -20,7 +20,7 @@ _COMPANION_FILE = re.compile(rf"(.+?)[ _.-]{_COMPANION}([ _-]?\d+)?", re.IGNOREC
 
 
 @dataclass(frozen=True)
-class Layout:
+class FolderLayout:
     splits: list[Path]
     """The folders of classes: for training, and for testing if there is one."""
     beside: list[Path]
@@ -28,7 +28,7 @@ class Layout:
     test_source: TestSource
 
 
-def find_layout(root: Path) -> Layout:
+def find_layout(root: Path) -> FolderLayout:
     folder, beside = root, list[Path]()
     while True:
         names = folders_in(folder)
@@ -36,11 +36,13 @@ def find_layout(root: Path) -> Layout:
         wraps = not chosen and len(names) == 1 and folders_in(folder / names[0])
         if not chosen and not wraps:
             _check_classes_only(folder, names)
-            return Layout([folder], beside, "made")
+            return FolderLayout([folder], beside, "made")
         beside += [folder / name for name in names_in(folder) if name not in (chosen or names)]
         if chosen:
             splits = [_unwrapped(folder / name) for name in chosen]
-            return Layout(splits, beside, TEST if split_named(chosen[1]) == TEST else VALIDATION)
+            return FolderLayout(
+                splits, beside, TEST if split_named(chosen[1]) == TEST else VALIDATION
+            )
         folder /= names[0]
 
 
