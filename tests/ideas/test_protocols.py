@@ -203,7 +203,7 @@ def test_a_descriptions_subclass_is_not_taken_for_its_parent():
 def test_an_idea_follows_a_users_images():
     images, labels = np.zeros((8, 48, 48, 3), "u1"), np.arange(8) % 4
     images[..., 0] = np.arange(8)[:, None, None] * 30
-    np.savez("set.npz", x_train=images, y_train=labels, x_test=images, y_test=labels)
+    np.savez("set.npz", x_train=images, y_train=labels, x_test=~images, y_test=labels)
     write("own/idea.toml", BASE + SQUASH + '[arms.net]\nnetwork = "Idea.py:Soft"')
     plan = make_plan(RunOptions("own/idea.toml", dataset="set.npz", trials=1))
     ours, mine, net = (job.trial.model for job in plan.jobs)

@@ -70,7 +70,7 @@ def trial_of(**query):
 def images(name, seed):
     pixels = np.random.default_rng(seed).integers(0, 256, (40, 28, 28), np.uint8)
     labels = np.arange(40) % 2
-    np.savez(name, x_train=pixels, y_train=labels, x_test=pixels[:20], y_test=labels[:20])
+    np.savez(name, x_train=pixels, y_train=labels, x_test=~pixels[:20], y_test=labels[:20])
     return Path(name)
 
 

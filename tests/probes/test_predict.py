@@ -133,7 +133,7 @@ def test_weights_from_a_users_images_see_them_as_in_training_and_name_the_class(
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     images = np.random.default_rng(0).integers(0, 256, (4, 24, 24, 3), np.uint8)
     names = np.array(["cat", "dog"] * 2)
-    np.savez(tmp_path / "pets.npz", x_train=images, y_train=names, x_test=images, y_test=names)
+    np.savez(tmp_path / "pets.npz", x_train=images, y_train=names, x_test=~images, y_test=names)
     data = DATASETS["images"].identify(tmp_path / "pets.npz")
     model = replace(BARE, image_side=24, image_channels=3, classes=2)
     settings = resolve_settings("images", [], "images").model_copy(update={"model": model})
