@@ -20,9 +20,10 @@ BASELINE, DISTINCT, STEPS = 6_000, 2_400, 100
 
 def write_set(folder, size, kind):
     """MNIST's first digits over and over; a sixth, and at most 10,000, are the test set."""
-    digits, picks = load_digits(None).train, np.arange(size) % DISTINCT
+    digits, picks = load_digits(None).train, np.arange(size) % (DISTINCT // 2)
     tested = min(size // 6, 10_000)
-    splits = {"train": picks[tested:], "test": picks[:tested]}
+    # Other digits, as a test image would leave the training set.
+    splits = {"train": picks[tested:], "test": picks[:tested] + DISTINCT // 2}
     if kind == "npz":
         arrays = {f"x_{name}": digits.images[own] for name, own in splits.items()}
         arrays |= {f"y_{name}": digits.labels[own] for name, own in splits.items()}
