@@ -192,6 +192,7 @@ def load(tmp_path, monkeypatch):
     for name in ("build.c", "vector.h"):
         shutil.copy(library.SOURCES / name, tmp_path / "c")
     monkeypatch.setattr(library, "SOURCES", tmp_path / "c")
+    monkeypatch.setattr(library, "_TRIAL_LOAD", ("true",))
 
     def load(compiler=COMPILER, cache=tmp_path / "a cache"):
         monkeypatch.setattr(library, "_loaded", {})
@@ -211,7 +212,9 @@ def test_the_cache_holds_one_build_for_each_source_and_processor(load, tmp_path,
     with (tmp_path / "c" / "vector.h").open("a") as source:
         source.write("/* edited */\n")
     assert load().split(",")[0] != name.split(",")[0]
-    assert len(list((tmp_path / "a cache").iterdir())) == 3
+    monkeypatch.setattr(torch, "__version__", "another")
+    load()
+    assert len(list((tmp_path / "a cache").iterdir())) == 4
 
 
 def test_a_half_copied_build_is_made_again(load, tmp_path):

@@ -21,7 +21,7 @@ class Built(NamedTuple):
     kernels: str = STOCK_KERNELS
     """The name that a record's provenance gives."""
     notice: str | None = None
-    """Why kernels that would have served this network could not be used."""
+    """Why kernels that would have served this network could not be used, or not in full."""
 
 
 def build_network(
@@ -31,7 +31,8 @@ def build_network(
     if kernels == "auto" and isinstance(backend, CompilingBackend):
         try:
             if compiled := backend.build_compiled(model, weights, cache_directory() / "kernels"):
-                return Built(compiled, compiled.kernels)
+                # A plug-in's network need not have a notice.
+                return Built(compiled, compiled.kernels, getattr(compiled, "notice", None))
         except CompilationError as error:
             notice = f"using the stock kernels, which are slower: {error}"
     return Built(backend.build(model, weights), notice=notice)

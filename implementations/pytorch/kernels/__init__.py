@@ -3,7 +3,7 @@
 `choice` puts a model on one of two sets of kernels:
 
 stock      PyTorch's own operations, with `onednn` for dense layers and `folding` for inference
-compiled   the C in `c/`, which `library` builds and `compiled_network` drives
+compiled   the C in `c/`, which `library` builds, `trial_load` tries and `compiled_network` drives
 
 docs/performance.md gives their speed, and `audit crosscheck` their accuracy.
 """

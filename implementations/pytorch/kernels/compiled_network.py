@@ -19,7 +19,7 @@ class CompiledTorchNetwork(TorchNetwork):
 
     def __init__(self, model: EfficientCapsNet, library: Library) -> None:
         super().__init__(model)
-        self.kernels = library.name
+        self.kernels, self.notice = library.name, library.notice
         self._description = model.description
         self._layout = layouts.Network.of(model, self._optimiser)
         self._functions = library.functions
