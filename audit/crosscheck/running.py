@@ -15,6 +15,7 @@ from audit.crosscheck.reference import load_reference
 from audit.crosscheck.series import SeriesResult, compare
 from audit.crosscheck.workers import Worker
 from audit.runner.trial.provenance import timestamp
+from audit.runner.workers.devices import place
 from audit.runner.workers.hardware import usable_cores, usable_memory
 from audit.runner.workers.process import WorkerError
 from audit.schema import content_hash
@@ -86,9 +87,11 @@ def crosscheck(
     say: Say = lambda _: None,
 ) -> Crosscheck:
     """Each job has a worker for every backend, and keeps one core busy."""
+    # Once for each backend, so that all jobs use the device that is recorded.
+    places = {name: place(name, device) for name in lineup.needed}
     with ExitStack() as stack:
         teams = [
-            {name: stack.enter_context(closing(Worker(name, device))) for name in lineup.needed}
+            {name: stack.enter_context(closing(Worker(name, at))) for name, at in places.items()}
             for _ in range(max(1, min(jobs or _default_jobs(), len(cases))))
         ]
         environments, broken = _environments(teams[0], say)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from audit.runner.trial.kernels import Built
+from audit.runner.workers.devices import Placement
 from audit.runner.workers.process import WorkerLostError
 from audit.runner.workers.remote_backend import RemoteBackend, RemoteNetwork
 from implementations.interface import Array, Device, Precision
@@ -16,9 +17,9 @@ T = TypeVar("T")
 class Worker:
     """A `RemoteBackend` that starts again after dying, so that a crash fails one case only."""
 
-    def __init__(self, name: str, device: Device) -> None:
+    def __init__(self, name: str, device: Device | Placement) -> None:
         self.name = name
-        self._device: Device = device
+        self._device: Device | Placement = device
         self._remote = RemoteBackend(name, device)
         self._closing = threading.Lock()
         self._closed = False

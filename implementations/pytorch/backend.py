@@ -12,7 +12,6 @@ from implementations.interface import (
     Backend,
     CompiledNetwork,
     Device,
-    DeviceError,
     Network,
     Precision,
 )
@@ -25,6 +24,7 @@ from implementations.models import (
 from implementations.pytorch.base import CapsuleModel
 from implementations.pytorch.capsnet import CapsNet
 from implementations.pytorch.efficient_capsnet import EfficientCapsNet
+from implementations.pytorch.gpu import takes_gpu
 from implementations.pytorch.kernels import choice
 from implementations.pytorch.user_models import SeededNetwork, UserModel, WithUserParts
 
@@ -89,10 +89,7 @@ class TorchBackend:
 
 def open_backend(device: Device = "cpu", threads: int = 1) -> Backend:
     """Changes PyTorch's settings for the whole process."""
-    use_cuda = device != "cpu" and torch.cuda.is_available()
-    if device == "cuda" and not use_cuda:
-        build = "" if torch.backends.cuda.is_built() else " (it was built without CUDA)"  # type: ignore[no-untyped-call]
-        raise DeviceError(f"PyTorch {torch.__version__} finds no CUDA device{build}")
+    use_cuda = takes_gpu(device)
     # Adam's moments for idle units decay into denormal numbers, which many CPUs handle slowly.
     # Threads inherit this setting, so it comes before any is started.
     torch.set_flush_denormal(True)

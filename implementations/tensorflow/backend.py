@@ -19,6 +19,7 @@ from implementations.tensorflow.capsule_model import CapsuleModel
 from implementations.tensorflow.efficient_capsnet import EfficientCapsNet
 from implementations.tensorflow.network import KerasNetwork
 from implementations.tensorflow.user_models import UserModel, WithUserParts
+from implementations.unusable_gpu import UnusableGpuError
 
 MODELS: dict[type, type[CapsuleModel]] = {
     EfficientCapsNetDescription: EfficientCapsNet,
@@ -47,6 +48,17 @@ def _select_device(device: Device) -> dict[str, str]:
     return {"device": "cuda", "gpu": details.get("device_name", "unknown")}
 
 
+def _try_gpu(name: str) -> None:
+    """TensorFlow lists cards that it has no code for, and ones that are busy or full."""
+    try:
+        with tf.device("GPU:0"):
+            tf.exp(tf.constant(0.0)).numpy()
+    except (tf.errors.OpError, RuntimeError) as error:
+        # Its devices are now fixed, so only a new process can fall back.
+        cause = str(error).strip().partition("\n")[0]
+        raise UnusableGpuError(f"TensorFlow {tf.__version__} fails on {name}: {cause}") from error
+
+
 class TensorFlowBackend:
     def __init__(self, device: Device, threads: int) -> None:
         self._device = _select_device(device)
@@ -55,6 +67,8 @@ class TensorFlowBackend:
         tf.config.threading.set_inter_op_parallelism_threads(1)
         tf.config.experimental.enable_tensor_float_32_execution(False)
         tf.config.experimental.enable_op_determinism()
+        if "gpu" in self._device:
+            _try_gpu(self._device["gpu"])
         # Spares the collections in `build` a search of TensorFlow's own objects: 0.4 s each.
         gc.freeze()
 

@@ -4,7 +4,8 @@ The description's `reconstruction_weight` selects a misbehaviour, so that a prot
 arm a fault. FAKE_STEP_SECONDS slows it down, so that there is time to interrupt it.
 
 FAKE_GPUS lists the GPUs that it can use, and FAKE_BUSY_GPU one on which every step fails. With
-FAKE_EXCLUSIVE, only the process that holds a lock on that file can build a network.
+FAKE_EXCLUSIVE, only the process that holds a lock on that file can build a network. FAKE_OLD_GPU is
+one beside which no GPU can be used.
 """
 
 import fcntl
@@ -15,6 +16,7 @@ from functools import cache
 import numpy as np
 
 from implementations.interface import DeviceError, State
+from implementations.unusable_gpu import UnusableGpuError
 
 NAN, RAISES, DIES, NAN_SCORES, LATE_NAN, POISONS, UNWRITTEN = 1, 2, 3, 4, 5, 6, 7
 FAULT_STEP, LATE_FAULT_STEP = 5, 25
@@ -97,6 +99,8 @@ def open_backend(device, threads):
     usable = os.environ.get("FAKE_GPUS", "").split()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(usable)).split(",")
     gpu = next((gpu for gpu in visible if gpu in usable), None)
+    if (old := os.environ.get("FAKE_OLD_GPU")) in visible:
+        raise UnusableGpuError(f"{old} is too old")
     if device == "cuda" and not gpu:
         raise DeviceError("the fake framework finds no CUDA device")
     return FakeBackend(gpu)

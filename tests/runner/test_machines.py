@@ -13,6 +13,7 @@ from audit.bench.saved import save_benchmark
 from audit.runner.scheduling import capacity
 from audit.runner.trial import provenance
 from audit.runner.workers import cgroups, hardware
+from audit.runner.workers.remote_backend import RemoteBackend
 from audit.store.benchmark import BackendSpeed, Benchmark
 from tests.runner import fake_backend
 from tests.runner.harness import REPOSITORY, TINY
@@ -86,10 +87,54 @@ def test_usable_gpus_set_the_worker_count(here, monkeypatch, mode, workers):
 
 
 def test_workers_are_dealt_out_over_the_visible_gpus(here, monkeypatch, capfd):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
+    put_on_path(monkeypatch, here.folder, "nvidia-smi", "seq 6")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5,-1,0")
     monkeypatch.setenv("FAKE_GPUS", "0 2 5")
     run(capfd, trials=1)
     assert gpus_used(here) == {"Fake 2", "Fake 5"}
+
+
+@pytest.mark.parametrize(
+    ("chosen", "gpus"),
+    [
+        ("", []),
+        ("-1,0", []),
+        ("NoDevFiles", []),
+        ("0,2,-1,1", ["0", "2"]),
+        ("1, 0,,2", ["1", "0"]),
+        ("0,3,1", ["0"]),
+        ("1gpu2,2ampere", ["1", "2"]),
+        ("0,1,0", []),
+        ("GPU-a,GPU-b,-1,GPU-c", ["GPU-a", "GPU-b"]),
+        ("MIG-a", ["MIG-a"]),
+    ],
+)
+def test_the_visible_gpus_are_those_that_cuda_sees(tmp_path, monkeypatch, chosen, gpus):
+    put_on_path(monkeypatch, tmp_path, "nvidia-smi", "seq 3")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", chosen)
+    assert hardware.listed_gpus() == gpus
+
+
+def test_an_old_card_spoils_no_other(here, monkeypatch, capfd):
+    list_two_gpus(monkeypatch, here.folder)
+    monkeypatch.setenv("FAKE_GPUS", "a b")
+    monkeypatch.setenv("FAKE_OLD_GPU", "a")
+    assert plan().jobs == 4
+    assert "1 of 2 GPUs: a is too old" in run(capfd, trials=1)[1]
+    assert gpus_used(here) == {"Fake b"}
+    with RemoteBackend("fake", "cuda") as backend:
+        assert backend.environment()["gpu"] == "Fake b"
+
+
+@pytest.mark.parametrize("listing", ["echo a", "exit 9"])
+def test_an_old_card_gives_way_to_the_cpu_listed_or_not(here, monkeypatch, capfd, listing):
+    put_on_path(monkeypatch, here.folder, "nvidia-smi", listing)
+    monkeypatch.setenv("FAKE_GPUS", "a")
+    monkeypatch.setenv("FAKE_OLD_GPU", "a")
+    summary, log = run(capfd, trials=1, arms=["code"])
+    assert (summary.finished, gpus_used(here), log.count("a is too old")) == (1, {None}, 1)
+    with pytest.raises(api.InputError, match="a is too old"):
+        run(capfd, device="cuda", store="other")
 
 
 @pytest.mark.parametrize(

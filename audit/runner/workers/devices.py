@@ -1,11 +1,13 @@
 """Which device a backend trains on. The framework decides: a listed GPU may be of no use to it."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import compress
 
 from audit.errors import InputError
-from audit.runner.workers.hardware import listed_gpus
-from audit.runner.workers.process import WorkerError, WorkerProcess
+from audit.runner.workers.hardware import listed_gpus, usable_cores
+from audit.runner.workers.process import GpuRefusedError, WorkerError, WorkerProcess, headline
 from implementations.interface import Device
 
 
@@ -16,6 +18,8 @@ class Placement:
     gpus: tuple[str, ...] = ()
     """To deal the workers out over."""
     why: str | None = None
+    fell_back: bool = False
+    """Whether a GPU was passed over, which every verb tells the user."""
 
     def gpu(self, worker: int) -> str | None:
         return self.gpus[worker % len(self.gpus)] if self.gpus else None
@@ -29,20 +33,62 @@ class Placement:
         return f"device: {used}{name} for {backend}, because {why}"
 
 
+def without_gpu(reason: object) -> Placement:
+    return Placement("cpu", why=f"it cannot use the GPU: {headline(reason)}", fell_back=True)
+
+
 def place(backend: str, asked: Device) -> Placement:
-    """A framework takes seconds to load, so it is asked ahead only if a GPU is listed or wanted."""
+    placement, worker = place_and_keep(backend, asked)
+    if worker:
+        worker.close()
+    return placement
+
+
+def place_and_keep(
+    backend: str, asked: Device, threads: int = 1
+) -> tuple[Placement, WorkerProcess | None]:
+    """Also the worker that was asked, if it is on the GPU. The caller closes it.
+
+    A framework takes seconds to load, so it is asked ahead only if a GPU is listed or wanted.
+    """
     if asked == "cpu" or not ((gpus := tuple(listed_gpus())) or asked == "cuda"):
-        return Placement(asked)
+        return Placement(asked), None
     try:
-        with WorkerProcess(backend, "cuda") as worker:
-            used = worker.call("environment", {}).get("device")
+        worker, used = _ask_for_gpu(backend, None, threads)
     except (InputError, WorkerError) as error:
+        # One bad card can spoil all that are visible beside it.
+        found_one = isinstance(error, GpuRefusedError | WorkerError)
+        if found_one and len(gpus) > 1 and (usable := _usable_alone(backend, gpus)):
+            why = f"it can use {len(usable)} of {len(gpus)} GPUs: {headline(error)}"
+            return Placement("cuda", usable, why, fell_back=True), None
         if asked == "auto":
-            reason = str(error).partition("\n")[0]
-            return Placement("cpu", why=f"it cannot use the GPU: {reason}")
+            return without_gpu(error), None
         raise
     if asked == "cuda":
-        return Placement("cuda", gpus)
+        return Placement("cuda", gpus), worker
     if used == "cpu":
-        return Placement("cpu", why="it does not use the GPU")
-    return Placement("cuda", gpus, why="it finds a GPU")
+        worker.close()
+        return Placement("cpu", why="it does not use the GPU", fell_back=True), None
+    return Placement("cuda", gpus, why="it finds a GPU"), worker
+
+
+def _ask_for_gpu(backend: str, gpu: str | None, threads: int) -> tuple[WorkerProcess, str | None]:
+    """A new worker, and the device that it took."""
+    worker = WorkerProcess(backend, "cuda", gpu, threads)
+    try:
+        return worker, worker.call("environment", {}).get("device")
+    except BaseException:
+        worker.close()
+        raise
+
+
+def _usable_alone(backend: str, gpus: tuple[str, ...]) -> tuple[str, ...]:
+    def is_usable(gpu: str) -> bool:
+        try:
+            _ask_for_gpu(backend, gpu, 1)[0].close()
+        except (InputError, WorkerError):
+            return False
+        return True
+
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return tuple(compress(gpus, pool.map(is_usable, gpus)))

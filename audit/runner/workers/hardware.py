@@ -1,6 +1,7 @@
 """The cores, memory and GPUs that this process may use."""
 
 import os
+import re
 import subprocess
 
 import psutil
@@ -26,9 +27,28 @@ def usable_memory() -> int:
 
 def listed_gpus() -> list[str]:
     """Values for CUDA_VISIBLE_DEVICES, one for each GPU. A framework may be able to use none."""
-    if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return [gpu for gpu in chosen.replace(" ", "").split(",") if gpu and gpu != "-1"]
-    return _of_each_gpu("uuid")
+    installed = _of_each_gpu("uuid")
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return installed if chosen is None else _visible(chosen, len(installed) or None)
+
+
+def _visible(chosen: str, installed: int | None) -> list[str]:
+    """As CUDA reads the list: an invalid entry, such as -1, ends it, and a repeat empties it."""
+    gpus: list[str] = []
+    prefix = chosen[:4] if chosen.startswith(("GPU-", "MIG-")) else None
+    for entry in map(str.strip, chosen.split(",")):
+        if prefix:
+            gpu = entry if entry.startswith(prefix) else None
+        else:
+            digits = re.match(r"\+?[0-9]+", entry)
+            exists = digits and (installed is None or int(digits[0]) < installed)
+            gpu = str(int(digits[0])) if digits and exists else None
+        if gpu is None:
+            break
+        if gpu in gpus:
+            return []
+        gpus.append(gpu)
+    return gpus
 
 
 def workers_per_gpu() -> int:

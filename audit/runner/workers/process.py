@@ -43,6 +43,14 @@ class WorkerLostError(WorkerError):
     """The process died. Its work is worth trying again."""
 
 
+class GpuRefusedError(InputError):
+    """The framework finds a GPU, and cannot use it."""
+
+
+def headline(error: object) -> str:
+    return str(error).partition("\n")[0]
+
+
 def checked_backend(name: str | None, *, local: bool = True) -> str:
     """The backend to use. By default the first that is installed; a cluster's may differ."""
     if local:
@@ -81,11 +89,23 @@ class WorkerProcess:
     """Serves one request at a time. It ends when its standard input closes, so none is orphaned."""
 
     def __init__(
-        self, backend: str, device: Device = "cpu", gpu: str | None = None, threads: int = 1
+        self,
+        backend: str,
+        device: Device = "cpu",
+        gpu: str | None = None,
+        threads: int = 1,
+        on_fallback: Callable[[str], None] = lambda reason: None,
     ) -> None:
+        """With "auto", a process that cannot use the GPU that it finds gives way to a CPU's."""
         _refuse_windows()
         self.backend = backend
         self.threads = threads
+        self._on_fallback = on_fallback
+        self._ending = False
+        self._start(device, gpu)
+
+    def _start(self, device: Device, gpu: str | None = None) -> None:
+        backend, threads, self._device = self.backend, self.threads, device
         environment = child_environment() | _ALLOCATOR
         tunables = filter(None, [_TUNABLES, os.environ.get("GLIBC_TUNABLES")])
         environment["GLIBC_TUNABLES"] = ":".join(tunables)
@@ -132,6 +152,11 @@ class WorkerProcess:
             cause = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
             log = b"".join(self._log).decode(errors="replace")
             raise WorkerLostError(f"the {self.backend} worker {cause}", log) from None
+        if reason := reply.get("unusable_gpu"):
+            if self._device != "auto":
+                raise GpuRefusedError(reason)
+            self._fall_back(reason)
+            return self.call(operation, arguments, on_progress)
         if "bad_input" in reply:
             raise InputError(reply["bad_input"])
         if "unsupported" in reply:
@@ -141,15 +166,29 @@ class WorkerProcess:
             raise WorkerError(reply["error"], "\n".join(lines.splitlines()[-_LOG_LINES:]))
         return reply["result"]
 
+    def _fall_back(self, reason: str) -> None:
+        self._release()
+        self._start("cpu")
+        # Another thread may have tried to end it between the two processes.
+        if self._ending:
+            self._process.kill()
+        self._on_fallback(reason)
+
     def ask_to_stop(self) -> None:
         """From any thread: have it hand back a checkpoint of any running trial, and end."""
+        self._ending = True
         self._process.terminate()
 
     def kill(self) -> None:
         """From any thread."""
+        self._ending = True
         self._process.kill()
 
     def close(self) -> None:
+        self._ending = True
+        self._release()
+
+    def _release(self) -> None:
         with contextlib.suppress(OSError):
             self._requests.close()
         try:

@@ -1,30 +1,56 @@
 """A backend in a worker process, used as if it were here. The caller imports no framework."""
 
 import itertools
+import sys
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import cache
 from typing import Any, Self
 
 from audit.runner.trial.kernels import Built
+from audit.runner.workers.devices import Placement, place_and_keep, without_gpu
 from audit.runner.workers.process import WorkerProcess, checked_backend
 from audit.runner.workers.wire import Message
 from implementations.interface import Array, Batch, Device, Precision, State
 from implementations.models import Description, listed
 
 
+@cache
+def _say_once(line: str) -> None:
+    print(line, file=sys.stderr)
+
+
 class RemoteBackend:
     """A `Backend`. Use it in a `with` block, and from one thread at a time.
 
-    The process starts at once and loads its framework in the background. Only the newest
-    `KEPT_NETWORKS` networks stay usable.
+    The process starts at once and, unless a GPU has to be tried, loads its framework in the
+    background. If a GPU is passed over, standard error says why. Only the newest `KEPT_NETWORKS`
+    networks stay usable.
     """
 
     KEPT_NETWORKS = 4
 
-    def __init__(self, name: str | None = None, device: Device = "cpu", threads: int = 1) -> None:
+    def __init__(
+        self, name: str | None = None, device: Device | Placement = "cpu", threads: int = 1
+    ) -> None:
         self.name = checked_backend(name)
-        self._worker = WorkerProcess(self.name, device, threads=threads)
+        if isinstance(device, Placement):
+            placement, worker = device, None
+        else:
+            placement, worker = place_and_keep(self.name, device, threads)
+        self._explain(placement)
+        self._worker = worker or WorkerProcess(
+            self.name,
+            placement.device,
+            placement.gpu(0),
+            threads,
+            on_fallback=lambda reason: self._explain(without_gpu(reason)),
+        )
         self._handles = itertools.count()
+
+    def _explain(self, placement: Placement) -> None:
+        if placement.fell_back:
+            _say_once(placement.line(self.name, {}))
 
     def build(
         self,

@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 import traceback
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
@@ -22,6 +23,7 @@ from audit.runner.workers.wire import Message, receive, send
 from audit.study.settings import Model
 from implementations.interface import Backend, Batch, DeviceError, Network, Precision, State
 from implementations.registry import open_backend, plug_in_sha256
+from implementations.unusable_gpu import UnusableGpuError
 from implementations.user_code import UserCodeError
 
 
@@ -104,6 +106,8 @@ def _listen(stream: IO[bytes], requests: queue.SimpleQueue[Message]) -> None:
 
 
 def _explained(error: Exception) -> Message:
+    if isinstance(error, UnusableGpuError):
+        return {"unusable_gpu": str(error)}
     if isinstance(error, InputError | DeviceError):
         return {"bad_input": str(error)}
     if isinstance(error, NotImplementedError):
@@ -134,6 +138,8 @@ def main(backend_name: str, device: Any, threads: str) -> None:
     listener = (os.fdopen(os.dup(0), "rb"), requests)
     threading.Thread(target=_listen, args=listener, daemon=True).start()
 
+    # The driver does the falling back, so that it can give the reason.
+    warnings.simplefilter("error", UnusableGpuError)
     try:
         sha256 = plug_in_sha256(backend_name)
         backend = open_backend(backend_name, device, int(threads))

@@ -5,8 +5,8 @@ from typing import Any
 
 from audit.errors import AuditError, InputError
 from audit.runner.trial.task import Advance, Reading, Task
-from audit.runner.workers.devices import Placement
-from audit.runner.workers.process import WorkerError, WorkerLostError, WorkerProcess
+from audit.runner.workers.devices import Placement, without_gpu
+from audit.runner.workers.process import WorkerError, WorkerLostError, WorkerProcess, headline
 
 OnProgress = Callable[[Reading], None]
 
@@ -20,7 +20,7 @@ class BrokenWorkerError(AuditError):
         self.cause = cause
 
     def __str__(self) -> str:
-        return f"{self.worker} is set aside, and its trials go to others: {_headline(self.cause)}"
+        return f"{self.worker} is set aside, and its trials go to others: {headline(self.cause)}"
 
 
 class LocalSlot:
@@ -67,7 +67,7 @@ class LocalSlot:
             name = f"{backend} worker {self._index + 1}{f' on GPU {gpu}' if gpu else ''}"
             raise BrokenWorkerError(name, problem)
         if lived:
-            message = f"the {task.trial.backend} worker broke and was replaced ({_headline(error)})"
+            message = f"the {task.trial.backend} worker broke and was replaced ({headline(error)})"
             raise WorkerLostError(message, getattr(error, "log_tail", ""))
 
     def _self_test(self, task: Task) -> InputError | WorkerError | None:
@@ -106,8 +106,11 @@ class LocalSlot:
             self.close()
             placement = self._placement_of(backend)
             gpu = placement.gpu(self._index)
-            self._worker = WorkerProcess(backend, placement.device, gpu, threads)
-            self.device_line = placement.line(backend, self._worker.call("environment", {}))
+            reasons: list[str] = []
+            self._worker = WorkerProcess(backend, placement.device, gpu, threads, reasons.append)
+            environment = self._worker.call("environment", {})
+            placement = without_gpu(reasons[0]) if reasons else placement
+            self.device_line = placement.line(backend, environment)
             self._say(self.device_line)
         return self._worker
 
@@ -125,7 +128,3 @@ class LocalSlot:
         worker, self._worker = self._worker, None
         if worker:
             worker.close()
-
-
-def _headline(error: AuditError) -> str:
-    return str(error).partition("\n")[0]
