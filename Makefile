@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
-# TORCH=cpu takes PyTorch's CPU build from this index, and spares Linux 3 GB of CUDA libraries.
-TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
+# TORCH=cpu spares Linux 3 GB of CUDA libraries, and TORCH=cu126 serves older cards and drivers.
+TORCH_INDEXES ?= https://download.pytorch.org/whl
+TORCH_CPU_INDEX ?= $(TORCH_INDEXES)/cpu
+CUDA_INDEX := $(addprefix $(TORCH_INDEXES)/,$(filter cu1%,$(TORCH)))
 
 ifeq ($(OS),Windows_NT)
 $(error Training does not run on native Windows. Use WSL: `wsl --install`)
@@ -45,5 +47,5 @@ campaign-publish: install
 
 # The stem is the extra to install.
 .venv/.installed-%: pyproject.toml constraints.txt
-	@$(PYTHON) tools/install.py $* $(if $(filter cpu CPU,$(TORCH)),$(TORCH_CPU_INDEX))
+	@$(PYTHON) tools/install.py $* $(if $(filter cpu CPU,$(TORCH)),$(TORCH_CPU_INDEX),$(CUDA_INDEX))
 	@touch $@

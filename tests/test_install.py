@@ -16,7 +16,11 @@ pytestmark = pytest.mark.skipif(not shutil.which("make"), reason="needs make")
 
 # It claims a version, makes a .venv of itself, and has a pip that only takes notes.
 PYTHON = """#!{real} -S
-import os, pathlib, runpy, shutil, sys
+import os, pathlib, platform, runpy, shutil, sys
+system, machine, release = os.environ.get("SYSTEM", "Linux x86_64 2.28").split()
+platform.system, platform.machine = lambda: system, lambda: machine
+platform.mac_ver = lambda: (release if system == "Darwin" else "", (), machine)
+platform.libc_ver = lambda: ("glibc", release) if release[0] == "2" else ("", "")
 sys.executable, arguments = os.path.abspath(sys.argv[0]), sys.argv[1:]
 if arguments[0] == "-c":
     if "torch" in arguments[1] or ("pip" in arguments[1] and "NO_PIP" in os.environ):
@@ -96,6 +100,39 @@ def test_the_cuda_download_is_announced_and_can_be_avoided(make, tmp_path):
     said = make("PYTHON=python3.12", "TORCH=cpu", "TORCH_CPU_INDEX=somewhere")
     assert "3 GB" not in said
     assert said.index("--index-url somewhere torch") < said.index(".[all]")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere PyTorch comes without CUDA")
+def test_the_build_for_older_cards_comes_from_its_own_index(make):
+    said = make("PYTHON=python3.12", "TORCH=cu126", "TORCH_INDEXES=somewhere")
+    assert said.index("--index-url somewhere/cu126 torch") < said.index(".[all]")
+
+
+@pytest.mark.parametrize(
+    ("macos", "freed"), [("12.7", ["torch"]), ("13.6.1", ["torch"]), ("14.0", []), ("10.16", [])]
+)
+def test_an_older_macos_is_freed_of_pytorchs_pin_alone(make, tmp_path, macos, freed):
+    said = make("PYTHON=python3.12", SYSTEM=f"Darwin arm64 {macos}")
+    used = tmp_path / said.split("--constraint ")[-1].split()[0]
+    pinned, kept = (set(path.read_text().splitlines()) for path in (ROOT / "constraints.txt", used))
+    assert [pin.partition("==")[0] for pin in pinned - kept] == freed
+    assert (macos in said) == bool(freed)
+
+
+@pytest.mark.parametrize(
+    ("system", "cause"),
+    [
+        ("Darwin x86_64 14.5", "Intel"),
+        ("Linux x86_64 2.17", "2.17"),
+        ("Linux aarch64 musl", "glibc 2.28"),
+        ("Linux ppc64le 2.34", "ppc64le"),
+    ],
+)
+def test_a_system_without_pytorch_is_named_and_no_other_python(make, tmp_path, system, cause):
+    said = make("PYTHON=python3.12", succeeds=False, SYSTEM=system)
+    assert cause in said
+    assert "python3.13" not in said
+    assert not (tmp_path / ".venv").exists()
 
 
 def test_windows_is_told_of_wsl(make):
