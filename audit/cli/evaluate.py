@@ -15,6 +15,7 @@ from audit.cli.probing import (
     read_request,
     seed_label,
 )
+from audit.cli.suffixes import check_suffix
 from audit.cli.weights_options import weights_options
 from audit.counts import counted
 from audit.errors import InputError
@@ -41,6 +42,8 @@ if TYPE_CHECKING:
 )
 def command(as_json: bool, scores: Path | None, **options: Any) -> None:
     """Score a weights file, or an arm's seeds, on a test set, and store that for the report."""
+    check_suffix("--scores", scores, ".npy")
+
     import numpy as np
 
     from audit.probes.evaluation import evaluate

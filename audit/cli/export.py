@@ -5,6 +5,7 @@ import click
 
 from audit.atomic import write_atomically
 from audit.cli import options
+from audit.cli.suffixes import check_suffix
 from audit.cli.weights_options import choose_weights, weights_options
 from audit.errors import InputError
 from audit.store.locations import default_stores
@@ -27,6 +28,8 @@ _USAGE = (
 @options.stores
 def command(out: Path | None, package: bool, stores: tuple[Path, ...], **weights: Any) -> None:
     """Write trained weights as safetensors, which `pretrained(path)` loads on either backend."""
+    check_suffix("--out", out, ".safetensors")
+
     from audit.probes.packaging import packaged_files
     from audit.probes.weights import load_weights
 

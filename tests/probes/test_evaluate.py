@@ -156,8 +156,11 @@ def test_plain_output_names_the_switch_and_the_count(tmp_path):
 
 
 def test_bad_requests_store_nothing_and_lose_nothing(tmp_path):
-    path, store = write_saved(tmp_path / "w.npz", SMALL_MNIST), tmp_path / "store"
+    path, store = write_saved(tmp_path / "w", SMALL_MNIST), tmp_path / "store"
     content = path.read_bytes()
+    for name in ("s.csv", "s.npz"):
+        assert "--scores" in refusal("evaluate", path, store, "--scores", tmp_path / name)
+        assert not (tmp_path / name).exists()
     assert "is the weights file" in refusal("evaluate", path, store, "--scores", path)
     assert "MNIST has no pairs" in refusal("evaluate", path, store, "--partners", 2)
     huge = {name: values * np.float32(1e20) for name, values in random_weights(SMALL_MNIST).items()}

@@ -44,7 +44,7 @@ def packaged(tmp_path, monkeypatch):
 
 
 def test_a_trials_weights_keep_their_network_data_and_origin(tmp_path):
-    source, out = write_saved(tmp_path / "w.npz", SWITCHED, pixel_scale=255), tmp_path / "w.st"
+    source, out = write_saved(tmp_path / "w.npz", SWITCHED, pixel_scale=255), tmp_path / "w"
     assert export("--weights", source, "--out", out).stdout == f"{out}\n"
     before, after = load_weights(source), load_weights(out)
     assert (after.settings, after.file.origin) == (before.settings, before.file.origin)
@@ -60,10 +60,18 @@ def test_the_authors_format_is_converted_and_nothing_is_overwritten(tmp_path):
     assert read_pretrained(str(out)).description == bare
     np.testing.assert_equal(load_weights(out).arrays, arrays)
     assert "a safetensors file, which does not say" in load_weights(out).file.origin
+    source = source.rename(tmp_path / "taken.safetensors")
     result = export("--weights", out, "--out", source)
     assert (result.exit_code, "exists" in result.stderr) == (2, True)
     assert load_weights(source, "mnist").file.format == "keras"
     assert export("--weights", out).exit_code == export("--package", "--out", out).exit_code == 2
+
+
+@pytest.mark.parametrize("name", ["x.onnx", "x.pt", "x.weights.h5", "x.safetensors.gz"])
+def test_the_suffix_of_another_format_is_refused_before_the_weights_are_read(tmp_path, name):
+    result = export("--weights", tmp_path / "absent.npz", "--out", tmp_path / name)
+    assert (result.exit_code, "--out" in result.stderr) == (2, True)
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize(("model", "dataset"), [(SMALL_CAPSNET, "mnist"), (SMALLNORB, "smallnorb")])
