@@ -20,8 +20,9 @@ def weights_options(seeds: str) -> Callable[[options.Command], options.Command]:
     return options.together(
         click.option(
             "--weights",
-            type=click.Path(dir_okay=False, path_type=Path),
-            help="A Keras, PyTorch or safetensors file, or a trial's weights or checkpoint.",
+            type=click.Path(path_type=Path),
+            help="A Keras, PyTorch or safetensors file, an unzipped Keras model, "
+            "or a trial's weights or checkpoint.",
         ),
         click.option(
             "--protocol",

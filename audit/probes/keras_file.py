@@ -1,4 +1,4 @@
-"""Reads Keras's `.h5` weights, and the `.keras` files of our own models.
+"""Reads Keras's `.h5` weights, whole or in shards, and our own models, zipped or not.
 
 In Keras 2 files, such as the authors', layer names vary, so order and shape decide. In the Keras 3
 files that our own models save, the layers have their canonical names.
@@ -9,6 +9,7 @@ import json
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice, zip_longest
 from typing import Any
@@ -16,7 +17,7 @@ from typing import Any
 import h5py
 
 from audit.counts import counted
-from audit.data.wrong_files import FETCH_AGAIN, wrong_file
+from audit.data.wrong_files import FETCH_AGAIN
 from audit.errors import InputError
 from audit.probes.named_tensors import as_float32, first_misfit, fit_network
 from implementations.interface import Array
@@ -26,9 +27,11 @@ from implementations.parameters import Parameter
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 WHOLE_MODEL_WEIGHTS = "model.weights.h5"
+CONFIG = "config.json"
+MAX_CONFIG_BYTES = 2**20
 
-_MAX_CONFIG_BYTES = 2**20
 _MAX_NAMES = 10_000
+_SECTIONS = {"layers", "decoder"}
 _NORM_TENSORS = ("gamma", "beta", "moving_mean", "moving_variance")
 # h5py reports damage under all of these.
 _DAMAGE = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError, MemoryError)
@@ -59,39 +62,62 @@ class _Layout:
 
 def read_keras(content: bytes, networks: Sequence[str]) -> tuple[Description, dict[str, Array]]:
     """Whichever of the `networks` the file holds, with its tensors under their canonical names."""
-    try:
-        with h5py.File(io.BytesIO(content)) as file:
-            if "layers" in list(file) and "layer_names" not in file.attrs:
-                return fit_network(_named_tensors(file), networks)
-            tensors = list(_tensors(file))
-            layout = _closest(tensors, networks)
-            if not layout.agreement(tensors)[1]:
-                raise InputError(_mismatch(tensors, layout))
-            pairs = zip(layout.parameters, tensors, strict=True)
-            return layout.model, {
-                parameter.name: as_float32(tensor.source) for parameter, tensor in pairs
-            }
-    except _DAMAGE as error:
-        raise InputError(f"cut short or damaged ({error}). {FETCH_AGAIN}") from None
+    with _opened([content]) as [file]:
+        if _SECTIONS.intersection(file) and "layer_names" not in file.attrs:
+            return fit_network(_named_tensors([file]), networks)
+        tensors = list(_tensors(file))
+        layout = _closest(tensors, networks)
+        if not layout.agreement(tensors)[1]:
+            raise InputError(_mismatch(tensors, layout))
+        pairs = zip(layout.parameters, tensors, strict=True)
+        return layout.model, {
+            parameter.name: as_float32(tensor.source) for parameter, tensor in pairs
+        }
+
+
+def read_shards(
+    shards: Sequence[bytes], networks: Sequence[str]
+) -> tuple[Description, dict[str, Array]]:
+    with _opened(shards) as files:
+        return fit_network(_named_tensors(files), networks)
 
 
 def read_whole_model(content: bytes, most_bytes: int) -> tuple[Description, dict[str, Array]]:
-    """Its configuration is read as data: nothing that it names is imported."""
+    with _damage_named(), zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if (
+            archive.getinfo(CONFIG).file_size > MAX_CONFIG_BYTES
+            or archive.getinfo(WHOLE_MODEL_WEIGHTS).file_size > most_bytes
+        ):
+            raise InputError("a Keras model that unpacks to far more than our models do")
+        return read_unzipped(archive.read(CONFIG), archive.read(WHOLE_MODEL_WEIGHTS))
+
+
+def read_unzipped(config: bytes, weights: bytes) -> tuple[Description, dict[str, Array]]:
+    """The configuration is read as data: nothing that it names is imported."""
+    with _damage_named():
+        if (description := _described(config)) is None:
+            raise InputError(
+                "not a model from `implementations.tensorflow`: it is a whole Keras model of "
+                "another kind. Check that it is the one you meant"
+            )
+    with _opened([weights]) as files:
+        tensors = _named_tensors(files)
+        if problem := first_misfit(description, tensors):
+            raise InputError(problem)
+        names = (parameter.name for parameter in description.parameters())
+        return description, {name: as_float32(tensors[name]) for name in names}
+
+
+@contextmanager
+def _opened(contents: Sequence[bytes]) -> Iterator[list[Any]]:
+    with _damage_named(), ExitStack() as stack:
+        yield [stack.enter_context(h5py.File(io.BytesIO(content))) for content in contents]
+
+
+@contextmanager
+def _damage_named() -> Iterator[None]:
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            if (
-                archive.getinfo("config.json").file_size > _MAX_CONFIG_BYTES
-                or archive.getinfo(WHOLE_MODEL_WEIGHTS).file_size > most_bytes
-            ):
-                raise InputError("a Keras model that unpacks to far more than our models do")
-            if (description := _described(archive.read("config.json"))) is None:
-                raise InputError(wrong_file(content, "a model from `implementations.tensorflow`"))
-            with h5py.File(io.BytesIO(archive.read(WHOLE_MODEL_WEIGHTS))) as file:
-                tensors = _named_tensors(file)
-                if problem := first_misfit(description, tensors):
-                    raise InputError(problem)
-                names = (parameter.name for parameter in description.parameters())
-                return description, {name: as_float32(tensors[name]) for name in names}
+        yield
     except (*_DAMAGE, zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise InputError(f"cut short or damaged ({error}). {FETCH_AGAIN}") from None
 
@@ -120,13 +146,16 @@ def _tensors(file: Any) -> Iterator[_Tensor]:
             yield _Tensor(name, dataset.shape, dataset)
 
 
-def _named_tensors(file: Any) -> dict[str, Any]:
+def _named_tensors(files: Sequence[Any]) -> dict[str, Any]:
     """Keras 3 numbers a layer's tensors, in the order in which the layer made them."""
-    layers = {}
-    for section in {"layers", "decoder"}.intersection(file):
-        for key in islice(_member(file, section), _MAX_NAMES):
-            group = _member(file, f"{section}/{key}/vars")
-            layers[str(group.attrs.get("name"))] = group
+    # A layer can span shards, and only the first of them has its name.
+    groups: dict[str, list[Any]] = {}
+    for file in files:
+        for section in _SECTIONS.intersection(file):
+            for key in islice(_member(file, section), _MAX_NAMES):
+                path = f"{section}/{key}/vars"
+                groups.setdefault(path, []).append(_member(file, path))
+    layers = {str(parts[0].attrs.get("name")): parts for parts in groups.values()}
     if "routing" not in layers:
         raise InputError(
             "Keras 3 weights, but not of a model from `implementations.tensorflow`: "
@@ -134,11 +163,13 @@ def _named_tensors(file: Any) -> dict[str, Any]:
         )
     routing = ("weights", "log_priors" if "stem.norm1" in layers else "bias")
     tensors = {}
-    for layer, group in layers.items():
+    for layer, parts in layers.items():
         names = _NORM_TENSORS if layer.startswith("stem.norm") else ("kernel", "bias")
-        for number, tensor in enumerate((routing if layer == "routing" else names)[: len(group)]):
+        for number, tensor in enumerate(routing if layer == "routing" else names):
             name = f"{layer}.{tensor}"
-            tensors[name] = _checked(_member(group, str(number)), name)
+            for group in parts:
+                if str(number) in list(group):
+                    tensors[name] = _checked(_member(group, str(number)), name)
     return tensors
 
 

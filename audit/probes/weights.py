@@ -2,8 +2,9 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
@@ -17,8 +18,9 @@ from audit.data.names import OFFICIAL
 from audit.data.registry import DATASETS
 from audit.data.wrong_files import FETCH_AGAIN, SAFETENSORS_START, wrong_file, zip_members
 from audit.errors import InputError, unknown_name
-from audit.probes import keras_file, torch_file
-from audit.probes.named_tensors import as_float32, first_misfit, fit_network
+from audit.probes import keras_file, keras_parts, torch_file
+from audit.probes.named_tensors import as_float32, first_misfit
+from audit.probes.state_dicts import models_in, the_model
 from audit.runner.trial.loop import checkpoint_weights
 from audit.store.archives import Arrays, kind_name, unpack
 from audit.store.checkpoint import CHECKPOINT, checkpoint_paths, furthest_checkpoint
@@ -34,6 +36,9 @@ from implementations.model_file import ModelFile, UndescribedError, read_model_f
 from implementations.models import NETWORKS, Description
 
 MAX_FILE_BYTES = 2**30
+
+# Given the names of the networks that would do.
+_Reader = Callable[[Sequence[str]], tuple[Description, dict[str, Array]]]
 
 _task = attrgetter("image_shape", "classes", "objects")
 
@@ -78,20 +83,37 @@ def load_weights(
     if dataset is not None and (dataset := dataset.lower()) not in DATASETS:
         raise InputError(f"--dataset: {unknown_name('data set', dataset, OFFICIAL)}")
     path = _current_checkpoint(path)
-    content = _read(path)
+    try:
+        unzipped = keras_parts.unzipped_model(path)
+        shards = [] if unzipped else keras_parts.shards(path)
+        parts = _read(unzipped or shards or [path])
+    except OSError as error:
+        raise InputError(
+            f"{error.filename or path}: cannot read the weights: {error.strerror}"
+        ) from None
+    content = b"".join(parts)
     file = WeightsFile(
-        name=_printable(path.name),
+        name=_printable(path.absolute().name),
         sha256=hashlib.sha256(content).hexdigest(),
         format="keras",
         released=_git_name(content) in _RELEASED,
         note=_printable(note),
     )
     members, likely = zip_members(content) or [], dataset or assumed
-    if content.startswith(keras_file.SIGNATURE) or keras_file.WHOLE_MODEL_WEIGHTS in members:
-        weights = _of_a_framework(path, content, file, likely)
-    elif torch_file.is_torch_file(members):
+    if unzipped:
+        weights = _of_a_framework(path, lambda _: keras_file.read_unzipped(*parts), file, likely)
+    elif shards:
+        weights = _of_a_framework(path, partial(keras_file.read_shards, parts), file, likely)
+    elif content.startswith(keras_file.SIGNATURE):
+        weights = _of_a_framework(path, partial(_keras_weights, path, content), file, likely)
+    elif keras_file.WHOLE_MODEL_WEIGHTS in members:
+        weights = _of_a_framework(
+            path, lambda _: keras_file.read_whole_model(content, MAX_FILE_BYTES), file, likely
+        )
+    elif torch_file.is_torch_file(content, members):
         file = file.model_copy(update={"format": "torch"})
-        weights = _of_a_framework(path, content, file, likely)
+        read = partial(torch_file.read_torch, content, MAX_FILE_BYTES)
+        weights = _of_a_framework(path, read, file, likely)
     elif re.match(SAFETENSORS_START, content, re.DOTALL):
         file = file.model_copy(update={"format": "safetensors"})
         weights = _safetensors(path, content, file, dataset, assumed)
@@ -104,7 +126,7 @@ def load_weights(
     return weights
 
 
-def _of_a_framework(path: Path, content: bytes, file: WeightsFile, dataset: str | None) -> Weights:
+def _of_a_framework(path: Path, read: _Reader, file: WeightsFile, dataset: str | None) -> Weights:
     """A framework's own file, which says nothing of the data."""
     if dataset is None:
         raise InputError(f"{path} is a {file.framework} file: name its data set with --dataset")
@@ -114,26 +136,34 @@ def _of_a_framework(path: Path, content: bytes, file: WeightsFile, dataset: str 
         name for name, model in NETWORKS.items() if _task(model) == _task(_authors(dataset))
     ]
     try:
-        if file.format == "torch":
-            model, arrays = fit_network(torch_file.torch_tensors(content, MAX_FILE_BYTES), networks)
-        elif file.format == "safetensors":
-            model, arrays = fit_network(_state_dict(content), networks)
-        elif content.startswith(keras_file.SIGNATURE):
-            model, arrays = keras_file.read_keras(content, networks)
-        else:
-            model, arrays = keras_file.read_whole_model(content, MAX_FILE_BYTES)
+        model, arrays = read(networks)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return _without_a_trial(path, model, arrays, file, dataset)
 
 
-def _state_dict(content: bytes) -> dict[str, Array]:
+def _keras_weights(
+    path: Path, content: bytes, networks: Sequence[str]
+) -> tuple[Description, dict[str, Array]]:
     try:
-        return torch_file.state_dict_tensors(safetensors.numpy.load(content))
+        return keras_file.read_keras(content, networks)
+    except InputError as error:
+        if (index := keras_parts.index_of(path)) is None:
+            raise
+        raise InputError(
+            f"named as one shard of Keras weights: put {index.name} and the other shards beside "
+            f"it. Read alone: {error}"
+        ) from None
+
+
+def _state_dict(content: bytes, networks: Sequence[str]) -> tuple[Description, dict[str, Array]]:
+    try:
+        tensors = safetensors.numpy.load(content)
     except SafetensorError as error:
         raise InputError(f"cut short or damaged ({error}). {FETCH_AGAIN}") from None
     except (KeyError, TypeError) as error:
         raise InputError(f"NumPy lacks its type of number ({error}); save it in float32") from None
+    return the_model(models_in(dict(sorted(tensors.items()))), networks)
 
 
 def _safetensors(
@@ -142,7 +172,7 @@ def _safetensors(
     try:
         read = read_model_file(path)
     except UndescribedError:
-        return _of_a_framework(path, content, file, dataset or assumed)
+        return _of_a_framework(path, partial(_state_dict, content), file, dataset or assumed)
     except ValueError as error:
         raise InputError(str(error)) from None
     if "trial" in read.origin:
@@ -228,13 +258,10 @@ def _first_unusable(weights: Weights) -> str | None:
     return None
 
 
-def _read(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path}: a weights file may be at most {MAX_FILE_BYTES:,} bytes")
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: cannot read the weights: {error.strerror}") from None
+def _read(paths: Sequence[Path]) -> list[bytes]:
+    if sum(path.stat().st_size for path in paths) > MAX_FILE_BYTES:
+        raise InputError(f"{paths[0]}: a weights file may be at most {MAX_FILE_BYTES:,} bytes")
+    return [path.read_bytes() for path in paths]
 
 
 def _git_name(content: bytes) -> str:

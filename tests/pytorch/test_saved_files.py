@@ -1,14 +1,21 @@
 """Files that PyTorch itself wrote, from our stand-alone models."""
 
+import copy
+import enum
 import re
 import zipfile
+from argparse import Namespace
+from collections import defaultdict, deque
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
 from audit.errors import InputError
+from audit.probes import inert_pickle
 from audit.probes.weights import load_weights
 from implementations.interface import capsule_lengths
 from implementations.models import CAPSNET, MNIST, MULTIMNIST, SMALLNORB
@@ -16,6 +23,13 @@ from implementations.pytorch import CapsNet, EfficientCapsNet
 from tests.data.synthetic import write_idx
 from tests.probes.commands import audit_json
 from tests.probes.files import SMALL_MNIST
+
+Phase = enum.Enum("Phase", "TRAIN")
+FORMATS = [
+    {"_use_new_zipfile_serialization": zipped, "pickle_protocol": protocol}
+    for zipped in (True, False)
+    for protocol in (2, 5)
+]
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +50,11 @@ def saved(tmp_path):
         return tmp_path / "model.pt"
 
     return saved
+
+
+def annotated(tensor):
+    tensor.no_decay = True
+    return tensor
 
 
 def test_evaluate_gives_the_models_own_scores(tmp_path, model, saved):
@@ -71,12 +90,71 @@ def test_every_network_is_recognised(saved, description, dataset):
         lambda state: {name: tensor.double() for name, tensor in state.items()},
         lambda state: {n: torch.nn.Parameter(t, False) for n, t in state.items()},
         lambda state: {name: torch.stack([t + 1, t], -1)[..., 1] for name, t in state.items()},
+        lambda state: {"runs": [({"best": {"model": state}},)]},
+        lambda state: deque([Namespace(model=defaultdict(list, state))]),
+        lambda state: {name: annotated(tensor.clone()) for name, tensor in state.items()},
+        lambda state: {n: annotated(torch.nn.Parameter(t, False)) for n, t in state.items()},
+        lambda state: {"last": state, "best": copy.deepcopy(state)},
+        lambda state: {"moments": {"routing.weights": torch.ones(1)}, "model": state},
     ],
-    ids=["checkpoint", "prefix", "float64", "parameters", "views"],
+    ids=[
+        *("checkpoint", "prefix", "float64", "parameters", "views", "deep", "in objects"),
+        *("annotated", "annotated parameters", "equal copies", "beside a part"),
+    ],
 )
 def test_the_usual_ways_to_save_give_the_same_weights(model, saved, wrap):
     expected = load_weights(saved(model.state_dict()), "mnist").arrays
     np.testing.assert_equal(load_weights(saved(wrap(model.state_dict())), "mnist").arrays, expected)
+
+
+@pytest.mark.parametrize("options", FORMATS)
+def test_a_checkpoint_is_read_whatever_lies_beside_the_tensors(model, saved, options):
+    optimiser = torch.optim.Adam(model.parameters())
+    checkpoint = {
+        "hyper_parameters": Namespace(data=Path("data"), phases={Phase.TRAIN}, network=model),
+        "optimizer_states": [optimiser.state_dict()],
+        "lr_schedulers": [torch.optim.lr_scheduler.MultiStepLR(optimiser, [1]).state_dict()],
+        "numpy": (np.float32(0.5), np.zeros(200_000), np.random.default_rng(0)),
+        "torch": (torch.device("cpu"), torch.float16, torch.eye(2).to_sparse()),
+        "types": [torch.ones(3, dtype=t) for t in (torch.cdouble, torch.int16, torch.uint16)],
+        "state_dict": {"loss.weight": torch.ones(2)} | model.state_dict(prefix="net."),
+    }
+    checkpoint["itself"] = checkpoint
+    path = saved(checkpoint, **options)
+    np.testing.assert_equal(load_weights(path, "mnist").arrays, model.weights())
+    path.write_bytes(path.read_bytes()[:-1000])
+    with pytest.raises(InputError, match="cut short"):
+        load_weights(path, "mnist")
+
+
+def test_bfloat16_is_widened_exactly(model, saved):
+    rounded = copy.deepcopy(model).bfloat16()
+    state = {n: torch.stack([t + 1, t], -1)[..., 1] for n, t in rounded.state_dict().items()}
+    np.testing.assert_equal(load_weights(saved(state), "mnist").arrays, rounded.float().weights())
+
+
+def test_a_model_beside_its_average_is_refused_with_both_places(tmp_path, model, saved):
+    state, average = model.state_dict(), copy.deepcopy(model)
+    average.decoder.layer2.bias.data[-1] += 1e-3
+    flat = state | average.state_dict(prefix="ema.")
+    for content, places in [
+        ({"model": state, "ema": [average.state_dict()]}, ["model/*", "ema/0/*"]),
+        ({"model": state, "ema": average}, ["model/*", "ema/*"]),
+        ({"state_dict": flat}, ["state_dict/*", "state_dict/ema.*"]),
+    ]:
+        with pytest.raises(InputError) as caught:
+            load_weights(saved(content), "mnist")
+        assert re.findall("'(.*?)'", str(caught.value)) == places
+    safetensors.torch.save_file({n: t.contiguous() for n, t in flat.items()}, tmp_path / "both")
+    with pytest.raises(InputError, match="2 models"):
+        load_weights(tmp_path / "both", "mnist")
+
+
+def test_the_objects_in_a_file_are_limited(model, saved, monkeypatch):
+    monkeypatch.setattr(inert_pickle, "MAX_OPCODES", 5000)
+    load_weights(saved([model.state_dict(), np.zeros(10_000)]), "mnist")
+    with pytest.raises(InputError, match="Python objects"):
+        load_weights(saved([model.state_dict(), [0] * 10_000]), "mnist")
 
 
 def test_other_pytorch_files_are_called_what_they_are(model, saved):
@@ -85,11 +163,11 @@ def test_other_pytorch_files_are_called_what_they_are(model, saved):
             load_weights(path, dataset)
 
     state, linear = model.state_dict(), torch.nn.Linear(2, 2)
-    refused(saved(linear), "holds 'torch.nn.modules.linear.Linear'.*would run code")
+    refused(saved(model), "a whole pickled model")
+    refused(saved([model, {"routing.weights": torch.ones(1)}]), "which the weights lack")
+    refused(saved(state | {"primary.bias": torch.ones(128).to_sparse()}), "not a plain tensor")
     refused(saved(linear.state_dict()), "a PyTorch file, but not the `state_dict` of a model")
-    refused(saved({"model": state, "average": dict(state)}), "with 2 models")
     refused(saved(state | {"extra.bias": torch.ones(1)}), "has no tensor 'extra.bias'")
-    refused(saved(state, _use_new_zipfile_serialization=False), "a PyTorch file in the old format")
     refused(path := saved(state), "is a PyTorch file: name its data set", None)
     refused(path, "fits the mnist network: check --dataset", "multimnist")
     with zipfile.ZipFile(path) as whole, zipfile.ZipFile(short := path.with_name("s"), "w") as cut:
@@ -98,11 +176,14 @@ def test_other_pytorch_files_are_called_what_they_are(model, saved):
     refused(short, "cut short or damaged")
 
 
-def test_no_code_is_run(tmp_path, saved):
+@pytest.mark.parametrize("options", FORMATS)
+def test_no_code_is_run(tmp_path, model, saved, options):
     class Trap:
         def __reduce__(self):
             return open, (str(tmp_path / "sprung"), "w")
 
-    with pytest.raises(InputError, match="would run code"):
-        load_weights(saved({"routing.weights": Trap()}), "mnist")
+    path = saved({"model": model.state_dict(), "trap": Trap()}, **options)
+    np.testing.assert_equal(load_weights(path, "mnist").arrays, model.weights())
+    with pytest.raises(InputError):
+        load_weights(saved({"routing.weights": Trap()}, **options), "mnist")
     assert not (tmp_path / "sprung").exists()

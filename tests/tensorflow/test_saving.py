@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 from audit.errors import InputError
 from audit.probes.weights import load_weights
 from implementations.tensorflow import CapsNet, EfficientCapsNet, margin_loss, pretrained
+from tests.probes.commands import command
 from tests.probes.files import SMALL_MNIST, random_weights
 from tests.probes.packaged import mistakes_of, recorded_outcome
 from tests.tensorflow.small import SMALL, SMALL_CAPSNET, random_batch
@@ -60,3 +61,44 @@ def test_the_audit_reads_a_whole_model_of_ours_with_its_switches(tmp_path):
     keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)]).save(path)
     with pytest.raises(InputError, match=r"not a model from .*: it is a whole Keras model"):
         load_weights(path, "mnist")
+
+
+def test_the_audit_reads_an_unzipped_model_with_its_switches(tmp_path):
+    description = replace(SMALL_MNIST, coupling="uniform")
+    arrays, folder = random_weights(description), tmp_path / "model"
+    EfficientCapsNet(description, weights=arrays).save(folder, zipped=False)
+    for path in (folder, folder / "config.json", folder / "model.weights.h5"):
+        weights = load_weights(path, "mnist")
+        assert weights.settings.model == description
+        np.testing.assert_equal(weights.arrays, arrays)
+    assert command("export", "--weights", folder, "--out", tmp_path / "out").exit_code == 0
+    (folder / "config.json").unlink()
+    assert load_weights(folder / "model.weights.h5", "mnist").settings.model == SMALL_MNIST
+    with pytest.raises(InputError, match=r"has no config\.json"):
+        load_weights(folder, "mnist")
+
+
+def test_the_audit_reads_shards_by_their_index_or_any_one_of_them(tmp_path):
+    arrays, index = random_weights(SMALL_MNIST), tmp_path / "m.weights.json"
+    hashes = set()
+    for values in (SMALL_MNIST.initial_weights(0), arrays):
+        # Just the largest kernel's size, so that its bias falls into the next shard.
+        size = arrays["stem.conv4.kernel"].nbytes / 2**30
+        EfficientCapsNet(SMALL_MNIST, weights=values).save_weights(index, max_shard_size=size)
+        hashes.add(load_weights(index, "mnist").file.sha256)
+    first, *others = sorted(tmp_path.glob("*.h5"))
+    assert (len(hashes), len(others)) == (2, 3)
+    for path in (index, first, *others):
+        np.testing.assert_equal(load_weights(path, "mnist").arrays, arrays)
+
+    others[0].unlink()
+    with pytest.raises(InputError, match=others[0].name):
+        load_weights(index, "mnist")
+    index.write_text(index.read_text().replace(first.name, f"../{tmp_path.name}/{first.name}"))
+    with pytest.raises(InputError, match="no Keras shard beside it"):
+        load_weights(index, "mnist")
+    index.unlink()
+    with pytest.raises(InputError, match=index.name):
+        load_weights(first, "mnist")
+    EfficientCapsNet(SMALL_MNIST, weights=arrays).save_weights(first)
+    np.testing.assert_equal(load_weights(first, "mnist").arrays, arrays)
