@@ -15,6 +15,7 @@ from implementations.models.base import CapsuleNetwork
 from implementations.pytorch.capsules import lengths, margin_loss
 from implementations.pytorch.decoders import DECODERS
 from implementations.pytorch.kernels.folding import predictor
+from implementations.pytorch.layers import Convolution
 from implementations.pytorch.taps import Stages, tapped_stages
 from implementations.pytorch.weights import read, slots, write
 
@@ -31,11 +32,16 @@ class CapsuleModel(nn.Module):
     def _complete(self, seed: int, weights: Mapping[str, Array] | None) -> None:
         kind = self.description.decoder
         self.decoder = None if kind == "none" else DECODERS[kind](self.description)
-        # Convolutions follow their kernels' layout, whatever the layout of the images.
-        for layer in self.modules():
-            if isinstance(layer, nn.Conv2d):
-                layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
         self.load_weights(self.description.initial_weights(seed) if weights is None else weights)
+
+    def store_channels_last(self) -> None:
+        """Spares each convolution a copy, and is the layout that the C kernels read.
+
+        Not the default, because safetensors and `torch.export.save` want contiguous tensors.
+        """
+        for layer in self.modules():
+            if isinstance(layer, Convolution):
+                layer.weight.data = layer.channels_last_kernel().detach()
 
     def check_size(self, shape: Sequence[int]) -> None:
         """Larger images would otherwise be cropped in silence."""

@@ -12,9 +12,10 @@ from implementations.interface import Array
 from implementations.models import CAPSNET, CapsNetDescription
 from implementations.pytorch.base import CapsuleModel
 from implementations.pytorch.capsules import Squash
+from implementations.pytorch.layers import Convolution
 
 
-class ConvolutionalCapsules(nn.Conv2d):
+class ConvolutionalCapsules(Convolution):
     """A convolution whose bias is added after its maps are grouped into capsules and scaled."""
 
     def __init__(self, description: CapsNetDescription) -> None:
@@ -26,7 +27,7 @@ class ConvolutionalCapsules(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         types, dimension = self.bias.shape
-        s = torch.conv2d(input, self.weight, stride=self.stride)  # (B, 256, 6, 6)
+        s = torch.conv2d(input, self.channels_last_kernel(), stride=self.stride)  # (B, 256, 6, 6)
         s = torch.unflatten(s.permute(0, 2, 3, 1), 3, (types, dimension))  # (B, 6, 6, 32, 8)
         u: Tensor = self.squash((s / types + self.bias).flatten(1, 3))  # (B, 1152, 8), eq. 1
         return u
@@ -76,7 +77,9 @@ class CapsNet(CapsuleModel):
     ) -> None:
         super().__init__()
         self.description = description
-        conv = nn.Conv2d(description.image_channels, description.stem_maps, description.stem_kernel)
+        conv = Convolution(
+            description.image_channels, description.stem_maps, description.stem_kernel
+        )
         self.stem = nn.ModuleDict({"conv1": conv})
         self.primary = ConvolutionalCapsules(description)
         self.routing = DynamicRouting(description)

@@ -1,9 +1,20 @@
-"""The normalisation layers, with Keras's constants."""
+"""The convolution, and the normalisation layers with Keras's constants."""
 
 import torch
 from torch import Tensor, nn
 
 _EPSILON = 1e-3
+
+
+class Convolution(nn.Conv2d):
+    """Runs channels-last, however its kernel is stored and whatever the layout of the images."""
+
+    def channels_last_kernel(self) -> Tensor:
+        return self.weight.to(memory_format=torch.channels_last)
+
+    def forward(self, input: Tensor) -> Tensor:
+        maps: Tensor = self._conv_forward(input, self.channels_last_kernel(), self.bias)
+        return maps
 
 
 class BatchNorm(nn.BatchNorm2d):

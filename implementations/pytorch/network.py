@@ -20,6 +20,7 @@ _STAGES_WITH_CHANNELS = ("stem.", "reconstructions")
 
 class TorchNetwork:
     def __init__(self, model: CapsuleModel) -> None:
+        model.store_channels_last()
         self._model = model
         self._trainable = {name: s for name, s in slots(model).items() if s.tensor.requires_grad}
         self._optimiser = KerasAdam(self._trainable)

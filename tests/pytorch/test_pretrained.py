@@ -10,6 +10,7 @@ import torch
 from audit.errors import InputError
 from audit.probes.weights import load_weights
 from implementations import model_file
+from implementations.models import SMALLNORB
 from implementations.pytorch import CapsNet, EfficientCapsNet, lengths, pretrained
 from tests.probes.files import SMALL_CAPSNET, SMALL_MNIST, random_weights
 from tests.probes.packaged import mistakes_of, recorded_outcome
@@ -44,10 +45,33 @@ def test_the_packaged_model_makes_its_recorded_mistakes_after_export():
     assert found == recorded_outcome().wrong
 
 
+@pytest.mark.parametrize(("kind", "description"), [*NETWORKS, (EfficientCapsNet, SMALLNORB)])
+def test_a_state_dict_saves_as_safetensors_and_is_the_models_own_memory(
+    tmp_path, kind, description
+):
+    model, other = kind(description, seed=1), kind(description, seed=2)
+    safetensors.torch.save_file(model.state_dict(), tmp_path / "state.safetensors")
+    loaded = safetensors.torch.load_file(tmp_path / "state.safetensors")
+    for name, tensor in other.state_dict().items():
+        tensor.copy_(loaded[name])  # As an EMA is updated.
+    np.testing.assert_equal(other.weights(), model.weights())
+
+
+@pytest.mark.parametrize(("kind", "description"), [*NETWORKS, (EfficientCapsNet, SMALLNORB)])
+def test_the_kernels_layout_changes_no_bit_of_a_gradient(kind, description):
+    alone, in_backend = kind(description), kind(description)
+    in_backend.store_channels_last()
+    images = torch.rand(3, *description.image_shape).movedim(-1, 1).contiguous()
+    for model in (alone, in_backend):
+        model.loss(model(images), torch.arange(3), images).backward()
+    for first, second in zip(alone.parameters(), in_backend.parameters(), strict=True):
+        assert torch.equal(first.grad, second.grad)
+
+
 def test_the_audit_reads_a_state_dict_in_safetensors(tmp_path):
     arrays, path = random_weights(SMALL_MNIST), str(tmp_path / "state.safetensors")
     model = torch.nn.Sequential(EfficientCapsNet(SMALL_MNIST, weights=arrays))
-    state = {name: tensor.contiguous() for name, tensor in model.state_dict().items()}
+    state = model.state_dict()
     safetensors.torch.save_file(state, path)
     np.testing.assert_equal(load_weights(tmp_path / path, "mnist").arrays, arrays)
     safetensors.torch.save_file({name: t.bfloat16() for name, t in state.items()}, path)
