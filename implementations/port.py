@@ -96,6 +96,29 @@ class Optimiser:
     """Trainable tensors that it was not given."""
     rates: Sequence[float] | None = None
     """By epoch, if it came with a schedule."""
+    steady: bool = True
+    """Whether the rate stays the same within an epoch."""
+    unchecked: Sequence[str] = ()
+    """What else may move the tensors, such as a hook on its step."""
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """Something on a tensor, a layer or the model that acts only in training."""
+
+    owner: str
+    what: str
+    changes_training: bool
+    """False if only the user's own training loop could tell, as of a hook that may just log."""
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """A term that the model adds to whatever loss it is trained with."""
+
+    value: float
+    reaches: Sequence[str]
+    """The trainable tensors in which its gradient is not zero."""
 
 
 class Port(Protocol):
@@ -122,11 +145,20 @@ class Port(Protocol):
     ) -> dict[str, Array]:
         """Of the weighted sum of one output, for the trainable tensors that it reaches."""
 
+    def penalties(self, images: Array, labels: Labels | None) -> list[Penalty]:
+        """Those of a call in training mode."""
+
+    def attachments(self) -> list[Attachment]:
+        """Ask after `optimiser`, whose maker may attach more."""
+
     def evaluate(self, function: Callable[..., Any], arguments: Sequence[NDArray[Any]]) -> Array:
         """Call a user's function on tensors. Arguments of four axes are images."""
 
     def compiled_loss(self) -> Callable[[Sequence[Array], Sequence[Array]], float] | None:
-        """The loss that the model carries, from targets and outputs in the order of a trace's."""
+        """The loss that the model carries, from targets and outputs in the order of a trace's.
+
+        It is without the penalties.
+        """
 
     def optimiser(
         self, make: Callable[..., Any] | None, epochs: int, steps_per_epoch: int

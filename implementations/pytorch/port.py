@@ -10,17 +10,21 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from implementations.interface import Array
 from implementations.port import (
     IMAGES,
+    Attachment,
     Convolved,
     Copier,
     Held,
     Labels,
     OperationKind,
     Optimiser,
+    Penalty,
     Trace,
     TracedStep,
     Value,
@@ -38,6 +42,8 @@ _KINDS: dict[str, OperationKind] = {
 }
 # These take only a shape or a type from their operand.
 _SHAPE_ONLY = ("new_", "zeros_like", "ones_like", "empty_like", "full_like")
+# Lightning's, and the names that hand-written trainers use.
+_TRAINING_METHOD = re.compile(r"^(train(ing)?_step|fit|configure_.+|optimizer_step|on_.+)$|loss")
 
 
 class Recorder(TorchDispatchMode):
@@ -146,6 +152,31 @@ class ModelPort:
         found = torch.autograd.grad(total, list(trained.values()), allow_unused=True)
         return {name: _array(g) for name, g in zip(trained, found, strict=True) if g is not None}
 
+    def penalties(self, images: Array, labels: Labels | None) -> list[Penalty]:
+        return []
+
+    def attachments(self) -> list[Attachment]:
+        hook = "what a hook does to the gradient"
+        found = [
+            Attachment(name, hook, False)
+            for name, tensor in self._tensors.items()
+            if tensor._backward_hooks or tensor._post_accumulate_grad_hooks
+        ]
+        for path, module in self._model.named_modules():
+            if any(module._get_backward_hooks()) or module._get_backward_pre_hooks():
+                found.append(Attachment(path or "the model", hook, False))
+            if parametrize.is_parametrized(module):
+                for name, steps in module.get_submodule("parametrizations").named_children():
+                    kinds = ", ".join(type(step).__name__ for step in steps.children())
+                    owner = f"{path}.{name}".lstrip(".")
+                    found.append(Attachment(owner, f"a parametrisation ({kinds})", True))
+        kind = type(self._model)
+        return found + [
+            Attachment(name, "the model's own methods for training", False)
+            for name in dir(kind)
+            if _TRAINING_METHOD.search(name) and callable(getattr(kind, name))
+        ]
+
     def evaluate(self, function: Callable[..., Any], arguments: Sequence[NDArray[Any]]) -> Array:
         return _array(next(_tensors(function(*map(self._tensor, arguments)))))
 
@@ -165,6 +196,9 @@ class ModelPort:
             raise UserCodeError(
                 f"--optimiser: NAME returned {type(optimiser).__name__}, not a torch optimiser"
             )
+        for scheduler in schedulers:
+            if not hasattr(scheduler, "step"):
+                raise UserCodeError(f"--optimiser: {type(scheduler).__name__} is not a scheduler")
         first, *others = groups = optimiser.param_groups
         given = {id(p) for group in groups for p in group["params"]}
         options = ("weight_decay", "amsgrad", "maximize")
@@ -172,10 +206,15 @@ class ModelPort:
         for key in ("lr", "betas", "eps"):
             extras |= {f"a group's {key}": g[key] for g in others if g.get(key) != first.get(key)}
         stock = type(optimiser) in (torch.optim.Adam, torch.optim.AdamW)
+        rate, adam = float(first["lr"]), (*first["betas"], first["eps"]) if stock else None
+        rates = _rates(optimiser, schedulers, epochs) if schedulers else None
+        if apart := [group["lr"] for group in others if group["lr"] != first["lr"]]:
+            # A scheduler may treat groups differently that start alike.
+            extras.setdefault("a group's lr", apart[0])
         return Optimiser(
             type(optimiser).__name__,
-            float(first["lr"]),
-            (*first["betas"], first["eps"]) if stock else None,
+            rate,
+            adam,
             corrects_epsilon=True,
             extras=extras,
             left_out=[
@@ -183,7 +222,8 @@ class ModelPort:
                 for n, p in self._model.named_parameters()
                 if p.requires_grad and id(p) not in given
             ],
-            rates=_rates(optimiser, schedulers, epochs) if schedulers else None,
+            rates=rates,
+            unchecked=["what is hooked to the optimiser's step"] if _hooked(optimiser) else [],
         )
 
     def _tensor(self, array: NDArray[Any]) -> Tensor:
@@ -206,6 +246,20 @@ def _kind(name: str, operation: Any) -> OperationKind:
     if any(f"{sort}_norm" in name for sort in ("batch", "group", "layer")):
         return "normalisation"
     return "layout" if operation.is_view else _KINDS.get(name, "other")
+
+
+def _hooked(optimiser: torch.optim.Optimizer) -> bool:
+    step = vars(optimiser).get("step")
+    # A scheduler wraps the step too, to count its calls.
+    while hasattr(step, "_wrapped_by_lr_sched"):
+        step = getattr(step, "__wrapped__", None)
+    return bool(
+        step not in (None, type(optimiser).step)
+        or optimiser._optimizer_step_pre_hooks
+        or optimiser._optimizer_step_post_hooks
+        or _global_optimizer_pre_hooks
+        or _global_optimizer_post_hooks
+    )
 
 
 def _rates(optimiser: torch.optim.Optimizer, schedulers: Sequence[Any], epochs: int) -> list[float]:

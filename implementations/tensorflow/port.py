@@ -14,12 +14,14 @@ from tensorflow.python.framework import op_callbacks
 from implementations.interface import Array
 from implementations.port import (
     IMAGES,
+    Attachment,
     Convolved,
     Copier,
     Held,
     Labels,
     OperationKind,
     Optimiser,
+    Penalty,
     Trace,
     TracedStep,
     Value,
@@ -39,7 +41,12 @@ _KINDS: dict[str, OperationKind] = {
 }
 # These take only a shape from their operand, or no value at all.
 _SHAPE_ONLY = ("Shape", "Size", "Rank", "ZerosLike", "OnesLike", "ReadVariable", "Assign")
-_OPTIONS = ("weight_decay", "amsgrad", "clipnorm", "clipvalue", "global_clipnorm", "use_ema")
+_OPTIONS = (
+    *("weight_decay", "decay", "amsgrad", "use_ema", "gradient_accumulation_steps"),
+    *("clipnorm", "clipvalue", "global_clipnorm"),
+)
+_TRAINING_METHODS = ("fit", "make_train_function", "train_on_batch", "train_step", "compute_loss")
+_UPDATE_METHODS = ("apply_gradients", "apply", "update_step", "minimize")
 
 
 class Recorder:
@@ -154,9 +161,32 @@ class ModelPort:
         with tf.GradientTape() as tape:
             result = self._call(tf.constant(images), labels, training)[output]
             total = tf.reduce_sum(result * tf.constant(weights, result.dtype))
+        return self._gradients(tape, total)
+
+    def _gradients(self, tape: tf.GradientTape, total: tf.Tensor) -> dict[str, Array]:
         trained = {name: v for name, v in self._variables.items() if v.trainable}
         found = tape.gradient(total, trained).items()
         return {name: _array(tf.convert_to_tensor(g)) for name, g in found if g is not None}
+
+    def penalties(self, images: Array, labels: Labels | None) -> list[Penalty]:
+        with tf.GradientTape(persistent=True) as tape:
+            self._call(tf.constant(images), labels, training=True)
+            terms = [tf.reduce_sum(term) for term in self._model.losses]
+        return [
+            Penalty(float(term), [n for n, g in self._gradients(tape, term).items() if g.any()])
+            for term in terms
+        ]
+
+    def attachments(self) -> list[Attachment]:
+        found = []
+        for name, variable in self._variables.items():
+            if variable.trainable and (limit := variable.constraint) is not None:
+                kind = getattr(limit, "__name__", type(limit).__name__)
+                found.append(Attachment(name, f"a constraint ({kind})", True))
+            if getattr(variable, "overwrite_with_gradient", False):
+                found.append(Attachment(name, "`overwrite_with_gradient`", True))
+        what = "the model's own methods for training, which may use another loss or update"
+        return found + [Attachment(m, what, False) for m in _own(self._model, _TRAINING_METHODS)]
 
     def evaluate(self, function: Callable[..., Any], arguments: Sequence[NDArray[Any]]) -> Array:
         return _array(_numeric(function(*map(tf.constant, arguments)))[0])
@@ -172,7 +202,11 @@ class ModelPort:
                 )
                 for arrays in (targets, outputs)
             )
-            return float(self._model.compute_loss(None, y, y_pred))
+            if _own(self._model, ["compute_loss"]):
+                return float(self._model.compute_loss(None, y, y_pred))
+            # Keras 3's, or else Keras 2's. `compute_loss` would add the penalties.
+            compiled = getattr(self._model, "_compile_loss", None) or self._model.compiled_loss
+            return float(compiled(y, y_pred))
 
         return loss
 
@@ -193,12 +227,14 @@ class ModelPort:
         options, kind = optimiser.get_config(), type(optimiser)
         schedule = getattr(optimiser, "_learning_rate", None)
         rate = float(schedule(0) if callable(schedule) else options["learning_rate"])
-        rates = None
+        rates, steady = None, True
         if callable(schedule):
             rates = [float(schedule(epoch * steps_per_epoch)) for epoch in range(epochs)]
+            halfway = (float(schedule((2 * e + 1) * steps_per_epoch // 2)) for e in range(epochs))
+            steady = rates == list(halfway)
         for callback in callbacks:
             rates = _scheduled(callback, rate, epochs)
-        stock = kind.__name__ in ("Adam", "AdamW") and "keras" in kind.__module__.split(".")[0]
+        stock = kind.__name__ in ("Adam", "AdamW") and _is_keras(kind)
         return Optimiser(
             kind.__name__,
             rates[0] if rates else rate,
@@ -206,6 +242,8 @@ class ModelPort:
             corrects_epsilon=False,
             extras={key: options[key] for key in _OPTIONS if options.get(key)},
             rates=rates,
+            steady=steady,
+            unchecked=[f"the optimiser's own {m}" for m in _own(optimiser, _UPDATE_METHODS)],
         )
 
     def _call(self, images: tf.Tensor, labels: Labels | None, training: bool) -> list[tf.Tensor]:
@@ -222,6 +260,16 @@ class ModelPort:
             inputs = (images, tf.constant(labels))
         self._returned = self._model(inputs, training=training, **named)
         return _numeric(self._returned)
+
+
+def _is_keras(definition: object) -> bool:
+    return str(definition.__module__).partition(".")[0] in ("keras", "tf_keras")
+
+
+def _own(instance: object, methods: Sequence[str]) -> list[str]:
+    """Those that a subclass overrides, or that were replaced on the instance."""
+    owners = [instance, *(kind for kind in type(instance).__mro__ if not _is_keras(kind))]
+    return [method for method in methods if any(method in vars(owner) for owner in owners)]
 
 
 def _scheduled(callback: Any, rate: float, epochs: int) -> list[float]:

@@ -17,3 +17,20 @@ def assert_names(report, *expected):
         left.remove(matching[0])
     assert not left, left
     assert report.passed == (not expected), report.not_checked
+
+
+def assert_leaves(report, *expected):
+    """Each expected text is in something that was not checked."""
+    for text in expected:
+        assert any(text in left for left in report.not_checked), (text, report.not_checked)
+
+
+def assert_another_architecture(report, *facts):
+    """One difference in the network, with these facts, and no role or setting."""
+    [difference] = [d for d in report.differences if d.part != "training"]
+    assert difference.stages == ("network",)
+    for fact in ("another architecture", *facts):
+        assert fact in difference.message
+    assert (report.passed, report.reproduced) == (False, False)
+    assert report.tensors == report.settings == {}
+    assert not any("stem" in text for text in report.checked)

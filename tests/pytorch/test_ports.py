@@ -224,6 +224,7 @@ FAULTS = {
         },
         "original0 (128, 1, 1, 1): the code has no such",
         "the kernel is transformed",
+        "depthwise.weight: training is subject to a parametrisation (_WeightNorm)",
         "it has instance norm; the code has batch norm",
         "1 throughout, as from a softmax over an axis of length 1",
     ),
@@ -406,17 +407,3 @@ def test_a_model_that_cannot_be_checked_is_refused_with_the_cause(tmp_path, sour
     (tmp_path / "port.py").write_text(f"from torch import nn\n{source}\n")
     with pytest.raises(InputError, match=message):
         examine(Request(module=f"{tmp_path}/port.py:make"))
-
-
-@pytest.mark.parametrize(
-    "layers",
-    [
-        lambda: [nn.Flatten(), nn.Linear(784, 10)],
-        lambda: [nn.Conv2d(1, 4, 5), nn.MaxPool2d(4), nn.Flatten(), nn.Linear(144, 10)],
-        lambda: [nn.Conv2d(1, 4, 5), nn.MaxPool2d(4), nn.Conv2d(4, 10, 6)],
-    ],
-)
-def test_another_network_altogether_fails_and_says_what_was_left(layers):
-    report = examined(lambda: nn.Sequential(*layers()))
-    assert report.differences
-    assert not report.reproduced

@@ -84,7 +84,8 @@ def test_a_faithful_compiled_model_passes_with_its_loss_and_optimiser():
 def test_a_compiled_loss_and_optimiser_are_compared():
     schedule = keras.optimizers.schedules.ExponentialDecay(1e-3, 3750, 0.96)
     report = examined(lambda: with_decoder(0.0005, keras.optimizers.Adam(schedule, clipnorm=1)))
-    assert_names(report, "weight 5e-4", "clipnorm is 1", "starts at 1e-3", "× 0.96", "no floor")
+    schedule = ("starts at 1e-3", "× 0.96", "no floor", "within an epoch")
+    assert_names(report, "weight 5e-4", "clipnorm is 1", *schedule)
 
 
 def test_an_unbuilt_sequential_model_with_several_differences():

@@ -10,11 +10,12 @@ import numpy as np
 from audit.crosscheck.port.capsules import Capsules
 from audit.crosscheck.port.decoder import check_decoder
 from audit.crosscheck.port.findings import PortFindings, PortReport
-from audit.crosscheck.port.gradients import check_gradients, topic_of
+from audit.crosscheck.port.gradients import check_gradients, check_proportion, topic_of
 from audit.crosscheck.port.initial import check_initial_values
 from audit.crosscheck.port.loss import check_loss
 from audit.crosscheck.port.optimiser import check_optimiser
 from audit.crosscheck.port.request import Request
+from audit.crosscheck.port.side_effects import check_side_effects
 from audit.crosscheck.port.stem import check_stem
 from audit.crosscheck.port.subject import CallFailedError, PreparedPort
 from audit.errors import InputError
@@ -25,6 +26,9 @@ Function = Callable[..., Any]
 
 _NEVER_CHECKED = (
     "the data, its augmentation, the batch size, the epochs and the choice of checkpoint",
+    "what the training loop or a callback adds, such as a penalty, a schedule, or the clipping, "
+    "accumulation or averaging of updates",
+    "a hand-written gradient in the loss, in the decoder or of a single tensor",
     "constants that move a stage by less than 1e-4 of its largest value, such as a squash's ε",
 )
 
@@ -64,6 +68,7 @@ def check(
         check_initial_values(subject, findings)
         check_loss(subject, loss, findings)
         check_optimiser(subject, optimiser, findings)
+        check_side_effects(subject, findings)
     findings.not_checked += _NEVER_CHECKED
     return findings.report(request.module, subject.port.framework, subject.roles.tensors)
 
@@ -93,6 +98,8 @@ def _check_network(subject: PreparedPort, findings: PortFindings) -> None:
     repeatable = trained.head is not None and not random
     call, capsules = (subject.training, trained) if repeatable else (subject.inference, inferred)
     check_gradients(subject, call, capsules, findings)
+    if not random:
+        check_proportion(subject, subject.training, findings)
     check_decoder(subject, trained.v, inferred.v, findings)
 
 

@@ -163,6 +163,11 @@ def number(value: float, digits: int = 3) -> str:
     return f"{float(f'{value:.{digits}g}'):g}"
 
 
+def some_of(names: Sequence[str], most: int = 4) -> str:
+    names = list(dict.fromkeys(names))
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
 def _everywhere(found: Departure) -> bool:
     return bool(found.setting and len(set(found.stages)) == _STAGES_OF.get(found.setting[0], 1))
 

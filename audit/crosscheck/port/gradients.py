@@ -4,7 +4,7 @@ import numpy as np
 
 from audit.crosscheck.port import formulas
 from audit.crosscheck.port.capsules import Capsules, Head
-from audit.crosscheck.port.findings import PortFindings
+from audit.crosscheck.port.findings import PortFindings, some_of
 from audit.crosscheck.port.roles import as_capsules
 from audit.crosscheck.port.routing import CONSTANT, predict
 from audit.crosscheck.port.subject import Call, PreparedPort
@@ -15,6 +15,11 @@ _STEP = 1e-6
 _DIRECTIONS = 6
 # Of the typical slope in a random direction.
 _TOLERANCE = 3e-3
+# For differences of the port itself, in float32. The steps are relative to the kernel.
+_COARSE_STEPS = (1e-3, 1e-4, 1e-2)
+_COARSE_TOLERANCE = 0.03
+# A power of two, which changes no rounding.
+_LOUD = 2.0**20
 
 
 def check_gradients(
@@ -49,6 +54,7 @@ def check_gradients(
     objective = Objective(call, head, capsules.scoring, weights)
     findings.checked.append("the gradients through the routing and both squashes")
     if objective.has_gradients(flat, stopped=False):
+        _check_stem_gradient(subject, call, weights, gradients, findings)
         return
     if head.routing.coupling not in CONSTANT and objective.has_gradients(flat, stopped=True):
         text = "no gradient flows through the agreement; in the code it does"
@@ -57,6 +63,50 @@ def check_gradients(
     else:
         text = "the gradient is not that of the output: some path is cut; the code cuts none"
         findings.differs("routing", text, "routing")
+
+
+def check_proportion(subject: PreparedPort, call: Call, findings: PortFindings) -> None:
+    """Backpropagation is linear, and clipping is not, even where it is seldom reached."""
+    drawn = (n for n, v in enumerate(call.flow.outputs) if v.array.size == subject.images.size)
+    bent = []
+    for output in (call.outputs.main, *drawn):
+        (_, quiet), (_, loud) = (subject.gradients(call, output, gain) for gain in (1, _LOUD))
+        bent += [
+            name
+            for name, gradient in quiet.items()
+            if np.linalg.norm(loud[name] / _LOUD - gradient) > 1e-3 * np.linalg.norm(gradient)
+            # Such as a bias before a normalisation, whose gradient is all rounding.
+            and np.abs(gradient).max() > 1e-4
+        ]
+    if bent:
+        text = "the gradient is clipped, normalised or disturbed on its way; the code's is not"
+        findings.differs(some_of(bent), text, "compile", part="training")
+    findings.checked.append("that the model clips no gradient")
+
+
+def _check_stem_gradient(
+    subject: PreparedPort,
+    call: Call,
+    weights: Array,
+    gradients: dict[str, Array],
+    findings: PortFindings,
+) -> None:
+    """The first kernel's gradient has passed through every block."""
+    name = call.roles.name("stem.conv1.kernel") if call.has("stem.conv1.kernel") else ""
+    if not 0 < (slope := np.linalg.norm(gradients.get(name, 0))) < np.inf:
+        return
+    kernel = call.values[name]
+
+    def at(shift: float) -> float:
+        moved = {**call.values, name: kernel + shift * gradients[name] / slope}
+        flow = subject.call(call.labels, call.training, moved).flow
+        return float((flow.outputs[call.outputs.main].array * weights).sum())
+
+    steps = (float(step * np.linalg.norm(kernel)) for step in _COARSE_STEPS)
+    if not any(abs((at(h) - at(-h)) / (2 * h * slope) - 1) < _COARSE_TOLERANCE for h in steps):
+        text = "the gradient is not that of the output: it is scaled or cut; the code's is not"
+        findings.differs("stem", text, "stem", part="training")
+    findings.checked.append("the gradient through the stem")
 
 
 def topic_of(role: str) -> str:

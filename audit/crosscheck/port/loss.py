@@ -10,6 +10,7 @@ from scipy import optimize
 
 from audit.crosscheck.port.findings import PortFindings, number
 from audit.crosscheck.port.roles import BATCH
+from audit.crosscheck.port.side_effects import check_penalties
 from audit.crosscheck.port.subject import CallFailedError, PreparedPort
 from audit.errors import InputError
 from implementations.interface import Array
@@ -49,7 +50,10 @@ class LossCall:
 def check_loss(
     subject: PreparedPort, function: Callable[..., Any] | None, findings: PortFindings
 ) -> None:
-    readings = list(_calls(subject, function) if function else _compiled(subject))
+    added = check_penalties(subject, findings)
+    readings = list(_calls(subject, function) if function else _compiled(subject, findings))
+    if function and subject.port.compiled_loss():
+        findings.not_checked.append("the compiled loss and its weights, as --loss takes its place")
     if not readings:
         findings.not_checked.append("the loss: give it with --loss FILE.py:NAME")
         return
@@ -75,7 +79,7 @@ def check_loss(
     if fits:
         constants, power, reading = min(fits, key=lambda fit: np.abs(fit[0] - _AUTHORS)[1:].sum())
         _name_constants(constants, power, subject.classes, findings)
-        _check_reconstruction(subject, reading, samples[0], findings)
+        _check_reconstruction(subject, reading, samples[0], added, findings)
         return
     text = "it is not a margin loss with any constants; the code's is eq. 7"
     findings.differs("loss", text, "margin", part="training")
@@ -117,12 +121,15 @@ def _calls(subject: PreparedPort, function: Callable[..., Any]) -> Iterator[Loss
                 yield LossCall(measure, decoders=subject.authors.objects if count == 4 else 0)
 
 
-def _compiled(subject: PreparedPort) -> Iterator[LossCall]:
+def _compiled(subject: PreparedPort, findings: PortFindings) -> Iterator[LossCall]:
     if (loss := subject.port.compiled_loss()) is None:
         return
     call = subject.call(subject.training.labels, training=True)
     shapes = [value.array.shape for value in call.flow.outputs]
     drawn = [n for n, v in enumerate(call.flow.outputs) if v.array.size == subject.images.size]
+    if others := set(range(len(shapes))) - {call.outputs.capsules, call.outputs.scores, *drawn}:
+        listed = ", ".join(str(shapes[n]) for n in sorted(others))
+        findings.not_checked.append(f"any compiled loss on the outputs of shape {listed}")
 
     for form in ("one_hot", "labels"):
 
@@ -189,9 +196,10 @@ def _name_constants(constants: Array, power: int, classes: int, findings: PortFi
 
 
 def _check_reconstruction(
-    subject: PreparedPort, reading: LossCall, sample: Sample, findings: PortFindings
+    subject: PreparedPort, reading: LossCall, sample: Sample, added: float, findings: PortFindings
 ) -> None:
-    if not reading.decoders:
+    """`added` is the weight with which the model adds the error by itself."""
+    if not (reading.decoders or added):
         findings.not_checked.append("the reconstruction's weight: the loss takes no images")
         return
     findings.checked.append("the reconstruction's error and weight")
@@ -200,7 +208,7 @@ def _check_reconstruction(
     for error in (8, 16):
         wrong = replace(sample, drawn=sample.images + np.float32(error))
         try:
-            weights.append((reading.measure(wrong) - base) / error**2)
+            weights.append((reading.measure(wrong) - base) / error**2 + added)
         except Exception:  # A cross-entropy refuses such pixels.
             weights.append(np.nan)
     wanted = subject.authors.reconstruction_weight

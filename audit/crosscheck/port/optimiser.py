@@ -29,6 +29,9 @@ def check_optimiser(
         )
         return
     findings.checked.append("the optimiser's settings")
+    findings.not_checked += optimiser.unchecked
+    if make and subject.port.optimiser(None, 1, steps):
+        findings.not_checked.append("the compiled optimiser, as --optimiser takes its place")
     if optimiser.adam:
         for (name, wanted), found in zip(_ADAM.items(), optimiser.adam, strict=True):
             if not math.isclose(found, wanted, rel_tol=1e-6):
@@ -55,6 +58,8 @@ def check_optimiser(
         )
         return
     findings.checked.append("the learning rate in each of 150 epochs")
+    if not optimiser.steady:
+        differs("the rate changes within an epoch; the code's changes between them", "schedule")
     for text, setting in _schedule_differences(optimiser.rates):
         differs(text, "schedule", setting)
 

@@ -115,9 +115,9 @@ class PreparedPort:
             )
         return Call(flow, outputs, values, self.roles, labels, training)
 
-    def gradients(self, call: Call, output: int) -> tuple[Array, dict[str, Array]]:
+    def gradients(self, call: Call, output: int, gain: float = 1) -> tuple[Array, dict[str, Array]]:
         """Random weights for an output's values, and the gradients of their weighted sum."""
-        weights = _noise("gradient", call.flow.outputs[output].array.shape)
+        weights = gain * _noise("gradient", call.flow.outputs[output].array.shape)
         self.port.write(call.values)
         return weights, self.port.gradients(
             self.images, call.labels, call.training, output, weights

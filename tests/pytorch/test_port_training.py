@@ -1,0 +1,105 @@
+"""`crosscheck --module` on what changes a PyTorch port's training, and no output."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils import parametrize
+
+from examples.your_port import adam
+from implementations.user_code import UserCodeError
+from tests.crosscheck.port_reports import assert_leaves, assert_names, examined
+from tests.pytorch.ports import Plain, decoder
+
+
+def clipped(model):
+    model.w.register_hook(lambda gradient: gradient.clamp(-100, 100))
+
+
+def clipped_in_the_decoder(model):
+    model.decoder = decoder()
+    model.decoder[2].weight.register_hook(lambda gradient: gradient.clamp(-100, 100))
+
+
+def damped(model):
+    def block(x, norm):
+        y = norm(x.relu())
+        return 0.8 * y + 0.2 * y.detach() if norm is model.norms[2] else y
+
+    model.block = block
+
+
+def bounded(model):
+    parametrize.register_parametrization(model, "b", nn.Hardtanh(-50, 50))
+
+
+def projected(model):
+    def project(module, _):
+        if module.training:
+            module.w.data.clamp_(-5, 5)
+
+    model.register_forward_pre_hook(project)
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (clipped, "w: the gradient is clipped"),
+        (clipped_in_the_decoder, "decoder.2.weight: the gradient is clipped"),
+        (damped, "stem: the gradient is not that of the output"),
+        (bounded, "b: training is subject to a parametrisation (Hardtanh)"),
+        (projected, "w: a call in training rewrites it"),
+    ],
+)
+def test_what_is_seen_to_change_training_fails(change, expected):
+    model = Plain()
+    change(model)
+    report = examined(model)
+    assert_names(report, expected)
+    assert report.differences[0].part == "training"
+
+
+class Trainer(Plain):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("average", torch.zeros(10, 16))
+        self.depthwise.register_full_backward_hook(lambda *_: None)
+        self.norms[0].weight.register_post_accumulate_grad_hook(lambda _: None)
+
+    def forward(self, x):
+        if self.training:
+            self.average.lerp_(self.b.detach(), 0.1)
+        return super().forward(x)
+
+    def training_step(self, batch):
+        raise NotImplementedError
+
+
+def test_what_only_the_training_loop_would_show_is_listed():
+    def hooked(model):
+        model.b.register_hook(lambda gradient: 2 * gradient)
+        optimiser, scheduler = adam(model.parameters())
+        optimiser.register_step_post_hook(lambda *_: None)
+        return optimiser, scheduler
+
+    report, plain = examined(Trainer, optimiser=hooked), examined(Plain, optimiser=adam)
+    assert_names(report)
+    assert_leaves(report, "b, norms.0.weight, depthwise", "training_step", "average", "'s step")
+    assert len(report.not_checked) == len(plain.not_checked) + 4
+
+
+def test_a_group_with_a_schedule_of_its_own_fails():
+    def two_groups(parameters):
+        groups = [{"params": parameters[1:]}, {"params": parameters[:1]}]
+        optimiser = torch.optim.Adam(groups, lr=5e-4, eps=1e-7)
+        factors = [lambda epoch: max(0.97**epoch, 0.1), lambda epoch: 1]
+        return optimiser, torch.optim.lr_scheduler.LambdaLR(optimiser, factors)
+
+    assert_names(examined(Plain, optimiser=two_groups), "a group's lr is 0.0005")
+
+
+def test_averaged_weights_beside_the_optimiser_are_refused():
+    def averaging(model):
+        return adam(model.parameters())[0], torch.optim.swa_utils.AveragedModel(model)
+
+    with pytest.raises(UserCodeError, match="AveragedModel is not a scheduler"):
+        examined(Plain, optimiser=averaging)
