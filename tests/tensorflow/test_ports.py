@@ -10,7 +10,7 @@ from keras import layers
 from audit.errors import InputError
 from implementations.models import MNIST, MULTIMNIST, SMALLNORB
 from implementations.tensorflow import EfficientCapsNet
-from tests.crosscheck.port_reports import assert_names, examined
+from tests.crosscheck.port_reports import assert_another_architecture, assert_names, examined
 
 STEM = ((32, 5, 1), (64, 3, 1), (64, 3, 1), (128, 3, 2))
 
@@ -129,3 +129,28 @@ def test_several_switches_at_once_are_found():
 def test_images_of_another_size_are_refused():
     with pytest.raises(InputError, match=r"images of 32×32×3, but .* 28×28×1 \(mnist\)"):
         examined(lambda: keras.Sequential([keras.Input((32, 32, 3)), *stem()]))
+
+
+class Dynamic(layers.Layer):
+    def build(self, shape):
+        self.w = self.add_weight((10, 72, 8, 16), "he_normal")
+
+    def call(self, x):
+        u_hat = tf.einsum("bid,jide->bjie", squash(tf.reshape(x, (-1, 72, 8))), self.w)
+        logits = tf.zeros_like(u_hat[..., :1])
+        for _ in range(3):
+            v = squash(tf.reduce_sum(tf.nn.softmax(logits, axis=1) * u_hat, 2))
+            logits += u_hat @ v[..., None]
+        return v
+
+
+@pytest.mark.parametrize(
+    ("head", "facts"),
+    [
+        (lambda: [Dynamic()], "2 convolutions, 3 softmaxes and 103,200 trainable"),
+        (lambda: [layers.Flatten(), layers.Dense(10)], "no class capsules and 16,810 trainable"),
+    ],
+)
+def test_another_architecture_is_called_that_and_outlined(head, facts):
+    features = [layers.Conv2D(8, 9, activation="relu"), layers.Conv2D(16, 9, 2)]
+    assert_another_architecture(examined(keras.Sequential([*features, *head()])), facts)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from audit.crosscheck.port.architecture import check_architecture
 from audit.crosscheck.port.capsules import Capsules
 from audit.crosscheck.port.decoder import check_decoder
 from audit.crosscheck.port.findings import PortFindings, PortReport
@@ -64,22 +65,19 @@ def check(
     with np.errstate(all="ignore"):
         subject = PreparedPort(open_port(make), request.network, dict(request.roles))
         findings = PortFindings(subject.network)
-        _check_network(subject, findings)
-        check_initial_values(subject, findings)
+        if comparable := check_architecture(subject, findings):
+            _check_network(subject, findings)
+            check_initial_values(subject, findings)
         check_loss(subject, loss, findings)
         check_optimiser(subject, optimiser, findings)
         check_side_effects(subject, findings)
     findings.not_checked += _NEVER_CHECKED
-    return findings.report(request.module, subject.port.framework, subject.roles.tensors)
+    tensors = subject.roles.tensors if comparable else {}
+    return findings.report(request.module, subject.port.framework, tensors)
 
 
 def _check_network(subject: PreparedPort, findings: PortFindings) -> None:
     _check_roles(subject, findings)
-    if "primary.kernel" not in subject.roles:
-        text = "no convolution with a kernel of the model's was seen; the code has five"
-        findings.differs("stem", text, "stem")
-        findings.gave_up("everything else in the network")
-        return
     check_stem(subject, findings)
     inferred = Capsules(subject.inference, subject.authors, findings)
     if findings.complete:

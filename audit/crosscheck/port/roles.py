@@ -121,6 +121,10 @@ class Roles:
     extra: list[str] = field(default_factory=list)
     """Trainable tensors that act on the output, and have no role."""
     ambiguous: dict[str, list[str]] = field(default_factory=dict)
+    convolutions: list[list[str]] = field(default_factory=list)
+    """The classifier's kernels, by the number of convolutions that come before them."""
+    split: list[str] = field(default_factory=list)
+    """The first kernels of one shape that lie side by side, so that none is the layer's."""
 
     def name(self, role: str) -> str:
         return self.tensors[role][0]
@@ -145,7 +149,9 @@ class Matcher:
         # Such as the lengths of weight normalisation, which are no bias.
         parts = {n for k in kernels for n in flow.entry(k).operands[1].sources} - set(kernels)
         if kernels:
-            self._match_layers(flow, [n for n in used if n not in parts], kernels, outputs.classes)
+            chain, aside = self._find_chain(flow, kernels, used)
+            layers = [name for name in used if name not in parts | aside]
+            self._match_layers(flow, layers, chain, outputs.classes)
         self.roles.extra = [name for name in self._free(used) if self._held[name].trainable]
 
     def match_decoder(self, flow: Flow, outputs: Outputs) -> None:
@@ -154,8 +160,7 @@ class Matcher:
         kernels = [name for name in used if self._held[name].initial.squeeze().ndim > 1]
         for n, kernel in enumerate(kernels, start=1):
             # What does not follow from the layer before is another decoder.
-            behind = frozenset().union(*(v.sources for v in flow.entry(kernel).operands))
-            if n > 1 and kernels[n - 2] not in behind:
+            if n > 1 and kernels[n - 2] not in _sources(flow.entry(kernel)):
                 break
             self._assign(f"decoder.layer{n}.kernel", [kernel])
             end = flow.entries[kernels[n]] if n < len(kernels) else len(flow.steps)
@@ -174,11 +179,34 @@ class Matcher:
             if "decoder.layer1.kernel" not in self.roles:
                 return
 
+    def _find_chain(
+        self, flow: Flow, kernels: list[str], used: list[str]
+    ) -> tuple[list[str], set[str]]:
+        """The largest kernel at each depth, and the tensors of the branches beside them."""
+        depths: dict[str, int] = {}
+        for name in kernels:
+            behind = _sources(flow.entry(name))
+            depths[name] = max((d + 1 for k, d in depths.items() if k in behind), default=0)
+        levels = [[k for k in kernels if depths[k] == d] for d in range(max(depths.values()) + 1)]
+        self.roles.convolutions = levels
+        chain = [max(level, key=self._size) for level in levels]
+        aside: set[str] = set()
+        for main, level in zip(chain, levels, strict=True):
+            if len(twins := [k for k in level if self._shape(k) == self._shape(main)]) > 1:
+                self.roles.split = self.roles.split or twins
+            for name in used:
+                behind = _sources(flow.entry(name))
+                if main not in behind and behind.intersection(level):
+                    aside.add(name)
+        # A branch may be longer than the way beside it, and have kernels in the chain.
+        return chain, aside - set(chain)
+
     def _match_layers(self, flow: Flow, used: list[str], kernels: list[str], classes: int) -> None:
         last = _convolved(flow, kernels[-1])
         maps = last.result.shape[-1]
         later = [n for n in used if flow.entries[n] > flow.entries[kernels[-1]]]
-        if last.result.shape[1] > 1 and not (last.kernel.shape[2] == 1 < last.maps.shape[3]):
+        depthwise = last.kernel.shape[2] == 1 < last.maps.shape[3]
+        if last.result.shape[1] > 1 and not depthwise and kernels[-1] not in self.roles.split:
             # The primary capsules may be a product and a sum, or a dense layer.
             windows = {maps * k * k for k in range(2, last.result.shape[1] + 1)}
             kernels += [
@@ -284,6 +312,10 @@ class Matcher:
 
     def _size(self, name: str) -> int:
         return self._held[name].initial.size
+
+
+def _sources(step: TracedStep) -> frozenset[str]:
+    return frozenset().union(*(operand.sources for operand in step.operands))
 
 
 def _axes(shape: tuple[int, ...]) -> list[int]:
