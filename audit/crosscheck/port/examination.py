@@ -13,6 +13,7 @@ from audit.crosscheck.port.decoder import check_decoder
 from audit.crosscheck.port.findings import PortFindings, PortReport
 from audit.crosscheck.port.gradients import check_gradients, check_proportion, topic_of
 from audit.crosscheck.port.initial import check_initial_values
+from audit.crosscheck.port.keras2 import keras2_advice
 from audit.crosscheck.port.loss import check_loss
 from audit.crosscheck.port.optimiser import check_optimiser
 from audit.crosscheck.port.request import Request
@@ -36,6 +37,15 @@ _NEVER_CHECKED = (
 
 def examine(request: Request) -> PortReport:
     """Whatever fails in the user's files, as they load or later, is theirs to mend."""
+    try:
+        return _load_and_check(request)
+    except InputError as error:
+        if advice := keras2_advice(error.__cause__):
+            raise InputError("\n".join([str(error), "", *advice])) from error
+        raise
+
+
+def _load_and_check(request: Request) -> PortReport:
     files, loaded = [], {}
     for option in ("module", "loss", "optimiser"):
         if (reference := getattr(request, option)) is not None:
