@@ -12,14 +12,21 @@ from implementations.interface import Device
 
 
 @click.command("predict")
-@click.argument("images", metavar="IMAGE...", nargs=-1, required=True)
+@click.argument("images", metavar="PICTURE|FOLDER...", nargs=-1, required=True)
 @weights_options("the lowest")
+@click.option(
+    "--save-inputs",
+    metavar="DIR",
+    type=options.FOLDER,
+    help="Write what the model was shown for each picture there, as a PNG.",
+)
 @options.stores
 @options.backend
 @options.device
 @options.as_json
 def command(
     images: tuple[str, ...],
+    save_inputs: Path | None,
     stores: tuple[Path, ...],
     backend: str | None,
     device: Device,
@@ -29,7 +36,8 @@ def command(
     """Read the handwritten digit in each picture, and print it with its capsule's length.
 
     Without --weights or an arm, the packaged model reads them.
-    A blank or unreadable picture is named, the others are answered, and the exit status is 2.
+    A picture that is unreadable or not of one digit is named, the others are answered, and the
+    exit status is 2.
     """
     from audit.probes.prediction import predict, trained_on_other_digits, weights_to_predict_with
 
@@ -43,7 +51,7 @@ def command(
             "but pictures are prepared as its digits were",
             err=True,
         )
-    predictions = predict(images, trained, backend, device)
+    predictions = predict(images, trained, backend, device, save_inputs)
     for each in predictions:
         if each.error:
             click.echo(f"error: {each.error}", err=True)

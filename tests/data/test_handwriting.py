@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 
 from audit.data.handwriting import NoDigitError, as_mnist
+from tests.data.on_paper import PAPERS, ruling, several
 from tests.data.pasted import STYLES, first_digits, painted
 
 pytestmark = pytest.mark.slow
@@ -41,6 +42,46 @@ def test_a_pasted_digit_comes_back_as_itself_among_a_thousand(style):
         assert likeness(prepared, DIGITS).argmax() == n
         assert max(np.ptp(np.nonzero(prepared), axis=1)) + 1 == 20
         assert ndimage.center_of_mass(prepared) == pytest.approx((14, 14), abs=0.51)
+
+
+@pytest.mark.parametrize("paper", PAPERS, ids=lambda paper: paper.__name__)
+def test_a_digit_on_any_paper_comes_back_as_itself_among_a_thousand(paper):
+    random = np.random.default_rng(0)
+    chosen = (0, 1, 3, 4, 8, 11, 18, 61)
+    found = [likeness(as_mnist(paper(DIGITS[n], random)), DIGITS).argmax() for n in chosen]
+    assert found == list(chosen)
+
+
+@pytest.mark.parametrize(
+    "strokes",
+    [
+        [[(0, 0), (99, 0), (30, 159)]],
+        [[(0, 0), (0, 90), (99, 90)], [(85, 0), (85, 159)]],
+        [[(99, 0), (0, 0), (0, 70), (99, 80), (99, 159), (0, 159)]],
+    ],
+    ids=["7", "4", "5"],
+)
+def test_straight_strokes_along_the_edges_of_a_tight_crop_are_no_box(strokes):
+    page = Image.new("L", (200, 260), 255)
+    for points in strokes:
+        ImageDraw.Draw(page).line([(x + 50, y + 50) for x, y in points], 0, 3)
+    tight = page.crop((49, 49, 151, 211))
+    assert likeness(as_mnist(tight), as_mnist(page)[None])[0] > 0.98
+
+
+def test_several_digits_are_refused_however_they_stand():
+    random = np.random.default_rng(0)
+    for n in range(30):
+        with pytest.raises(NoDigitError, match="several digits"):
+            as_mnist(several(DIGITS[n:], random))
+
+
+@pytest.mark.parametrize("turns", [[0], [0, 90]])
+def test_ruled_paper_with_nothing_on_it_is_refused(turns):
+    random = np.random.default_rng(0)
+    for _ in range(8):
+        with pytest.raises(NoDigitError):
+            as_mnist(ruling((240, 300), random, turns))
 
 
 def test_a_thin_line_or_a_small_digit_on_a_large_page_is_as_legible_as_any():
@@ -83,5 +124,5 @@ def test_a_picture_without_one_digit_is_refused():
     for picture in (*plain, *map(Image.fromarray, (noise, shading)), speck, empty_card, unseen):
         with pytest.raises(NoDigitError, match="blank"):
             as_mnist(picture)
-    with pytest.raises(NoDigitError, match="several marks side by side"):
+    with pytest.raises(NoDigitError, match="several digits"):
         as_mnist(Image.fromarray(np.hstack(DIGITS[:3])))

@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from audit.cli import main
 from audit.data.registry import DATASETS
@@ -96,7 +96,8 @@ def test_bad_pictures_are_named_and_the_others_answered_in_order(tmp_path, weigh
     (tmp_path / "cut.png").write_bytes(digit.read_bytes()[:-40])
     (tmp_path / "page.png").write_text("<!doctype html>")
     bad = {"blank.png": "is blank", "cut.png": "cut short", "page.png": "a web page"}
-    bad |= {"gone.png": "No such file", "": "not a plain file"}
+    bad |= {"gone.png": "No such file", "empty": "no pictures"}
+    (tmp_path / "empty").mkdir()
     paths = [digit, *(tmp_path / name for name in bad), digit]
     result = predict(*paths, "--weights", weights, "--json")
     first, *others, last = listed = json.loads(result.stdout)
@@ -147,8 +148,48 @@ def test_weights_from_a_users_images_see_them_as_in_training_and_name_the_class(
     np.testing.assert_allclose(
         answers("lengths", pet, grey, "--weights", path), expected, atol=1e-5
     )
+    Image.new("RGB", (60, 40), "white").save(blank := tmp_path / "blank.png")
+    assert "is blank" in answers("error", blank, "--weights", path)[0]
     assert answers("name", pet, grey, "--weights", path) == names[expected.argmax(axis=1)].tolist()
 
 
 def test_the_packaged_model_reads_95_percent_of_pasted_digits(tmp_path):
     assert np.mean(answers("label", *write_pasted(tmp_path, DIGITS)) == LABELS) >= 0.95
+
+
+def test_a_folder_stands_for_its_pictures_and_their_inputs_can_be_saved(tmp_path):
+    folder, saved = tmp_path / "scans", tmp_path / "scans" / "seen"
+    names = ["a/2.png", "a/10.png", "b/2.png"]
+    for name, digit in zip(names, DIGITS, strict=False):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(255 - digit).save(folder / name)
+    for name in ("notes.txt", "._2.png"):
+        (folder / name).write_text("no picture")
+    for _ in range(2):
+        found = json.loads(predict(folder, "--json", "--save-inputs", saved).stdout)
+        assert [each["image"] for each in found] == [str(folder / name) for name in names]
+        assert [each["label"] for each in found] == LABELS[:3].tolist()
+        assert sorted(path.name for path in saved.iterdir()) == ["10.png", "2-2.png", "2.png"]
+    for each, digit in zip(found, DIGITS, strict=False):
+        assert np.abs(np.asarray(Image.open(each["input"]), int) - digit).max() <= 8
+
+
+def test_saving_inputs_beside_the_pictures_overwrites_none(tmp_path):
+    Image.fromarray(255 - DIGITS[0]).save(path := tmp_path / "seven.png")
+    before = path.read_bytes()
+    assert answers("input", path, "--save-inputs", tmp_path) == [str(tmp_path / "seven-2.png")]
+    assert path.read_bytes() == before
+
+
+def test_what_is_no_digit_is_refused_under_any_weights(tmp_path, weights, digit):
+    touching = np.maximum(
+        np.pad(DIGITS[3], ((0, 0), (0, 13))), np.pad(DIGITS[4], ((0, 0), (13, 0)))
+    )
+    Image.fromarray(touching).save(tmp_path / "pair.png")
+    cross = Image.new("L", (99, 99))
+    for line in ((20, 50, 80, 50), (50, 20, 50, 80), (25, 25, 75, 75), (25, 75, 75, 25)):
+        ImageDraw.Draw(cross).line(line, 255, 5)
+    cross.save(tmp_path / "star.png")
+    for options in ([], ["--weights", weights]):
+        labels = answers("label", tmp_path / "pair.png", tmp_path / "star.png", digit, *options)
+        assert [label is None for label in labels] == [True, True, False]

@@ -138,7 +138,7 @@ def _abreast(marked: Mask) -> bool:
 
 
 def _stacked(marked: Mask) -> bool:
-    """Whether whole digits stand one above another. A broken digit's pieces are wide, or strokes."""
+    """Whether whole digits stand one above another. A broken one's pieces are wide, or strokes."""
     parts = [part[extent(part)] for part in _between_gaps(marked)]
     tall = [p for p in parts if len(p) > max(0.9 * p.shape[1], 0.7 * max(map(len, parts)))]
     return len(tall) > 1 and any(p.shape[1] > 0.55 * len(p) for p in tall)

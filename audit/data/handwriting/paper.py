@@ -21,7 +21,7 @@ def without_soft_edge(picture: Image.Image) -> Image.Image:
     if picture.getchannel("A").getextrema()[0] == 255:
         return picture
     pixels = np.asarray(picture)
-    solid = pixels[..., 3] >= max(1, pixels[..., 3].max() - 4)
+    solid = pixels[..., 3] >= max(1, int(pixels[..., 3].max()) - 4)
     if not solid.any() or np.ptp(pixels[solid][:, :3], axis=0).max() < 2 * LEAST_CONTRAST:
         return picture
     box = extent(pixels[..., 3] > 0)
@@ -37,7 +37,7 @@ def contrast(pixels: Plane) -> tuple[Plane, float]:
     distance = np.abs(pixels - _even_paper(pixels)).max(axis=2)
     if _is_shaded(distance):
         distance = _against_shaded_paper(pixels)
-    return distance, float(np.median(rim(distance)))
+    return distance, float(min(np.median(rim(distance)), np.median(distance[::3, ::3])))
 
 
 def ink_of(distance: Plane, grain: float) -> Plane:
@@ -56,6 +56,11 @@ def _even_paper(pixels: Plane) -> Plane:
     y, x = np.meshgrid(*(np.linspace(-1, 1, n) for n in pixels.shape[:2]), indexing="ij")
     terms = np.stack([np.ones_like(x), x, y, x * x, x * y, y * y], axis=2)
     colour = np.median(rim(pixels), axis=0)
+    within = pixels[::3, ::3].reshape(-1, 4)
+    middle = np.median(within, axis=0)
+    # Thin strokes can make up most of a tight crop's rim.
+    if (np.abs(within - middle).max(axis=1) < 1).mean() > 0.8 and (middle != colour).any():
+        return np.broadcast_to(middle, pixels.shape)
     if (np.abs(rim(pixels) - colour).max(axis=1) < 1).mean() > 0.5:
         return np.broadcast_to(colour, pixels.shape)
     steps = tuple(slice(None, None, -(-n // _SAMPLES)) for n in x.shape)
@@ -71,12 +76,12 @@ def _even_paper(pixels: Plane) -> Plane:
 def _is_shaded(distance: Plane) -> bool:
     """Whether a broad patch reaches the picture's edge, and is no tightly cropped digit."""
     side = max(distance.shape)
-    patches = ndimage.grey_opening(distance, max(5, round(_SHADOW * side)), mode="constant")
+    patches = ndimage.grey_opening(distance, (max(5, round(_SHADOW * side)),) * 2, mode="constant")
     if rim(patches).max() < _FAINTEST_SHADOW:
         return False
     # A digit that fills the picture meets each edge only here and there.
     strong = distance > ndimage.uniform_filter(distance, 2).max() / 2
-    strokes = ndimage.grey_opening(strong, max(1, round(_THINNEST * side)))
+    strokes = ndimage.grey_opening(strong, (max(1, round(_THINNEST * side)),) * 2)
     seldom = rim(strong).mean() < _SHADED_RIM
     return not (seldom and edges_reached(strokes, max(2, side // 10)) == 4)
 

@@ -1,13 +1,21 @@
 """Takes away ruled lines and what is left of a form's box: thin, straight, and cut by the edge."""
 
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
 from audit.data.handwriting.paper import LEAST_CONTRAST
-from audit.data.handwriting.planes import Mask, Plane, connected, edges_reached, is_tight
+from audit.data.handwriting.planes import (
+    Mask,
+    NoDigitError,
+    Plane,
+    connected,
+    edges_reached,
+    is_tight,
+)
 
 _SEARCHED_SIDE = 200
 # In a smaller picture a line is as wide as a stroke.
@@ -18,6 +26,8 @@ _ACROSS, _ALONG_AN_EDGE = 0.88, 0.5
 _EDGE_ZONE, _EDGE_SLANT, _PARALLEL = 0.14, np.radians(7), np.radians(2)
 # As shares of the picture's longer side.
 _WIDEST, _SHORTEST = 0.045, 0.15
+# Of one digit that run all the way across it, as in a square 5.
+_MOST_STROKES = 3
 
 
 @dataclass(frozen=True)
@@ -34,46 +44,49 @@ class _Line:
 
 
 def without_ruling(distance: Plane, grain: float) -> Plane:
-    """Strokes that cross a line stay whole. A tight crop of a digit, whose own strokes run from
-    edge to edge, is left as it is."""
-    cleaned = distance
+    """Strokes that cross a line stay whole."""
     if min(distance.shape) < _LEAST_SIDE:
         return distance
-    # Faint lines first, then those that only show among the strongest marks.
-    for floor in (max(LEAST_CONTRAST, 4 * grain), None):
-        marked = cleaned > (floor or max(LEAST_CONTRAST, cleaned.max() / 2))
-        if edges_reached(marked, _margin(marked)) and (lines := _lines(marked)):
-            rest = _erased(cleaned, lines)
-            if _are_ruled(lines) or _stands_free(cleaned, rest, lines):
-                cleaned = rest
-    return cleaned
+    distance = _without_lines(distance, max(LEAST_CONTRAST, 4 * grain))
+    # In a dense or blurred ruling, only the lines' cores are apart.
+    return _without_lines(distance, max(LEAST_CONTRAST, distance.max() / 2))
+
+
+def _without_lines(distance: Plane, floor: float) -> Plane:
+    marked = distance > floor
+    if not (edges_reached(marked, _margin(marked)) and (lines := _lines(marked))):
+        return distance
+    rest, whole = _erased(distance, lines), [line for line in lines if line.whole]
+    inner = [line for line in whole if not line.by_edge]
+    corner = len({line.angle < np.pi / 4 for line in whole if line.by_edge}) == 2
+    # A digit that was cut out tightly has strokes of its own from edge to edge.
+    tight = is_tight(distance > distance.max() / 2) and not _any_parallel(inner)
+    if _holds_a_digit(rest, lines, distance.max()):
+        return distance if tight and not (corner or len(whole) > _MOST_STROKES) else rest
+    if _any_parallel(whole) and not tight:
+        raise NoDigitError("is blank, but for ruled lines")
+    return distance
 
 
 def _margin(plane: Plane | Mask) -> int:
     return max(1, max(plane.shape) // 50)
 
 
-def _are_ruled(lines: list[_Line]) -> bool:
-    """Whether three are parallel, as no digit's strokes are."""
-    whole = [line for line in lines if line.whole]
-    return any(sum(_parallel(line, other) for other in whole) > 2 for line in whole)
-
-
-def _stands_free(distance: Plane, rest: Plane, lines: list[_Line]) -> bool:
-    """Whether the lines are no strokes of a digit that was cut out tightly."""
-    upright = {line.angle < np.pi / 4 for line in lines if line.by_edge and line.whole}
-    grid = sum(line.whole for line in lines) > 3
-    if is_tight(distance > distance.max() / 2) and not (grid or len(upright) == 2):
-        return False
-    left = rest > max(LEAST_CONTRAST, distance.max() / 8, rest.max() / 2)
-    tallest = max((rows.stop - rows.start for rows, _ in connected(left)[1]), default=0)
-    return tallest > min(rest.shape) / 10
+def _holds_a_digit(rest: Plane, lines: list[_Line], strongest: float) -> bool:
+    """Whether more is left than the lines' stumps, which are small or keep to the edges."""
+    marks, boxes = connected(rest > max(LEAST_CONTRAST, strongest / 8, rest.max() / 2))
+    least, inset = 2 * np.median([line.high - line.low for line in lines]), min(rest.shape) // 10
+    return any(
+        rest[boxes[number - 1]].shape[0] > least and edges_reached(marks == number) < 2
+        for number in np.unique(marks[inset:-inset, inset:-inset])
+        if number
+    )
 
 
 def _lines(marked: Mask) -> list[_Line]:
     """Each once. One that only cuts a corner must be parallel to a long one."""
     width = 2 + round(_WIDEST * max(marked.shape))
-    strokes = ndimage.grey_opening(marked, width, mode="constant")
+    strokes = ndimage.grey_opening(marked, (width, width), mode="constant")
     unexplained = marked.copy()
     lines: list[_Line] = []
     # Twice, since a line under the digit is known only by the others that it is parallel to.
@@ -98,6 +111,10 @@ def _parallel(line: _Line, other: _Line) -> bool:
     return bool(abs(np.sin(line.angle - other.angle)) < _PARALLEL)
 
 
+def _any_parallel(lines: list[_Line]) -> bool:
+    return any(_parallel(*pair) for pair in combinations(lines, 2))
+
+
 def _hough_peaks(marked: Mask) -> list[_Line]:
     """The longest first. They are sought in a smaller copy, widened to allow for a slight bend."""
     step = -(-max(marked.shape) // _SEARCHED_SIDE)
@@ -105,7 +122,7 @@ def _hough_peaks(marked: Mask) -> list[_Line]:
     offsets, chords, covered = _coverage(small)
     long = chords > 0.9 * min(small.shape)
     slant = np.abs((_ANGLES + np.pi / 4) % (np.pi / 2) - np.pi / 4)[:, None]
-    depth = np.where(np.pi / 4 > _ANGLES, *small.shape[::-1])[:, None]
+    depth = np.array(small.shape)[(np.pi / 4 > _ANGLES).astype(int), None]
     by_edge = (slant < _EDGE_SLANT) & (np.abs(offsets) > depth * (0.5 - _EDGE_ZONE))
     by_edge &= chords > 0.6 * min(small.shape)
     enough = covered > np.where(by_edge, _ALONG_AN_EDGE, _ACROSS)
@@ -172,12 +189,17 @@ def _erased(distance: Plane, lines: list[_Line]) -> Plane:
     ruled, level = np.zeros(distance.shape, bool), np.zeros_like(distance)
     for line in lines:
         band = _band(distance.shape, line)
-        own = distance[band]
-        # The band is wider than its line, and strokes cross only a small part of it.
-        strength = np.percentile(own, 100 - 40 / (line.high - line.low + 1) - 8)
-        level[band] = np.maximum(level[band], strength)
+        level[band] = np.maximum(level[band], _strength(distance, band, line))
         ruled |= band
     widest = round(max(line.high - line.low for line in lines)) + 3
     kept = np.where(ruled & (distance < 1.4 * level + LEAST_CONTRAST), 0, distance)
-    bridged = np.minimum(ndimage.grey_closing(kept, widest, mode="constant"), distance)
+    bridged = np.minimum(ndimage.grey_closing(kept, (widest, widest), mode="constant"), distance)
     return np.asarray(np.where(ruled, np.maximum(kept, bridged), distance), np.float32)
+
+
+def _strength(distance: Plane, band: Mask, line: _Line) -> float:
+    """The median, along the line, of its core. Strokes cross only a part of it."""
+    places = np.nonzero(band)[0 if line.angle < np.pi / 4 else 1]
+    cores = np.zeros(places.max(initial=0) + 1, np.float32)
+    np.maximum.at(cores, places, distance[band])
+    return float(np.median(cores[cores >= min(LEAST_CONTRAST, cores.max())]))
