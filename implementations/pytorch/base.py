@@ -15,7 +15,7 @@ from implementations.models.base import CapsuleNetwork
 from implementations.pytorch.capsules import lengths, margin_loss
 from implementations.pytorch.decoders import DECODERS
 from implementations.pytorch.kernels.folding import predictor
-from implementations.pytorch.layers import Convolution
+from implementations.pytorch.layers import ChannelsLastConv
 from implementations.pytorch.taps import Stages, tapped_stages
 from implementations.pytorch.weights import read, slots, write
 
@@ -40,7 +40,7 @@ class CapsuleModel(nn.Module):
         Not the default, because safetensors and `torch.export.save` want contiguous tensors.
         """
         for layer in self.modules():
-            if isinstance(layer, Convolution):
+            if isinstance(layer, ChannelsLastConv):
                 layer.weight.data = layer.channels_last_kernel().detach()
 
     def check_size(self, shape: Sequence[int]) -> None:

@@ -12,10 +12,10 @@ from implementations.interface import Array
 from implementations.models import CAPSNET, CapsNetDescription
 from implementations.pytorch.base import CapsuleModel
 from implementations.pytorch.capsules import Squash
-from implementations.pytorch.layers import Convolution
+from implementations.pytorch.layers import ChannelsLastConv
 
 
-class ConvolutionalCapsules(Convolution):
+class ConvolutionalCapsules(ChannelsLastConv):
     """A convolution whose bias is added after its maps are grouped into capsules and scaled."""
 
     def __init__(self, description: CapsNetDescription) -> None:
@@ -77,7 +77,7 @@ class CapsNet(CapsuleModel):
     ) -> None:
         super().__init__()
         self.description = description
-        conv = Convolution(
+        conv = ChannelsLastConv(
             description.image_channels, description.stem_maps, description.stem_kernel
         )
         self.stem = nn.ModuleDict({"conv1": conv})

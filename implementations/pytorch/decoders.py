@@ -12,7 +12,7 @@ from implementations.models.base import (
     DECODER_SEED_SIDE,
     CapsuleNetwork,
 )
-from implementations.pytorch.layers import Convolution
+from implementations.pytorch.layers import ChannelsLastConv
 
 
 class DenseDecoder(nn.Module):
@@ -40,7 +40,7 @@ class ConvolutionalDecoder(nn.Module):
         self.layer1 = nn.Linear(inputs, DECODER_SEED_SIDE**2)
         maps = (1, *DECODER_MAPS, description.image_channels)
         for n, (before, after) in enumerate(pairwise(maps), start=2):
-            self.add_module(f"layer{n}", Convolution(before, after, DECODER_KERNEL))
+            self.add_module(f"layer{n}", ChannelsLastConv(before, after, DECODER_KERNEL))
 
     def forward(self, capsules: Tensor) -> Tensor:
         dense, *hidden, last = self.children()

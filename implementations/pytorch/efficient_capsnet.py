@@ -12,7 +12,7 @@ from implementations.interface import Array
 from implementations.models import MNIST, EfficientCapsNetDescription
 from implementations.pytorch.base import CapsuleModel
 from implementations.pytorch.capsules import Squash
-from implementations.pytorch.layers import BatchNorm, Convolution, InstanceNorm
+from implementations.pytorch.layers import BatchNorm, ChannelsLastConv, InstanceNorm
 
 LEAKY_SLOPE = 0.3
 
@@ -27,7 +27,9 @@ class Stem(nn.Module):
         norm = BatchNorm if description.normalisation == "batch" else InstanceNorm
         channels = description.image_channels
         for n, conv in enumerate(description.stem, start=1):
-            self.add_module(f"conv{n}", Convolution(channels, conv.maps, conv.kernel, conv.stride))
+            self.add_module(
+                f"conv{n}", ChannelsLastConv(channels, conv.maps, conv.kernel, conv.stride)
+            )
             self.add_module(f"norm{n}", norm(conv.maps))
             channels = conv.maps
         leaky = description.activation == "leaky-relu"

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 _EPSILON = 1e-3
 
 
-class Convolution(nn.Conv2d):
+class ChannelsLastConv(nn.Conv2d):
     """Runs channels-last, however its kernel is stored and whatever the layout of the images."""
 
     def channels_last_kernel(self) -> Tensor:
