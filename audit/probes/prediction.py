@@ -99,14 +99,14 @@ def _guard(weights: Weights) -> Weights | None:
 
 
 def _read(
-    paths: Sequence[str], weights: Weights, left_out: Path | None
+    paths: Sequence[str], weights: Weights, saving_to: Path | None
 ) -> tuple[list[str], dict[str, Pixels], dict[str, str]]:
     """The pictures, with folders opened; and by picture its pixels, or else why it has none."""
     images, prepared, errors = [], {}, {}
     for path in paths:
         try:
             with blaming(path):
-                images += pictures_in(Path(path), left_out) if Path(path).is_dir() else [path]
+                images += pictures_in(Path(path), saving_to) if Path(path).is_dir() else [path]
         except InputError as error:
             images.append(path)
             errors[path] = str(error)

@@ -40,7 +40,7 @@ def blank(shape, random):
 
 def ruling(shape, random, turns):
     y, x = np.indices(shape)
-    slant, spacing = np.radians(random.uniform(-25, 25)), max(shape) * random.uniform(0.08, 0.35)
+    slant, spacing = np.radians(random.uniform(-25, 25)), max(shape) * random.uniform(0.035, 0.35)
     width, lines = max(1, max(shape) * random.uniform(0.003, 0.009)), np.zeros(shape)
     for angle in slant + np.radians(turns):
         offset = (y * np.cos(angle) + x * np.sin(angle) + random.uniform(0, spacing)) % spacing

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 
 from audit.data.handwriting import NoDigitError, as_mnist
-from tests.data.on_paper import PAPERS, ruling, several
+from tests.data.on_paper import PAPERS, ink_on, ruling, several
 from tests.data.pasted import STYLES, first_digits, painted
 
 pytestmark = pytest.mark.slow
@@ -67,6 +67,26 @@ def test_straight_strokes_along_the_edges_of_a_tight_crop_are_no_box(strokes):
         ImageDraw.Draw(page).line([(x + 50, y + 50) for x, y in points], 0, 3)
     tight = page.crop((49, 49, 151, 211))
     assert likeness(as_mnist(tight), as_mnist(page)[None])[0] > 0.98
+
+
+@pytest.mark.parametrize("spacing", [10, 16])
+def test_fine_graph_paper_and_dotted_paper_are_no_part_of_the_digit(spacing):
+    ink = ink_on((320, 320), DIGITS[1], 180, (70, 70))
+    y, x = np.indices(ink.shape) % spacing
+    for pattern in ((y == 3) | (x == 3), (abs(y - 4) < 2) & (abs(x - 4) < 2)):
+        paper = np.asarray(painted(pattern * 1.0, [90, 160, 110], [250] * 3))
+        assert likeness(as_mnist(painted(ink, [25, 35, 130], paper)), DIGITS).argmax() == 1
+
+
+@pytest.mark.parametrize(
+    ("digit", "side", "corner"), [(4, 45, (190, 60)), (5, 100, (40, 125))], ids=["small", "1 on 1"]
+)
+def test_a_second_digit_is_no_speck_and_no_piece_of_the_first(digit, side, corner):
+    ink = ink_on((280, 280), DIGITS[2], 100, (40, 40)) + ink_on(
+        (280, 280), DIGITS[digit], side, corner
+    )
+    with pytest.raises(NoDigitError, match="several digits"):
+        as_mnist(painted(ink, [0] * 3, [255] * 3))
 
 
 def test_several_digits_are_refused_however_they_stand():

@@ -177,7 +177,9 @@ def test_a_folder_stands_for_its_pictures_and_their_inputs_can_be_saved(tmp_path
 def test_saving_inputs_beside_the_pictures_overwrites_none(tmp_path):
     Image.fromarray(255 - DIGITS[0]).save(path := tmp_path / "seven.png")
     before = path.read_bytes()
-    assert answers("input", path, "--save-inputs", tmp_path) == [str(tmp_path / "seven-2.png")]
+    for _ in range(2):
+        saved = answers("input", tmp_path, "--save-inputs", tmp_path)
+        assert saved == [str(tmp_path / "seven-2.png")]
     assert path.read_bytes() == before
 
 

@@ -23,6 +23,10 @@ _MOST_SURROUNDS = 4
 # A mark is a speck below this share of the largest one's ink, or farther off than this much of
 # its size.
 _SPECK_SHARE, _SPECK_DISTANCE = 0.04, 0.5
+# More than these are the paper's own dots, however near the digit.
+_MOST_SPECKS = 15
+# A second digit is at least this share of the first one's size.
+_SMALLEST = 0.3
 # A scrap of a form's box lies within this share of the picture from its edge.
 _SCRAP_ZONE = 0.1
 # Marks are one digit's pieces across a gap of this share of the largest one's size.
@@ -46,7 +50,7 @@ def without_specks(ink: Plane) -> Plane:
     gaps = ndimage.minimum(away, marks, np.arange(len(sides)) + 1) / sides[main]
     shares = amounts / amounts[main]
     piece = (shares >= _SPECK_SHARE) & (gaps <= np.where(strong, _SPECK_DISTANCE, _BREAK / 2))
-    other_digit = (shares >= 0.5) | ((shares >= 0.1) & (sides >= sides[main] / 2))
+    other_digit = (shares >= 0.5) | ((shares >= _SPECK_SHARE) & (sides >= sides[main] * _SMALLEST))
     kept = np.r_[False, piece | other_digit][marks]
     # With the faint edges of the strokes.
     edge = max(1, round(max(ink[extent(kept)].shape) / BOX))
@@ -64,6 +68,9 @@ def _without_surrounds(ink: Plane, marked: Mask) -> Mask:
         beside_a_digit = rest.any() and sides[rest.argmax()] > sides[n] / 8
         if beside_a_digit and _is_surround(marks == n + 1, boxes[n]):
             amounts = rest
+    small = amounts[amounts < amounts.max() / 10]
+    if len(small) > _MOST_SPECKS:
+        amounts = amounts * (amounts > 2 * np.median(small))
     inner = amounts * ~_scraps(marks, len(boxes))
     digit = np.r_[False, inner > inner.max() / 10][marks]
     # In a tight crop, what lies along the edges is the digit's own.
@@ -127,7 +134,7 @@ def _apart(marked: Mask) -> bool:
     gap = _BREAK * max(max(marked[box].shape) for box in boxes)
     groups, boxes = connected(ndimage.distance_transform_edt(~marked) <= gap / 2)
     heights = [marked[extent(marked & (groups == n + 1))].shape[0] for n in range(len(boxes))]
-    return sum(height > 0.55 * max(heights) for height in heights) > 1
+    return sum(height > _SMALLEST * max(heights) for height in heights) > 1
 
 
 def _abreast(marked: Mask) -> bool:
@@ -138,10 +145,10 @@ def _abreast(marked: Mask) -> bool:
 
 
 def _stacked(marked: Mask) -> bool:
-    """Whether whole digits stand one above another. A broken one's pieces are wide, or strokes."""
+    """Whether tall marks stand one above another. A broken digit's pieces are wide, or close."""
     parts = [part[extent(part)] for part in _between_gaps(marked)]
-    tall = [p for p in parts if len(p) > max(0.9 * p.shape[1], 0.7 * max(map(len, parts)))]
-    return len(tall) > 1 and any(p.shape[1] > 0.55 * len(p) for p in tall)
+    tall = [p for p in parts if len(p) > max(0.7 * p.shape[1], 0.6 * max(map(len, parts)))]
+    return len(tall) > 1 and bool((~marked.any(axis=1)).mean() > _SKIP / 4)
 
 
 def _between_gaps(marked: Mask, *, transposed: bool = False) -> list[Mask]:

@@ -15,6 +15,7 @@ from audit.data.handwriting.planes import (
     connected,
     edges_reached,
     is_tight,
+    rim,
 )
 
 _SEARCHED_SIDE = 200
@@ -26,6 +27,8 @@ _ACROSS, _ALONG_AN_EDGE = 0.88, 0.5
 _EDGE_ZONE, _EDGE_SLANT, _PARALLEL = 0.14, np.radians(7), np.radians(2)
 # As shares of the picture's longer side.
 _WIDEST, _SHORTEST = 0.045, 0.15
+# Of a fine ruling with the picture's edge.
+_MANY_TOUCHES = 36
 # Of one digit that run all the way across it, as in a square 5.
 _MOST_STROKES = 3
 
@@ -47,9 +50,28 @@ def without_ruling(distance: Plane, grain: float) -> Plane:
     """Strokes that cross a line stay whole."""
     if min(distance.shape) < _LEAST_SIDE:
         return distance
-    distance = _without_lines(distance, max(LEAST_CONTRAST, 4 * grain))
+    floor = max(LEAST_CONTRAST, 4 * grain)
+    distance = _without_lines(_without_fine_ruling(distance, floor), floor)
     # In a dense or blurred ruling, only the lines' cores are apart.
     return _without_lines(distance, max(LEAST_CONTRAST, distance.max() / 2))
+
+
+def _without_fine_ruling(distance: Plane, floor: float) -> Plane:
+    """Lines too close to be found one by one go together, if the pen is broader or stronger."""
+    edge = rim(distance)
+    touches, count = ndimage.label(edge > floor)
+    if count < _MANY_TOUCHES:
+        return distance
+    level = np.percentile(ndimage.maximum(edge, touches, np.arange(count) + 1), 75)
+    # Wider than where two lines cross.
+    size = round(1.5 * float(np.median(np.bincount(touches)[1:]))) + 2
+    broad = ndimage.grey_opening(distance, (size, size))
+    pen = np.where(distance > 1.3 * level + LEAST_CONTRAST, distance, broad)
+    strong = pen > max(floor, pen.max() / 2)
+    tallest = max((rows.stop - rows.start for rows, _ in connected(strong)[1]), default=0)
+    if tallest < min(distance.shape) / 6:
+        return distance
+    return np.asarray(pen * ndimage.maximum_filter(strong, size), np.float32)
 
 
 def _without_lines(distance: Plane, floor: float) -> Plane:
