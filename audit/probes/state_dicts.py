@@ -71,8 +71,13 @@ def _equal(first: Mapping[str, Array], second: Mapping[str, Array]) -> bool:
 
 
 def _canonical_tensors(state: Mapping[str, Array]) -> dict[str, Array]:
-    kept = (item for item in state.items() if not item[0].endswith(".num_batches_tracked"))
+    kept = (item for item in state.items() if not _is_bookkeeping(*item))
     return dict(_canonical(name, values) for name, values in kept)
+
+
+def _is_bookkeeping(name: str, values: Array) -> bool:
+    """A count, or one number outside every layer, such as the best score."""
+    return name.endswith(".num_batches_tracked") or ("." not in name and values.size == 1)
 
 
 def _canonical(name: str, values: Array) -> tuple[str, Array]:

@@ -18,7 +18,7 @@ from audit.errors import InputError
 from audit.probes.inert_pickle import InertUnpickler, Unbuilt
 from audit.probes.state_dicts import StateDict, models_in, the_model
 from implementations.interface import Array
-from implementations.models import Description
+from implementations.models import NETWORKS, Description
 
 _LEGACY_START = rb"\x80[\x02-\x05](\x95.{8})?\x8a\x0al\xfc\x9c"
 _BFLOAT16 = "torch.BFloat16Storage"
@@ -37,6 +37,9 @@ _DTYPES = {
 _BIG_ENDIAN = "a PyTorch file from a big-endian machine, which is not read"
 # As deep as our models' layers lie: stem.conv1.
 _MODULE_DEPTH = 2
+_LAYERS = tuple(
+    {f"{p.name.partition('.')[0]}." for model in NETWORKS.values() for p in model.parameters()}
+)
 
 _Storages = Callable[[str], bytes]
 
@@ -134,7 +137,19 @@ def _state_dicts(saved: object) -> tuple[list[StateDict], list[StateDict]]:
             "a PyTorch file, but not the `state_dict` of a model from `implementations.pytorch`, "
             "nor a checkpoint with one: it has no routing.weights"
         )
-    return plain, pickled
+    if not (of_tensors := [state for state in plain if not _has_numpy_layers(state)]):
+        raise InputError(
+            "a `state_dict` with NumPy arrays in place of tensors, which is not read. "
+            "Save it with `torch.save({k: torch.as_tensor(v) for k, v in state.items()}, FILE)`"
+        )
+    return of_tensors, pickled
+
+
+def _has_numpy_layers(state: StateDict) -> bool:
+    return any(
+        name.startswith(_LAYERS) and isinstance(value, Unbuilt) and value.name.startswith("numpy.")
+        for name, value in state.tensors.items()
+    )
 
 
 def _with_values(states: Sequence[StateDict], storages: _Storages) -> list[StateDict]:

@@ -187,3 +187,18 @@ def test_no_code_is_run(tmp_path, model, saved, options):
     with pytest.raises(InputError):
         load_weights(saved({"routing.weights": Trap()}, **options), "mnist")
     assert not (tmp_path / "sprung").exists()
+
+
+def test_a_number_beside_the_tensors_is_ignored_but_no_layer(model, saved):
+    state = model.state_dict()
+    scored = load_weights(saved({**state, "best": torch.tensor(1.0)}), "mnist")
+    assert scored.settings.model == SMALL_MNIST
+    with pytest.raises(InputError, match=r"no tensor 'head\.bias'"):
+        load_weights(saved({**state, "head.bias": torch.ones(1)}), "mnist")
+
+
+@pytest.mark.parametrize("options", FORMATS)
+def test_numpy_arrays_are_called_that(model, saved, options):
+    arrays = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
+    with pytest.raises(InputError, match="NumPy arrays in place of tensors"):
+        load_weights(saved(arrays, **options), "mnist")
