@@ -23,11 +23,13 @@ class Preparation(Frozen):
     leaked: int = 0
     """Images that left the training set, being in the test set too."""
     test_source: TestSource = "test"
+    flat: bool | None = None
+    """Whether some class's training images are often of one even colour. None if unrecorded."""
 
     @property
     def notes(self) -> list[str]:
         scale, notes = self.scale, []
-        if scale.white not in (None, scale.byte_white):
+        if scale.black or scale.white not in (None, scale.byte_white):
             notes.append(
                 f"pixel values from {scale.black:,.7g} to {scale.white:,.7g} are read as black "
                 "to white"

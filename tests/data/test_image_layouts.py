@@ -83,7 +83,7 @@ def test_a_set_with_no_split_gets_a_fixed_stratified_one(tmp_path):
     folder = (tmp_path / "train").rename(tmp_path / "vehicles")
     data, (tested, labels) = identify(folder), pixels(folder)
     assert (data.class_names, data.train_size) == (classes, 27)
-    assert data.preparation == Preparation(test_source="made")
+    assert data.preparation == Preparation(test_source="made", flat=False)
     assert labels.tolist() == [0, 0, 1, 1, 2, 2]
     backwards = {"images": arrays["x_train"][::-1], "labels": arrays["y_train"][::-1]}
     assert np.array_equal(pixels(saved(tmp_path, backwards))[0], tested[::-1])
@@ -104,7 +104,9 @@ def test_a_class_that_is_all_test_images_is_refused(pets):
     assert "also a test image: '1'" in refusal(pets)
 
 
-@pytest.mark.parametrize("name", ["masks/a.png", "small/0.png", "0_mask.png"])
+@pytest.mark.parametrize(
+    "name", ["masks/a.png", "small/0.png", "0_mask.png", "mask_0.png", "mask0.png", "0_mask_2.png"]
+)
 def test_what_may_be_a_mask_is_refused(pets, name):
     (mask := pets / "train/0" / name).parent.mkdir(exist_ok=True)
     Image.new("L", (24, 24)).save(mask)
@@ -120,6 +122,31 @@ def test_what_may_be_a_mask_is_refused(pets, name):
 )
 def test_a_layout_with_two_meanings_is_refused(pets, train, test, message):
     assert message in refusal(moved(pets, train, test))
+
+
+@pytest.mark.parametrize(
+    ("example", "mask"), [("images/9.png", "outline/9.png"), ("img_9.png", "mask_9.png")]
+)
+def test_a_mask_is_found_beside_an_example_that_is_marked_too(pets, example, mask):
+    for name in (example, mask):
+        (path := pets / "train/0" / name).parent.mkdir(exist_ok=True)
+        shutil.copy(pets / "train/0/0.png", path)
+    assert f"such as {mask}" in refusal(pets)
+
+
+def test_masks_are_no_class(pets):
+    for split in pets.iterdir():
+        (split / "0").rename(split / "images")
+        (split / "1").rename(split / "masks")
+    assert "masks in train could belong to the images" in refusal(pets)
+
+
+@pytest.mark.parametrize("name", ["test", "val", "train_masks", "unlabeled"])
+def test_a_part_without_labels_is_no_class(pets, name):
+    (pets / "test/0").rename(pets / "train" / name)
+    place = (pets / "train").rename(pets / "all")
+    assert f"{name} could be classes, or parts" in refusal(place)
+    assert name in identify(place.rename(pets / "train")).class_names
 
 
 def test_two_folders_for_one_split_are_refused(pets):

@@ -100,8 +100,87 @@ def test_a_set_on_a_usual_scale_keeps_its_released_digest(pets, convert, digest)
     assert identify(pets).sha256[:12] == digest
 
 
-def test_a_set_read_as_it_stands_stores_nothing_new(pets):
-    assert "preparation" not in identify(pets).model_dump()
+def dim_with(arrays, top, dtype, change):
+    """Over 1 % of the images are changed."""
+    changed = {name: up_to(top, dtype)(arrays[name]) for name in ("x_train", "x_test")}
+    return arrays | {name: change(images) for name, images in changed.items()}
+
+
+def as_folder(root, arrays):
+    for split in ("train", "test"):
+        for n, label in enumerate(arrays[f"y_{split}"]):
+            (folder := root / "made" / split / str(label)).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(arrays[f"x_{split}"][n].squeeze()).save(folder / f"{n}.png")
+    return root / "made"
+
+
+@pytest.mark.parametrize("write", [saved, as_folder])
+@pytest.mark.parametrize("every", [1, 4])
+@pytest.mark.parametrize(("top", "dtype"), [(4095, "u2"), (15, "u1")])
+def test_a_stuck_pixel_is_not_the_white(tmp_path, arrays, write, every, top, dtype):
+    def stick(images):
+        images[::every, -1, -1] = np.iinfo(dtype).max
+        return images
+
+    read = pixels(write(tmp_path, dim_with(arrays, top, dtype, stick)))[0]
+    assert np.abs(read - arrays["x_test"])[:, :-1].max() <= 255 // top
+
+
+def test_a_dot_that_moves_is_the_subject(tmp_path, arrays):
+    def dot(images):
+        images[range(len(images)), range(len(images)), 5] = 255
+        return images
+
+    dotted = dim_with(arrays, 15, "u1", dot)
+    assert np.array_equal(pixels(saved(tmp_path, dotted))[0], dotted["x_test"])
+
+
+@pytest.mark.parametrize("write", [saved, as_folder])
+@pytest.mark.parametrize(("top", "dtype"), [(4095, "u2"), (15, "u1")])
+def test_a_few_images_on_another_scale_are_refused(tmp_path, arrays, write, top, dtype):
+    mixed = dim_with(arrays, top, dtype, np.asarray)
+    mixed["x_train"][0] *= 16
+    assert f"run up to {top}, but 1 of the" in refusal(write(tmp_path, mixed))
+
+
+def test_one_dark_class_is_no_other_scale(tmp_path, arrays):
+    arrays["y_train"], arrays["y_test"] = (arrays[n].clip(0, 1) for n in ("y_train", "y_test"))
+    for split in ("train", "test"):
+        arrays[f"x_{split}"][arrays[f"y_{split}"] == 1] //= 16
+    assert np.array_equal(pixels(saved(tmp_path, arrays))[0], arrays["x_test"])
+
+
+@pytest.mark.parametrize(
+    ("write", "top", "dtype", "opaque"),
+    [
+        (as_folder, 15, "u1", 255),
+        (saved, 15, "u1", 255),
+        *((saved, 4095, "u2", a) for a in (255, 65_535)),
+    ],
+)
+def test_alpha_is_no_brightness(tmp_path, arrays, write, top, dtype, opaque):
+    def with_alpha(grey):
+        alpha = np.full_like(grey, opaque)
+        alpha[:, -1] = 0
+        return np.concatenate([grey, grey, grey, alpha], axis=3)
+
+    read = pixels(write(tmp_path, dim_with(arrays, top, dtype, with_alpha)))[0]
+    assert np.abs(read - arrays["x_test"])[:, :-1].max() <= 255 // top
+    assert (read[:, -1] == 128).all()
+
+
+@pytest.mark.parametrize("write", [saved, as_folder])
+def test_dark_ink_on_a_clear_ground_stays_dark(tmp_path, arrays, write):
+    def ink(alpha):
+        return np.concatenate([np.full_like(alpha, 20)] * 3 + [alpha], axis=3)
+
+    assert pixels(write(tmp_path, dim_with(arrays, 255, "u1", ink)))[0].min() == 20
+
+
+@pytest.mark.parametrize("offset", [0.5, 100])
+def test_floats_on_an_offset_are_stretched(tmp_path, arrays, offset):
+    faint = dim_with(arrays, 0.002, "f8", lambda images: images + offset)
+    assert np.abs(pixels(saved(tmp_path, faint))[0] - arrays["x_test"]).max() <= 3
 
 
 @pytest.mark.parametrize(

@@ -14,15 +14,17 @@ from audit.data import files, npz
 from audit.data.files import BadFileError
 from audit.data.images import source
 from audit.data.images.array_names import find_arrays
+from audit.data.images.brightness import RGBA, Measures, measure, ranges_of
 from audit.data.images.pictures import Squarer
 from audit.data.images.scale import (
     BYTE,
     FRACTION,
-    Ranges,
     black_and_white,
     check_alike,
     check_from_zero,
+    check_not_outshone,
     check_varied,
+    first_holding,
     to_bytes,
 )
 from audit.data.images.source import Pixels, listing, natural_order
@@ -30,7 +32,7 @@ from audit.data.images.split_names import TEST, VALIDATION
 from audit.data.names import storable
 from audit.data.preparation import PixelScale, TestSource
 
-_CHANNELS = (1, 3, 4)
+_CHANNELS = (1, 3, RGBA)
 _LABEL_BYTES = 1_024
 _SHAPES = "N × height × width, or that with 1, 3 or 4 channels last or second"
 
@@ -62,12 +64,16 @@ class ImageArrays:
         self._squarer = Squarer(self.side)
         self.scale = PixelScale()
         self._ends: tuple[float, float] | None = None
+        self._most_alpha = 0.0
 
     def blocks(self) -> Iterator[Pixels]:
         self._squarer, self._ends = Squarer(self.side), self._ends or self._measure()
         for stored in (b for split in self._splits for b in self._stored_blocks(split.images)):
-            block = to_bytes(stored, *self._ends)
-            if block.shape[1:3] == (self.side, self.side) and block.shape[3] != 4:
+            block = to_bytes(stored[..., :3], *self._ends)
+            if stored.shape[3] == RGBA:
+                opaque = first_holding(self._most_alpha, [FRACTION, BYTE])
+                block = np.concatenate([block, to_bytes(stored[..., 3:], 0, opaque)], axis=3)
+            if block.shape[1:3] == (self.side, self.side) and block.shape[3] != RGBA:
                 yield block
             else:
                 for image in block[..., 0] if block.shape[3] == 1 else block:
@@ -102,25 +108,33 @@ class ImageArrays:
 
     def _measure(self) -> tuple[float, float]:
         """Sets `scale`, and returns black and white."""
-        splits = {split.images: self._ranges(split.images) for split in self._splits}
-        ranges = np.concatenate(list(splits.values()))
+        ranges = ranges_of(
+            np.concatenate([m for s in self._splits for m in self._measures(s.images)])
+        )
+        parts = np.split(ranges, [len(self.labels[0])])
+        splits = {split.images: own for split, own in zip(self._splits, parts, strict=False)}
         for name, own in splits.items():
             with files.blaming(f"{self._path}, array {name}"):
                 check_from_zero(own)
         check_alike(splits)
         check_varied(ranges)
         black, white = black_and_white(ranges, [FRACTION, BYTE])
+        check_not_outshone(ranges, white, np.concatenate(self.labels))
         with npz.open_array(self._path, self._splits[0].images) as stored:
-            in_bytes = stored.dtype.kind in "iu" and white < BYTE
-        if white != BYTE:
+            in_bytes = stored.dtype.kind in "iu" and white < BYTE and not black
+        if (black, white) != (0, BYTE):
             self.scale = PixelScale(
                 black=black, white=white, byte_white=white if in_bytes else BYTE
             )
         return black, white
 
-    def _ranges(self, name: str) -> Ranges:
-        ends = [(b.min((1, 2, 3)), b.max((1, 2, 3))) for b in self._stored_blocks(name)]
-        return np.concatenate(ends, axis=1, dtype=np.float64).T
+    def _measures(self, name: str) -> Iterator[Measures]:
+        for block in self._stored_blocks(name):
+            if block.shape[3] == RGBA:
+                if not np.isfinite(alpha := block[..., 3]).all():
+                    raise BadFileError(f"the alpha channel of {name} has NaN or infinite values")
+                self._most_alpha = max(self._most_alpha, float(alpha.max()))
+            yield measure(block)
 
     def _labels(self, name: str, images: int) -> NDArray[Any]:
         """Whole numbers, or text."""

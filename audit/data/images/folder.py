@@ -12,9 +12,17 @@ import numpy as np
 from audit.counts import counted
 from audit.data.files import BadFileError
 from audit.data.images import source
+from audit.data.images.brightness import COLUMNS, ranges_of
 from audit.data.images.layout import EXPECTED, check_no_companions, find_layout
 from audit.data.images.pictures import BYTES, FLOATS, INTEGERS, Squarer, is_picture, longer_edge
-from audit.data.images.scale import BYTE, WORD, black_and_white, check_alike, check_varied
+from audit.data.images.scale import (
+    BYTE,
+    WORD,
+    black_and_white,
+    check_alike,
+    check_not_outshone,
+    check_varied,
+)
 from audit.data.images.source import SPLITS, Pixels, listing, natural_order
 from audit.data.images.tree import files_under, names_in
 from audit.data.names import storable
@@ -68,13 +76,15 @@ class PictureFolder:
         # Only decoding shows the scale. This guess saves most sets a second pass.
         self.scale = PixelScale(white=WORD)
         self._squarer = Squarer(self.side, self.scale)
-        self._stored = np.zeros((sum(map(len, self.labels)), 3))
+        count = sum(map(len, self.labels))
+        self._measures, self._kinds = np.zeros((count, COLUMNS)), np.zeros(count, int)
 
     def blocks(self) -> Iterator[Pixels]:
         self._squarer, unreadable = Squarer(self.side, self.scale), []
         for n, name in enumerate(n for split in self._pictures for names in split for n in names):
             try:
-                pixels, self._stored[n] = self._squarer.read_and_measure(self._root / name)
+                pixels, stored = self._squarer.read_and_measure(self._root / name)
+                self._measures[n], self._kinds[n] = stored
                 yield pixels[None]
             except BadFileError as error:
                 unreadable.append(f"{storable(name)}: {error}")
@@ -83,7 +93,7 @@ class PictureFolder:
             raise BadFileError(f"mend or remove the pictures that cannot be read:\n  {lines}")
 
     def rescale(self) -> bool:
-        ranges, kinds = self._stored[:, :2], self._stored[:, 2]
+        ranges, kinds = ranges_of(self._measures), self._kinds
         check_varied(ranges)
         if INTEGERS in kinds and FLOATS in kinds:
             raise BadFileError(
@@ -95,6 +105,9 @@ class PictureFolder:
             check_alike({SPLITS[0]: ranges[own & trained], SPLITS[1]: ranges[own & ~trained]})
         black, white = black_and_white(ranges[deep], [WORD]) if deep.any() else (0, None)
         byte_white = BYTE if deep.all() else black_and_white(ranges[~deep], [BYTE])[1]
+        for own, top in ((deep, white), (~deep, byte_white)):
+            if top is not None and 2 * own.sum() >= len(own):
+                check_not_outshone(ranges[own], top, np.concatenate(self.labels)[own])
         guess, self.scale = self.scale, PixelScale(black=black, white=white, byte_white=byte_white)
         return self.scale not in (guess, PixelScale())
 

@@ -14,9 +14,13 @@ from audit.data.preparation import TestSource
 
 EXPECTED = "a data set's folder has train/CLASS/* and test/CLASS/*, or only CLASS/*"
 _NO_CLASS = re.compile("images?|imgs?", re.IGNORECASE)
-_COMPANION = "(masks?|labels?|annotations?|seg(mentations?)?|gt|ground[ _-]?truths?|thumb(nail)?s?)"
+_UNLABELLED = re.compile("unlabell?ed", re.IGNORECASE)
+_COMPANION = (
+    "(masks?|labels?|annotations?|seg(mentations?)?|gt|ground[ _-]?truths?|rois?|thumb(nail)?s?)"
+)
 _COMPANION_FOLDER = re.compile(f"(^|[/ _-]){_COMPANION}/", re.IGNORECASE)
-_COMPANION_FILE = re.compile(rf"(.+?)[ _.-]{_COMPANION}([ _-]?\d+)?", re.IGNORECASE)
+_COMPANION_WORD = re.compile(f"(?<![a-z]){_COMPANION}(?![a-z])", re.IGNORECASE)
+_PICTURE_WORD = re.compile(f"(?<![a-z])({_NO_CLASS.pattern})(?![a-z])", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -36,10 +40,12 @@ def find_layout(root: Path) -> FolderLayout:
         wraps = not chosen and len(names) == 1 and folders_in(folder / names[0])
         if not chosen and not wraps:
             _check_classes_only(folder, names)
+            _check_no_mask_class(folder)
             return FolderLayout([folder], beside, "made")
         beside += [folder / name for name in names_in(folder) if name not in (chosen or names)]
         if chosen:
             splits = [_unwrapped(folder / name) for name in chosen]
+            _check_no_mask_class(splits[0])
             return FolderLayout(
                 splits, beside, TEST if split_named(chosen[1]) == TEST else VALIDATION
             )
@@ -48,18 +54,43 @@ def find_layout(root: Path) -> FolderLayout:
 
 def check_no_companions(folder: str, pictures: Sequence[str]) -> None:
     """A mask or thumbnail is no example. `pictures` are relative to their class's `folder`."""
-    stems = {name.rpartition(".")[0] or name: name for name in pictures}
     apart = [name for name in pictures if _COMPANION_FOLDER.search(name)]
     suspects = apart if len(apart) < len(pictures) else []
-    for stem, name in stems.items():
-        marked = _COMPANION_FILE.fullmatch(stem)
-        if (marked and marked[1] in stems) or ("/" in stem and stem.rpartition("/")[2] in stems):
+    stems = {name: name.rpartition("/")[2].rsplit(".", 1)[0] for name in pictures}
+    plain = {_subject(stem) for stem in stems.values() if not _COMPANION_WORD.search(stem)}
+    homes: dict[str, str] = {}
+    # The shallower of two namesakes is taken for the example.
+    for name in sorted(pictures, key=lambda name: name.count("/")):
+        stem, home = stems[name], name.rpartition("/")[0]
+        word = _COMPANION_WORD.search(stem)
+        # `1_mask_2` is a second mask of `1`.
+        owners = (
+            {_subject(stem[: word.start()] + rest) for rest in (stem[word.end() :], "")}
+            if word
+            else set()
+        )
+        if homes.setdefault(stem, home) != home or owners & plain:
             suspects.append(name)
     if suspects:
         raise BadFileError(
             f"{folder} holds what could be masks or copies of its other pictures, such as "
             f"{storable(suspects[0])}; move them out of the class, or rename them if they are "
             "examples"
+        )
+
+
+def _subject(stem: str) -> str:
+    """What `img_1` and `1` share."""
+    return re.sub("[ _.-]+", " ", _PICTURE_WORD.sub("", stem)).strip()
+
+
+def _check_no_mask_class(split: Path) -> None:
+    names = folders_in(split)
+    masks = list(filter(_COMPANION_WORD.fullmatch, names))
+    if masks and any(map(_NO_CLASS.fullmatch, names)):
+        raise BadFileError(
+            f"{_listed(masks)} in {storable(split.name)} could belong to the images beside it, "
+            f"and be no class; {EXPECTED}"
         )
 
 
@@ -97,6 +128,14 @@ def _check_classes_only(folder: Path, names: Sequence[str]) -> None:
             f"has no folders train and test, and {_listed(unclear)} could be classes or hold "
             "them; name the folder that holds the classes, and call it train if they have "
             "subfolders"
+        )
+    # A plain `train` is a vehicle as often as a split.
+    if parts := [
+        n for n in names if (split_named(n) and n.lower() != TRAIN) or _UNLABELLED.search(n)
+    ]:
+        raise BadFileError(
+            f"{_listed(parts)} could be classes, or parts of the set that have no labels; move "
+            "them out, or if they are classes, call the folder that holds them train"
         )
 
 

@@ -4,16 +4,13 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage
 
 from audit.data.files import BadFileError
-from audit.data.images.pictures import BACKGROUND, Squarer
+from audit.data.images.flatness import LEAST_CONTRAST, is_flat
+from audit.data.images.pictures import Squarer
 from audit.data.images.source import Pixels
 from audit.data.interface import DataIdentity
-from audit.data.preparation import PixelScale
-
-# In grey levels, once the grain is smoothed away.
-_LEAST_CONTRAST = 8
+from audit.data.preparation import Preparation
 
 
 def prepared_picture(
@@ -21,19 +18,13 @@ def prepared_picture(
 ) -> Pixels:
     """Of `image_shape`, and as the set's own pictures were prepared. Raises `BadFileError`."""
     side, _, channels = image_shape
-    pixels = Squarer(side, trained_on.preparation.scale if trained_on else PixelScale()).read(path)
-    if _is_blank(pixels):
+    preparation = trained_on.preparation if trained_on else Preparation()
+    pixels = Squarer(side, preparation.scale).read(path)
+    flat_is_usual = preparation.flat
+    if flat_is_usual is None:  # Unrecorded. To a colour network, a colour may be the answer.
+        flat_is_usual = channels > 1 and np.ptp(pixels.mean(axis=(0, 1))) >= LEAST_CONTRAST
+    if not flat_is_usual and is_flat(pixels):
         raise BadFileError("is blank: nothing stands out from the background")
     if pixels.shape[2] > channels:
         pixels = np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
     return np.broadcast_to(pixels, image_shape)
-
-
-def _is_blank(pixels: Pixels) -> bool:
-    """Between the margins that made it square, which lie on two opposite sides."""
-    own = (pixels != BACKGROUND).any(axis=2)
-    rows, columns = own.any(axis=1), own.any(axis=0)
-    if rows.all() or columns.all():
-        pixels = pixels[rows][:, columns]
-    smooth = ndimage.uniform_filter(pixels.astype(np.float32), (3, 3, 1))
-    return bool(np.ptp(smooth, axis=(0, 1)).max() < _LEAST_CONTRAST)

@@ -18,18 +18,21 @@ from audit.atomic import remove_drafts, replacing
 from audit.data.cache import cache_directory, cache_lock, check_room, remembered_hash
 from audit.data.files import BadFileError, blaming, file_stamp
 from audit.data.images.arrays import ImageArrays
+from audit.data.images.flatness import often_flat
 from audit.data.images.folder import PictureFolder, folder_stamp
-from audit.data.images.source import MAX_PIXEL_BYTES, ImageSource
+from audit.data.images.source import MAX_PIXEL_BYTES, ImageSource, Pixels
 from audit.data.images.splitting import divide
 from audit.data.images.zipped import is_zip_of_pictures, unpack
 from audit.data.preparation import Preparation
+from audit.data.sampling import Indices
 from audit.data.single_images import Split
 from audit.errors import InputError
 from audit.schema import Frozen, content_hash
 
-_FOLDER = "images-2"  # a new layout, or another way to read pictures, takes a new number
+_FOLDER = "images-3"  # a new layout, or another way to read pictures, takes a new number
 _LABEL_TYPE = "<u2"
 _QUIET_SECONDS = 30
+_SAMPLED_PER_CLASS = 40
 
 _log = logging.getLogger(__name__)
 
@@ -93,10 +96,12 @@ def _pack(place: Path, path: Path, stamp: str) -> PackedCopy:
             train, test, leaked = divide(digests, source.labels, source.class_names)
         except BadFileError as error:
             raise InputError(f"{place}: {error}") from None
-        order = np.concatenate([train, test])
+        order, labels = np.concatenate([train, test]), np.concatenate(source.labels)
+        classes = (train[labels[train] == label] for label in range(len(source.class_names)))
+        flat = any(often_flat(_sample(decoded, shape, own)) for own in classes)
         with replacing(path) as file:
             file.writelines(_images(decoded, math.prod(shape), map(int, order)))
-            file.write(np.concatenate(source.labels)[order].astype(_LABEL_TYPE).tobytes())
+            file.write(labels[order].astype(_LABEL_TYPE).tobytes())
     contents = Contents(
         sizes=(len(train), len(test)),
         image_shape=shape,
@@ -105,7 +110,9 @@ def _pack(place: Path, path: Path, stamp: str) -> PackedCopy:
     )
     copy = PackedCopy(
         contents=contents,
-        preparation=Preparation(scale=source.scale, leaked=leaked, test_source=source.test_source),
+        preparation=Preparation(
+            scale=source.scale, leaked=leaked, test_source=source.test_source, flat=flat
+        ),
         notes=tuple(source.notes()),
         seal=content_hash([contents.sha256, stamp]),
     )
@@ -148,6 +155,12 @@ def _images(file: IO[bytes], size: int, positions: Iterable[int]) -> Iterator[by
     for position in positions:
         file.seek(position * size)
         yield file.read(size)
+
+
+def _sample(file: IO[bytes], shape: tuple[int, ...], positions: Indices) -> Iterator[Pixels]:
+    spread = positions[:: 1 + len(positions) // _SAMPLED_PER_CLASS]
+    for image in _images(file, math.prod(shape), map(int, spread)):
+        yield np.frombuffer(image, np.uint8).reshape(shape)
 
 
 def _write_pixels(source: ImageSource, channels: int, file: IO[bytes]) -> bool:

@@ -11,7 +11,8 @@ import numpy as np
 from PIL import ExifTags, Image, ImageSequence, TiffImagePlugin, UnidentifiedImageError
 
 from audit.data.files import BadFileError
-from audit.data.images.scale import BYTE, WORD, black_and_white, to_bytes
+from audit.data.images.brightness import WITHOUT_SPECK, Measures, measure
+from audit.data.images.scale import BYTE, FRACTION, WORD, black_and_white, first_holding, to_bytes
 from audit.data.images.source import MAX_PICTURE_PIXELS, Pixels
 from audit.data.preparation import PixelScale
 from audit.data.wrong_files import FETCH_AGAIN, wrong_file
@@ -38,7 +39,7 @@ TiffImagePlugin.OPEN_INFO.setdefault(
     (b"MM", _WHITE_IS_ZERO, (1,), 1, (16,), ()), ("I;16B", "I;16B")
 )
 BYTES, INTEGERS, FLOATS = range(3)
-_OWN_SCALE = PixelScale()
+_USUAL_SCALE = PixelScale()
 # An 8-bit picture this many times brighter than a dim set's white is on the usual scale.
 _ORDINARY_ABOVE = 2
 
@@ -76,14 +77,13 @@ def longer_edge(path: Path) -> int:
 def upright_picture(path: Path, enough_side: int) -> Iterator[Image.Image]:
     """With 8-bit pixels, on its own scale. A failure inside the block is taken for damage."""
     with _decoded(path, enough_side) as picture:
-        yield _eight_bit(picture, _OWN_SCALE) if _is_deep(picture) else picture
+        yield _eight_bit(picture, None) if _is_deep(picture) else picture
 
 
 class Stored(NamedTuple):
     """A picture's values before they are scaled."""
 
-    darkest: float
-    brightest: float
+    measures: Measures
     kind: int
     """`BYTES`, wider `INTEGERS` or `FLOATS`."""
 
@@ -91,7 +91,7 @@ class Stored(NamedTuple):
 class Squarer:
     """Makes pictures (side, side, 1 or 3), and counts what it does to them."""
 
-    def __init__(self, side: int, scale: PixelScale = _OWN_SCALE) -> None:
+    def __init__(self, side: int, scale: PixelScale = _USUAL_SCALE) -> None:
         self.side = side
         self._scale = scale
         self._changes: Counter[str] = Counter()
@@ -102,16 +102,19 @@ class Squarer:
     def read_and_measure(self, path: Path) -> tuple[Pixels, Stored]:
         with _decoded(path, 2 * self.side) as picture:
             deep = _is_deep(picture)
-            shown = picture if deep else self._opaque(picture)
+            shown = picture if deep else _plain(picture)
             values = np.asarray(shown)
             kind = BYTES if not deep else FLOATS if shown.mode == "F" else INTEGERS
-            stored = Stored(float(values.min()), float(values.max()), kind)
+            (measures,) = measure(np.atleast_3d(values)[None])
             white = self._scale.byte_white
             if deep:
                 shown = _eight_bit(shown, self._scale)
-            elif white != BYTE and stored.brightest <= _ORDINARY_ABOVE * white:
-                shown = Image.fromarray(to_bytes(values, 0, white))
-            return self._squared(shown), stored
+            elif white != BYTE and measures[WITHOUT_SPECK] <= _ORDINARY_ABOVE * white:
+                scaled = Image.fromarray(to_bytes(values, 0, white))
+                if shown.mode == "RGBA":
+                    scaled.putalpha(shown.getchannel("A"))
+                shown = scaled
+            return self.square(shown), Stored(measures, kind)
 
     def square(self, picture: Image.Image) -> Pixels:
         return self._squared(self._opaque(picture))
@@ -138,27 +141,37 @@ class Squarer:
         ]
 
     def _opaque(self, picture: Image.Image) -> Image.Image:
-        if not picture.has_transparency_data:
-            return picture if picture.mode == "L" else picture.convert("RGB")
-        picture = picture.convert("RGBA")
+        if (picture := _plain(picture)).mode != "RGBA":
+            return picture
         self._changes["clear"] += bool(np.asarray(picture.getchannel("A")).min() < 255)
         ground = Image.new("RGB", picture.size, (BACKGROUND,) * 3)
         ground.paste(picture, mask=picture)
         return ground
 
 
+def _plain(picture: Image.Image) -> Image.Image:
+    """Grey, RGB or RGBA."""
+    mode = "RGBA" if picture.has_transparency_data else "L" if picture.mode == "L" else "RGB"
+    return picture if picture.mode == mode else picture.convert(mode)
+
+
 def _is_deep(picture: Image.Image) -> bool:
     return picture.mode.startswith(("I", "F"))
 
 
-def _eight_bit(deep: Image.Image, scale: PixelScale) -> Image.Image:
-    """Pillow's own conversion clips deeper pixels, which leaves them all white."""
+def _eight_bit(deep: Image.Image, scale: PixelScale | None) -> Image.Image:
+    """On the `scale`, or its own. Pillow's conversion clips, which leaves it all white."""
     values = np.asarray(deep)
     if not np.isfinite(values).all():
         raise BadFileError("has pixels that are NaN or infinite")
-    if scale.white is not None:
+    if scale and scale.white is not None:
         return Image.fromarray(to_bytes(values, scale.black, scale.white))
     own = black_and_white(np.array([[values.min(), values.max()]], float), [WORD])
+    if scale:  # A set that stored no white was read on the usual one, and never stretched.
+        own = (
+            0,
+            first_holding(float(values.max()), [FRACTION, BYTE] if deep.mode == "F" else [WORD]),
+        )
     return Image.fromarray(to_bytes(values, *own))
 
 

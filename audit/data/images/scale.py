@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from audit.data.files import BadFileError
 from audit.data.images.source import Pixels
+from implementations.interface import Labels
 
 Ranges = NDArray[np.float64]
 """(images, 2): each image's darkest and brightest value."""
@@ -16,9 +17,9 @@ FRACTION, BYTE, WORD = 1, 255, 65_535
 # A usual white stands if the brightest value reaches this. 14 bits in 16 do not.
 _REACHED_FROM = {FRACTION: 1 / 8, BYTE: 32, WORD: 2**14}
 # A hot pixel or a stray picture must not darken all the others.
-_TYPICAL_QUANTILE, _OUTLIER_ABOVE = 0.99, 4
+_TYPICAL_QUANTILE, OUTLIER_ABOVE = 0.99, 4
 _UNDERSHOOT = 0.1  # as resampling leaves
-_LEAST_CONTRAST = 1 / 8
+_LEAST_CONTRAST, _LEAST_SHALLOW_CONTRAST = 1 / 8, 1 / 32
 _OTHER_SCALE = 12  # four more bits are 16 times as bright
 
 
@@ -29,12 +30,19 @@ def black_and_white(ranges: Ranges, usual: Sequence[int]) -> tuple[float, float]
     if not len(peaks := peaks[peaks > 0]):
         return 0, usual[-1]
     typical = np.quantile(peaks, _TYPICAL_QUANTILE, method="higher")
-    brightest = float(peaks[peaks <= _OUTLIER_ABOVE * typical].max())
+    brightest = float(peaks[peaks <= OUTLIER_ABOVE * typical].max())
     white = next((top for top in usual if _REACHED_FROM[top] <= brightest <= top), brightest)
     # A sensor's offset can leave the signal a few grey levels.
-    if white > BYTE and 0 < brightest - darkest < _LEAST_CONTRAST * white:
+    least = white * (_LEAST_CONTRAST if white > BYTE else _LEAST_SHALLOW_CONTRAST)
+    # 8-bit values have no black but 0, and only floats can span less than 1.
+    if 0 < brightest - darkest < (1 if white == BYTE else least):
         return darkest, brightest
     return 0, white
+
+
+def first_holding(brightest: float, usual: Sequence[int]) -> float:
+    """The first of the `usual` whites that clips nothing, or else the value itself."""
+    return next((top for top in usual if brightest <= top), brightest)
 
 
 def check_from_zero(ranges: Ranges) -> None:
@@ -52,6 +60,22 @@ def check_alike(splits: Mapping[str, Ranges]) -> None:
     if peaks and max(peaks.values()) > _OTHER_SCALE * min(peaks.values()):
         ends = " and ".join(f"{peak:.5g} in {name}" for name, peak in peaks.items())
         raise BadFileError(f"a typical image's pixels run up to {ends}; scale both alike")
+
+
+def check_not_outshone(ranges: Ranges, white: float, labels: Labels) -> None:
+    """One dark class can be told from the rest by its darkness. Two cannot."""
+    darkest, peaks = ranges.min(), ranges[:, 1]
+    brightest = min(peaks.max(), white)
+    # No scale would give an empty image contrast.
+    dim = (peaks > darkest) & (_OTHER_SCALE * (peaks - darkest) < brightest - darkest)
+    dim_classes = 2 * np.bincount(labels, dim) > np.bincount(labels)
+    if 2 * dim.sum() > len(dim) and dim_classes.sum() > 1:
+        raise BadFileError(
+            f"a typical image's pixels run up to {np.median(peaks):.5g}, but "
+            f"{(peaks > peaks[dim].max()).sum():,} of the {len(dim):,} are much brighter, up to "
+            f"{peaks.max():.5g}, which leaves the others nearly without contrast; save all on "
+            "one scale, and clip any hot pixels"
+        )
 
 
 def check_varied(ranges: Ranges) -> None:
