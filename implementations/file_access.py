@@ -2,19 +2,23 @@
 
 import ast
 import atexit
+import operator
 import os
 import secrets
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path, PurePath
+from types import ModuleType
 from typing import Any, NoReturn
 
 from implementations import read_hooks
 from implementations.kept_files import BESIDE, INDEX, KeptFile, located, spelled
-from implementations.named_files import DECLARATION
-from implementations.reading_calls import LISTINGS, PROBES, ReadingCalls
+from implementations.named_files import DECLARATION, PROBE_DECLARATION, NamedPaths
+from implementations.reading_calls import LISTINGS, PROBES, ReadingCalls, is_path_place
 from implementations.user_code import UserCodeError, explanation
 
 
@@ -22,14 +26,20 @@ class FileAccess:
     """`named` are the paths that were looked for when the code was read; `files` were found."""
 
     def __init__(
-        self, file: Path, folder: Path, files: tuple[KeptFile, ...], named: Iterable[str]
+        self, file: Path, folder: Path, files: tuple[KeptFile, ...], named: NamedPaths
     ) -> None:
-        self._file, self._folder, self._files, self._named = file, folder, files, set(named)
+        self._file, self._folder, self._files, self._named = file, folder, files, named
+        self._modules: set[str] = set()
         self._root = Path(tempfile.gettempdir(), f"audit-files-{secrets.token_hex(8)}")
         self._refusal: Exception | None = None
-        self._copies: set[str] | None = None
+        self._copied = False
+        self._copying = threading.Lock()
         self._depth = 0
         atexit.register(self._remove_copies)
+
+    def attach(self, module: ModuleType) -> None:
+        vars(module)[read_hooks.ACCESS] = self
+        self._modules.add(module.__name__)
 
     @contextmanager
     def watched(self) -> Iterator[None]:
@@ -37,7 +47,7 @@ class FileAccess:
         self._depth += 1
         try:
             # A traced graph may hold a copy's path from before.
-            self._copied()
+            self._copy()
             yield
         except Exception:
             if self._refusal is None:
@@ -51,43 +61,69 @@ class FileAccess:
             shown = explanation(refusal, self._file, self._folder) or str(refusal)
             raise UserCodeError(shown.replace(f"{UserCodeError.__name__}: ", "", 1))
 
-    def argument(self, given: Any, reader: str) -> Any:
-        """What a reader gets in place of `given`, which need not be a path."""
+    def reader(self, function: Any, name: str) -> Any:
+        """What is called in place of a function that is named like a reader."""
+        inner = function.func if isinstance(function, partial) else function
+        if getattr(inner, "__module__", None) in self._modules:
+            return function
+        if isinstance(owner := getattr(function, "__self__", None), PurePath):
+            return getattr(self._argument(owner, name), function.__name__)
+        return partial(self._call, function, name)
+
+    def _call(self, function: Any, name: str, /, *arguments: Any, **keywords: Any) -> Any:
+        def passed(place: int | str, given: Any) -> Any:
+            return self._argument(given, name) if is_path_place(name, place) else given
+
+        return function(
+            *[passed(place, given) for place, given in enumerate(arguments)],
+            **{place: passed(place, given) for place, given in keywords.items()},
+        )
+
+    def _argument(self, given: Any, reader: str) -> Any:
+        """`given` itself, unless a path in it is redirected."""
         if type(given) in (list, tuple):
-            return type(given)(self.argument(item, reader) for item in given)
+            items = [self._path(item, reader) for item in given]
+            return given if all(map(operator.is_, items, given)) else type(given)(items)
+        return self._path(given, reader)
+
+    def _path(self, given: Any, reader: str) -> Any:
         if not isinstance(given, str | PurePath):
             return given
-        path = located(str(given), self._folder)
+        path, probing = located(str(given), self._folder), reader in PROBES
         if reader in LISTINGS:
             self.check(path, listing=True)
             return given
-        if (copy := self.copy_of(given)) is not given or read_hooks.is_not_the_users(path):
+        if (copy := self.copy_of(given, probing=probing)) is not given or self._is_free(path):
             return copy
-        if not self._is_named(path):
+        if not self._is_among(path, self._named.read | (self._named.probed if probing else set())):
             imaginary = spelled(path, self._folder) != path
-            certain = isinstance(given, PurePath) or reader in PROBES
+            certain = isinstance(given, PurePath) or probing
             if imaginary or certain or any(map(os.path.exists, (path, path + INDEX))):
-                self._refuse(str(given))
+                self._refuse(str(given), probing=probing)
         elif os.path.isfile(path):  # noqa: PTH113
             # It was absent when the trial was planned.
             return type(given)(self._place(path))
-        elif os.path.isdir(path) and reader not in PROBES:  # noqa: PTH112
+        elif os.path.isdir(path) and not probing:  # noqa: PTH112
             self._refuse(str(given), listing=True)
         return given
 
-    def copy_of(self, given: Any) -> Any:
+    def copy_of(self, given: Any, *, probing: bool = False) -> Any:
         """That of a kept file, or of the folder that it is in. Anything else stays as it is."""
         if self._files and isinstance(given, str | PurePath) and str(given):
             path = located(str(given), self._folder)
-            for original in () if read_hooks.was_written(path) else self._copied():
+            if read_hooks.was_written(path) or self._is_among(path, self._named.outputs):
+                return given
+            for file in (file for file in self._files if file.sha256 or probing):
+                original = located(file.path, self._folder)
                 if Path(original).is_relative_to(path) or original == path + INDEX:
-                    return type(given)(self._place(path))
+                    self._copy()
+                    return type(given)(self._place(path, stand_in=not file.sha256))
         return given
 
     def check(self, path: str, *, listing: bool = False) -> None:
-        if Path(path).is_relative_to(self._root) or read_hooks.is_not_the_users(path):
+        if self._is_free(path, listing=listing):
             return
-        if listing or not self._is_named(path) or os.path.exists(path):  # noqa: PTH110
+        if listing or not self._is_among(path, self._named.read) or os.path.exists(path):  # noqa: PTH110
             self._refuse(path, listing=listing)
 
     def check_import(self, path: str) -> None:
@@ -97,10 +133,16 @@ class FileAccess:
                 f"unnoticed; put the module beside {self._file}, or install it"
             )
 
-    def _is_named(self, path: str) -> bool:
-        return any(path == located(named, self._folder) for named in self._named)
+    def _is_free(self, path: str, *, listing: bool = False) -> bool:
+        if not listing and self._is_among(path, self._named.outputs):
+            return True
+        return Path(path).is_relative_to(self._root) or read_hooks.is_not_the_users(path)
 
-    def _refuse(self, given: str, *, listing: bool = False) -> NoReturn:
+    def _is_among(self, path: str, named: Iterable[str]) -> bool:
+        return any(path == located(each, self._folder) for each in named)
+
+    def _refuse(self, given: str, *, listing: bool = False, probing: bool = False) -> NoReturn:
+        verb, declaration = ("looks for", PROBE_DECLARATION) if probing else ("reads", DECLARATION)
         path = spelled(os.path.normpath(given), self._folder)
         written = repr(path)
         if path.startswith(BESIDE):
@@ -110,47 +152,35 @@ class FileAccess:
             f"the code lists or reads the folder {path}, where a change would go unnoticed; "
             f"name each file that it needs in a list {DECLARATION} in {self._file}"
             if listing
-            else f"the code reads {path}, which its text does not show, so an edit there would "
-            f"go unnoticed; add `{DECLARATION} = [{written}]` to {self._file}, after its imports"
+            else f"the code {verb} {path}, which its text does not show, so an edit there would "
+            f"go unnoticed; add `{declaration} = [{written}]` to {self._file}, after its imports"
         )
 
     def _fail(self, problem: str) -> NoReturn:
         self._refusal = UserCodeError(problem).with_traceback(read_hooks.traceback_so_far())
         raise UserCodeError(problem)
 
-    def _place(self, path: str) -> Path:
-        return self._root.joinpath(*Path(path).parts[1:])
+    def _place(self, path: str, *, stand_in: bool = False) -> Path:
+        # Apart, or a reader that is given their folder would take stand-ins for the files.
+        return self._root.joinpath("tested" if stand_in else "read", *Path(path).parts[1:])
 
-    def _copied(self) -> set[str]:
-        if self._copies is None:
-            kept = {located(file.path, self._folder): file for file in self._files}
-            with read_hooks.paused():
-                for path, file in kept.items():
-                    self._root.mkdir(mode=0o700, exist_ok=True)
-                    file.put(self._place(path))
-            self._copies = set(kept)
-        return self._copies
+    def _copy(self) -> None:
+        with self._copying, read_hooks.paused():
+            for file in () if self._copied else self._files:
+                self._root.mkdir(mode=0o700, exist_ok=True)
+                file.put(self._place(located(file.path, self._folder), stand_in=not file.sha256))
+            self._copied = True
 
     def _remove_copies(self) -> None:
-        self._copies = None
+        self._copied = False
         with read_hooks.paused():
             shutil.rmtree(self._root, ignore_errors=True)
 
 
 def with_reads_redirected(tree: ast.Module, calls: ReadingCalls) -> ast.Module:
-    """Each path that goes to a reader first passes through `FileAccess.argument`."""
-    reads = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
-    readers = {path: calls.reader(call) for call in reads for path in calls.path_arguments(call)}
-
-    class Redirect(ast.NodeTransformer):
-        def visit(self, node: ast.AST) -> ast.AST:
-            self.generic_visit(node)
-            if not isinstance(node, ast.expr) or node not in readers:
-                return node
-            method = ast.Attribute(ast.Name(read_hooks.ACCESS, ast.Load()), "argument", ast.Load())
-            return ast.copy_location(
-                ast.Call(method, [node, ast.Constant(readers[node])], []), node
-            )
-
-    Redirect().visit(tree)
+    """Only at run time is it known whose function a name stands for."""
+    for call in [n for n in ast.walk(tree) if isinstance(n, ast.Call) and calls.may_read(n)]:
+        method = ast.Attribute(ast.Name(read_hooks.ACCESS, ast.Load()), "reader", ast.Load())
+        chosen = ast.Call(method, [call.func, ast.Constant(calls.reader(call))], [])
+        call.func = ast.copy_location(chosen, call.func)
     return ast.fix_missing_locations(tree)

@@ -19,9 +19,9 @@ from typing import Any, Self
 
 from implementations import read_hooks
 from implementations.file_access import FileAccess, with_reads_redirected
-from implementations.kept_files import KeptFile, keep_files, spelled
+from implementations.kept_files import KeptFile, keep_files, note_files
 from implementations.local_imports import imported_names, local_imports
-from implementations.named_files import named_paths
+from implementations.named_files import NamedPaths, named_paths
 from implementations.reading_calls import ReadingCalls
 from implementations.user_code import UserCodeError, defined, explained, read_source
 
@@ -42,7 +42,9 @@ class UserCode:
     modules: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     """The path and source of each file beside it that it imports."""
     files: tuple[KeptFile, ...] = field(default=(), repr=False)
-    """Those that it reads."""
+    """Those that it reads or tests."""
+    files_sought: bool = field(default=False, repr=False, compare=False)
+    """False in a record from before files were kept. Its code reads the disk, as it did then."""
 
     @classmethod
     def read(cls, file: Path, name: str) -> Self:
@@ -52,7 +54,9 @@ class UserCode:
         modules = tuple((path.as_posix(), _text(folder / path)) for path in beside)
         _check_size(file, len(source) + sum(len(text) for _, text in modules))
         code = cls(file.name.encode(errors="replace").decode(), name, source, modules)
-        return replace(code, files=keep_files(_named_paths(code), folder))
+        named = _named_paths(code)
+        files = keep_files(named.read, folder) + note_files(named.probed, named.measured, folder)
+        return replace(code, files=files, files_sought=True)
 
     def __str__(self) -> str:
         return f"{self.file}:{self.name}"
@@ -60,8 +64,12 @@ class UserCode:
     @property
     def sha256(self) -> str:
         # Nothing is added for code that reads no file, which so keeps its stored trials.
-        files = [(file.path, file.sha256) for file in self.files]
+        files = [file.identity for file in self.files]
         return hashlib.sha256(json.dumps([self.source, self.modules, *files]).encode()).hexdigest()
+
+    @property
+    def outputs_read_back(self) -> list[str]:
+        return sorted(_named_paths(self).read_back)
 
     @property
     def place(self) -> str:
@@ -138,15 +146,15 @@ def _imaginary_folder(code: UserCode) -> Path:
     return Path("/copy-of-the-code-alone", code.sha256[:12], *"_" * 12).absolute()
 
 
-def _named_paths(code: UserCode) -> set[str]:
+def _named_paths(code: UserCode) -> NamedPaths:
     folder = _imaginary_folder(code)
     sources = {folder / path: text for path, text in (*code.modules, (code.file, code.source))}
     try:
         with warnings.catch_warnings(action="ignore"):
-            return {spelled(path, folder) for path in named_paths(sources, code.name)}
+            return named_paths(sources, code.name, folder)
     except RecursionError:
         # Any read is then refused when it happens.
-        return set()
+        return NamedPaths()
 
 
 @cache
@@ -193,6 +201,8 @@ class _Importer(MetaPathFinder, Loader):
     def _run(self, module: ModuleType, file: Path, source: str) -> None:
         path = module.__file__ = str(_imaginary_folder(self._code) / file)
         linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
-        vars(module)[read_hooks.ACCESS] = _file_access(self._code, self._code.file)
-        tree = with_reads_redirected(ast.parse(source, path), self._calls)
+        tree = ast.parse(source, path)
+        if self._code.files_sought or self._code.files:
+            _file_access(self._code, self._code.file).attach(module)
+            tree = with_reads_redirected(tree, self._calls)
         exec(compile(tree, path, "exec", dont_inherit=True), vars(module))

@@ -4,7 +4,7 @@ import base64
 import glob
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -25,15 +25,26 @@ MACHINE = ("/dev/", "/proc/", "/sys/")
 class KeptFile:
     path: str
     """As the code gives it."""
-    sha256: str
+    sha256: str | None
+    """None for a file that the code only tests. It may be a secret, so it is never opened."""
     content: str | None = field(default=None, repr=False, compare=False)
     """In Base64."""
     location: str | None = field(default=None, compare=False)
     """Where a file that is too large to copy was found."""
+    size: int | None = None
+    """Of a file that is only tested, if the code asks for it."""
+
+    @property
+    def identity(self) -> tuple[str, str | int | None]:
+        return self.path, self.sha256 or self.size
 
     def put(self, place: Path) -> None:
         place.parent.mkdir(parents=True, exist_ok=True)
         place.unlink(missing_ok=True)
+        if self.sha256 is None:
+            with place.open("wb") as stand_in:
+                stand_in.truncate(self.size or 0)
+            return
         if self.content is not None:
             place.write_bytes(base64.b64decode(self.content))
             return
@@ -67,11 +78,7 @@ def keep_files(paths: Iterable[str], folder: Path) -> tuple[KeptFile, ...]:
         if os.path.isfile(place + INDEX):  # noqa: PTH113
             parts = (place + INDEX, *glob.glob(f"{glob.escape(place)}.data-*-of-*"))  # noqa: PTH207
             places |= {path + part.removeprefix(place): part for part in parts}
-    files = {
-        path: Path(place)
-        for path, place in places.items()
-        if os.path.isfile(place) and not place.startswith(MACHINE)  # noqa: PTH113
-    }
+    files = _existing(places, folder)
     kept, room = [], MAX_COPIED_BYTES
     for size, path in sorted((file.stat().st_size, path) for path, file in files.items()):
         if (room := room - size) < 0:
@@ -81,6 +88,25 @@ def keep_files(paths: Iterable[str], folder: Path) -> tuple[KeptFile, ...]:
             digest = hashlib.sha256(content).hexdigest()
             kept.append(KeptFile(path, digest, base64.b64encode(content).decode()))
     return tuple(sorted(kept, key=lambda file: file.path))
+
+
+def note_files(
+    paths: Iterable[str], measured: Container[str], folder: Path
+) -> tuple[KeptFile, ...]:
+    """Those that exist, with nothing of what they hold."""
+    return tuple(
+        KeptFile(path, None, size=file.stat().st_size if path in measured else None)
+        for path, file in sorted(_existing(paths, folder).items())
+    )
+
+
+def _existing(paths: Iterable[str], folder: Path) -> dict[str, Path]:
+    places = {path: located(path, folder) for path in paths}
+    return {
+        path: Path(place)
+        for path, place in places.items()
+        if os.path.isfile(place) and not place.startswith(MACHINE)  # noqa: PTH113
+    }
 
 
 def _sha256(file: Path) -> str:

@@ -8,13 +8,17 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
-from implementations.reading_calls import ReadingCalls, called_name
+from implementations.kept_files import BESIDE, spelled
+from implementations.reading_calls import LISTINGS, PROBES, SIZES, ReadingCalls, called_name
 
 DECLARATION = "READS"
 """A list in a user's file, of the paths that cannot be worked out from its text."""
+PROBE_DECLARATION = "LOOKS_FOR"
+"""The same for paths that it only tests, so that they are not copied."""
 
 _MOST_VALUES = 1_000
 _MOST_CHARACTERS = 4_096
@@ -42,24 +46,56 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def named_paths(sources: Mapping[Path, str], entry: str) -> set[str]:
-    """What the code may give to a reader, on loading or from `entry`. Sources are by `__file__`.
+@dataclass(frozen=True)
+class NamedPaths:
+    """By what the code does with them."""
+
+    read: set[str] = field(default_factory=set)
+    probed: set[str] = field(default_factory=set)
+    """Only tested for being there, or measured."""
+    measured: set[str] = field(default_factory=set)
+    outputs: set[str] = field(default_factory=set)
+    """Tested, and also written or removed. In the identity they would make each run another."""
+    read_back: set[str] = field(default_factory=set)
+    """Those of the outputs that it also reads."""
+
+
+def named_paths(sources: Mapping[Path, str], entry: str, folder: Path) -> NamedPaths:
+    """What the code may use, on loading or from `entry`. Sources are by `__file__`, in `folder`.
 
     A path that is only mentioned, written to, or read by a function that nothing uses is left out.
     """
     trees = {file: _with_locals_apart(ast.parse(source), file) for file, source in sources.items()}
     nodes = list(_reachable(trees, entry))
     calls, values = ReadingCalls(trees.values()), _Values(nodes)
-    paths = [
-        path
-        for file, node in nodes
-        if isinstance(node, ast.Call)
-        for argument in calls.path_arguments(node)
-        for path in values.of(argument, file)
-    ]
-    paths += values.of(ast.Name(DECLARATION), Path())
-    paths += [path for listed in paths if isinstance(listed, tuple) for path in listed]
-    return {os.path.normpath(path) for path in paths if isinstance(path, str | PurePath)}
+
+    def paths(*arguments: ast.expr, file: Path = Path()) -> set[str]:
+        found = [value for argument in arguments for value in values.of(argument, file)]
+        found += [path for listed in found if isinstance(listed, tuple) for path in listed]
+        return {
+            spelled(os.path.normpath(p), folder) for p in found if isinstance(p, str | PurePath)
+        }
+
+    by_reader, written = defaultdict[str, set[str]](set), set[str]()
+    for file, node in nodes:
+        if isinstance(node, ast.Call):
+            by_reader[calls.reader(node)] |= paths(*calls.read_arguments(node), file=file)
+            written |= paths(*calls.written_arguments(node), file=file)
+
+    def given_to(readers: Iterable[str]) -> set[str]:
+        return {path for reader in readers for path in by_reader[reader]}
+
+    declared, read = paths(ast.Name(DECLARATION)), given_to(by_reader.keys() - PROBES - LISTINGS)
+    probed = (given_to(PROBES) | paths(ast.Name(PROBE_DECLARATION))) - declared
+    # The folder of `__file__` is imaginary, so what is there was never written by a trial.
+    outputs = {path for path in probed & written if not path.startswith(BESIDE)}
+    return NamedPaths(
+        read=(read | declared) - outputs,
+        probed=probed - read - outputs,
+        measured=given_to(SIZES),
+        outputs=outputs,
+        read_back=outputs & read,
+    )
 
 
 def _with_locals_apart(tree: ast.Module, file: Path) -> ast.Module:

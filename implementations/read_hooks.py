@@ -12,6 +12,7 @@ from functools import cache, wraps
 from pathlib import Path
 from types import FrameType, TracebackType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from implementations.kept_files import MACHINE
 
@@ -22,16 +23,18 @@ _SYSTEM = (*MACHINE, "/etc/", "/lib/", "/usr/lib", "/usr/share/", "/usr/include/
 # Where libraries keep their settings, downloads and builds.
 _CACHES = ("~/.cache", "~/.config", "~/.keras", "~/.triton", "~/Library/Caches")
 _CACHE_VARIABLES = ("XDG_CACHE_HOME", "TORCH_HOME", "KERAS_HOME", "HF_HOME", "CUDA_HOME")
-_IMPORTERS = ("importlib.", "_frozen_importlib", "zipimport", "linecache")
+_IMPORTERS = ("importlib.", "_frozen_importlib", "zipimport")
 
 _state = threading.local()
+_threads = WeakKeyDictionary[threading.Thread, Any]()
+"""The `FileAccess` of the code that started each. A pool's stack shows no frame of the user's."""
 _written: set[str] = set()
 _first_search_path: set[str] = set()
 
 
 @cache
 def install() -> None:
-    """For the rest of the process. Nothing changes where no frame of a user's is on the stack."""
+    """For the rest of the process. Nothing changes outside a user's calls and their threads."""
     _first_search_path.update(sys.path)
     sys.addaudithook(_audit)
     original = io.open
@@ -43,6 +46,17 @@ def install() -> None:
         return original(file, mode, *arguments, **keywords)
 
     vars(builtins)["open"] = vars(io)["open"] = redirected
+    start = threading.Thread.start
+
+    @wraps(start)
+    def inheriting(self: threading.Thread) -> None:
+        access, importing = _caller()
+        if access and not importing:
+            _threads[self] = access
+        start(self)
+
+    # Python 3.11 has no audit event for it.
+    threading.Thread.start = inheriting  # type: ignore[method-assign]
 
 
 @contextmanager
@@ -91,12 +105,21 @@ def _frames() -> Iterator[FrameType]:
 
 def _caller() -> tuple[Any, bool]:
     """The innermost user's `FileAccess`, if any, and whether an import lies in between."""
+    if getattr(_state, "paused", False):
+        return None, False
     importing = False
-    for frame in () if getattr(_state, "paused", False) else _frames():
+    for frame in _frames():
         if access := frame.f_globals.get(ACCESS):
             return access, importing
         importing |= str(frame.f_globals.get("__name__")).startswith(_IMPORTERS)
-    return None, False
+    return _threads.get(threading.current_thread()) if _threads else None, importing
+
+
+def _is_source_to_show(path: str) -> bool:
+    """Tracebacks and warnings get their lines from `linecache`, which also reads data."""
+    frames = list(_frames())
+    is_source = path.endswith(".py") or any(f.f_code.co_filename == path for f in frames)
+    return is_source and any(f.f_globals.get("__name__") == "linecache" for f in frames)
 
 
 def _is_a_librarys_cache(path: str) -> bool:
@@ -122,9 +145,9 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
             return
         if event == "open" and (flags & os.O_EXCL or Path(path).is_dir()):
             return
-        if not importing:
+        if not importing and not _is_source_to_show(path):
             access.check(path, listing=event != "open")
-        elif event == "open" and _is_on_an_added_search_path(path):
+        elif importing and event == "open" and _is_on_an_added_search_path(path):
             access.check_import(path)
 
 

@@ -1,17 +1,23 @@
-"""Which calls in a user's code take the path of something to read."""
+"""Which calls in a user's code take a path, and what they do with it."""
 
 import ast
 import re
 from collections.abc import Iterable
 
 LISTINGS = frozenset({"glob", "iglob", "rglob", "iterdir", "listdir", "scandir", "walk"})
-PROBES = frozenset({"exists", "is_file", "isfile", "is_dir", "isdir", "getsize", "stat"})
+SIZES = frozenset({"getsize", "stat"})
+PROBES = frozenset({"exists", "is_file", "isfile", "is_dir", "isdir", *SIZES})
 # By name, since many libraries open files in compiled code, where no hook of Python's sees it.
 _READERS = re.compile(
     r"(safe_)?open(_memmap)?|load(_\w+|txt|mat)?|(im)?read(_\w+)?|genfromtxt|memmap|connect"
     r"|fromfile|(\w+_)?from_(file|pretrained|checkpoint)\w*|(?!\w*Temporary)\w*File|FileIO"
-    r"|TFSMLayer|InferenceSession|run_path|restore|\w+(Reader|Dataset)"
+    r"|TFSMLayer|InferenceSession|run_path|restore|getlines?|\w+(Reader|Dataset)"
 )
+_WRITERS = re.compile(
+    r"save\w*|(im)?write(_\w+)?|to_?(file|csv|json|pickle|parquet)|dump|\w*(FileHandler|Writer)"
+    r"|basicConfig|touch|unlink|remove|rename|rmtree|mkdir|makedirs"
+)
+_CHANGING_METHODS = {"open", "write_text", "write_bytes", "touch", "unlink", "rename", "mkdir"}
 _PATH_METHODS = {"open", "read_text", "read_bytes", *LISTINGS, *PROBES}
 _PATH_KEYWORD = re.compile(r"f|fp|fname|name|location|\w*(file|path)\w*")
 _WRITING_MODE = re.compile(r"[wax][bt+]*([:|]\w*)?")
@@ -27,29 +33,65 @@ class ReadingCalls:
         nodes = [node for tree in trees for node in ast.walk(tree)]
         names = [node for node in nodes if isinstance(node, ast.alias)]
         self._renamed = {alias.asname: alias.name for alias in names if alias.asname}
-        self._own = {n.name for n in nodes if isinstance(n, ast.FunctionDef | ast.ClassDef)}
-        imports = (node for node in nodes if isinstance(node, ast.Import))
-        self._imported = {(a.asname or a.name).split(".")[0] for i in imports for a in i.names}
+        own = {n for n in nodes if isinstance(n, ast.FunctionDef | ast.ClassDef)}
+        members = {member for n in own if isinstance(n, ast.ClassDef) for member in n.body}
+        self._own = {n.name for n in own}
+        self._own_bare = {n.name for n in own - members}
+        self._imported = {(alias.asname or alias.name).split(".")[0] for alias in names}
 
     def reader(self, call: ast.Call) -> str:
         return self._renamed.get(name := called_name(call.func), name)
 
-    def path_arguments(self, call: ast.Call) -> list[ast.expr]:
-        """Those that may be a path, among them the object of a method such as `read_text`."""
+    def may_read(self, call: ast.Call) -> bool:
         name = self.reader(call)
-        if not (name in _PATH_METHODS or _READERS.fullmatch(name)) or _writes(call):
+        return bool(name in _PATH_METHODS or _READERS.fullmatch(name)) and not _writes(call)
+
+    def read_arguments(self, call: ast.Call) -> list[ast.expr]:
+        """Those that may be a path, among them the object of a method such as `read_text`."""
+        if not self.may_read(call):
             return []
-        owner = call.func.value if isinstance(call.func, ast.Attribute) else None
-        root = ast.unparse(owner).split(".")[0] if owner else None
-        if name in self._own and root not in self._imported and name not in _PATH_METHODS:
+        name = self.reader(call)
+        owner = _owner(call) if name in _PATH_METHODS else []
+        # A path's own methods take a mode, an encoding or a pattern.
+        if self._is_own(call) or (owner and name in ("read_text", "read_bytes")):
+            return owner
+        given = [each for place, each in _arguments(call) if is_path_place(name, place)]
+        return owner + [each for each in given if not _is_mode(each)]
+
+    def written_arguments(self, call: ast.Call) -> list[ast.expr]:
+        """Those that may be a path which the call writes to or removes."""
+        name = self.reader(call)
+        if not (_WRITERS.fullmatch(name) or (_READERS.fullmatch(name) and _writes(call))):
             return []
-        given = call.args[: 2 if name == "spec_from_file_location" else 1][-1:]
-        given += [k.value for k in call.keywords if _PATH_KEYWORD.fullmatch(k.arg or "")]
-        if owner and name in _PATH_METHODS:
-            # A path's own methods take a mode, an encoding or a pattern.
-            takes_path = name not in ("read_text", "read_bytes")
-            given = [owner, *(each for each in given if takes_path and not _is_mode(each))]
-        return [each for each in given if not isinstance(each, ast.Starred)]
+        owner = _owner(call) if name in _CHANGING_METHODS else []
+        # An open file's `write` takes text, which may well be the name of an input.
+        if self._is_own(call) or name in ("write", "write_text", "write_bytes"):
+            return owner
+        given = _arguments(call)
+        # `torch.save` and `joblib.dump` take the path second.
+        second = call.args[1:2] if name in ("save", "dump") else []
+        return owner + second + [each for place, each in given if is_path_place(name, place)]
+
+    def _is_own(self, call: ast.Call) -> bool:
+        if not (owner := _owner(call)):
+            return self.reader(call) in self._own_bare
+        root = ast.unparse(owner[0]).split(".")[0]
+        return self.reader(call) in self._own and root not in self._imported - self._own
+
+
+def is_path_place(function: str, place: int | str) -> bool:
+    """`place` is an argument's position or keyword."""
+    if isinstance(place, str):
+        return bool(_PATH_KEYWORD.fullmatch(place))
+    return place == (1 if function == "spec_from_file_location" else 0)
+
+
+def _owner(call: ast.Call) -> list[ast.expr]:
+    return [call.func.value] if isinstance(call.func, ast.Attribute) else []
+
+
+def _arguments(call: ast.Call) -> list[tuple[int | str, ast.expr]]:
+    return [*enumerate(call.args), *((k.arg or "", k.value) for k in call.keywords)]
 
 
 def _is_mode(node: ast.expr) -> bool:

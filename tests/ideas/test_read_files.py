@@ -23,6 +23,10 @@ HERE = Path(__file__).resolve().parent
 """
 # A library's reader, whose name does not say that it is one.
 UNKNOWN = "import fileinput\ndef f():\n  with fileinput.input({}) as lines: return int(next(lines))"
+MEMO = "def f():\n  if not os.path.exists('k.npy'): np.save('k.npy', 3)\n  return np.load('k.npy')"
+POOL = """from concurrent.futures import ThreadPoolExecutor
+def f():
+  with ThreadPoolExecutor() as pool: return int(*pool.map(Path.read_text, [{}]))"""
 
 
 @pytest.fixture(autouse=True)
@@ -90,6 +94,15 @@ def write(name, value):
         ),
         ("own/k.npy", "READS = [HERE / 'k.npy']\ndef f(): return np.load(HERE / 'K.npy'.lower())"),
         ("own/k.txt", "READS = [HERE / 'k.txt']\n" + UNKNOWN.format("HERE / 'k.txt'")),
+        ("own/k.txt", "READS = [HERE / 'k.txt']\n" + POOL.format("HERE / 'k.txt'")),
+        ("k.txt", "import linecache\ndef f(): return int(linecache.getline('k.txt', 1))"),
+        ("k.npy", "READS = ['k.npy']\n" + MEMO),
+        (
+            "k.txt",
+            "class A:\n  def open(self): pass\n"
+            "def f():\n  with open('k.txt') as o: return int(o.read())",
+        ),
+        ("own/k.npy", MEMO.replace("'k.npy'", "HERE / 'k.npy'")),
     ],
 )
 def test_an_edit_makes_other_code_and_each_copy_runs_without_the_file(name, text):
@@ -147,7 +160,9 @@ def test_an_optional_file_counts_from_when_it_is_there(path, body):
     [
         ("def f(): open(HERE / NAME)", r"line 5: .*READS = \[Path\(__file__\).parent / 'k.txt'\]"),
         ("def f(): sqlite3.connect('own/' + NAME)", r"READS = \['own/k.txt'\]"),
-        ("def f(): return (HERE / NAME).exists()", "READS"),
+        ("def f(): return (HERE / NAME).exists()", "LOOKS_FOR"),
+        (POOL.format("Path('own/k.txt')"), r"READS = \['/.*/own/k.txt'\]"),
+        ("from linecache import updatecache\ndef f(): updatecache('own/k.txt')", "READS"),
         ("def f():\n  try: open('CWD/own/' + NAME)\n  except BaseException: pass", "line 6: "),
         (UNKNOWN.format("'own/k.txt'"), r"READS = \['/.*/own/k.txt'\]"),
         ("def f(): return list(HERE.glob('*.txt'))", "folder"),
@@ -162,6 +177,87 @@ def test_a_read_that_its_text_does_not_show_is_refused(text, message):
     assert not code.files
     with pytest.raises(UserCodeError, match=message):
         run(code)
+
+
+@pytest.mark.parametrize("name", ["walk", "stat", "exists", "glob", "open", "load"])
+@pytest.mark.parametrize(
+    "definition",
+    [
+        "def NAME(x): return x\ncall = lambda x: NAME(x)",
+        "class A:\n  def NAME(self, x): return x\ncall = lambda x: A().NAME(x)",
+        "from beside import NAME\ncall = lambda x: NAME(x)",
+    ],
+)
+def test_its_own_functions_are_no_readers_whatever_their_names(name, definition):
+    write("own/beside.py", f"def {name}(x): return x")
+    body = "def f(): return [call(x) is x for x in (['a'], 'own/secret.json', HERE)]"
+    code = read(f"{definition.replace('NAME', name)}\n{body}")
+    assert (code.files, run(code)) == ((), [True] * 3)
+
+
+def test_a_librarys_reader_gets_the_very_list_that_it_was_given():
+    text = "import types\nlibrary = types.SimpleNamespace(load=list.append)\n"
+    assert run(read(text + "def f(): x = ['a']; library.load(x, 1); return x")) == ["a", 1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "def f(): return os.path.exists('own/key')",
+        "def f(): return (HERE / 'key').is_file()",
+        "LOOKS_FOR = [HERE / 'key']\ndef f(): return (HERE / 'KEY'.lower()).exists()",
+    ],
+)
+def test_of_a_file_that_is_only_tested_only_its_presence_is_kept(text):
+    without, copies = read(text), []
+    for password in ("one", "another"):
+        write("own/key", password)
+        copies.append(TypeAdapter(UserCode).dump_json(there := read(text)))
+    assert copies[0] == copies[1]
+    assert there.sha256 != without.sha256
+    assert not run(without)
+    Path("own/key").unlink()
+    assert run(there)
+
+
+def test_a_file_that_is_measured_counts_by_its_size():
+    copies = []
+    for value in (10, 20, 300):
+        write("own/key", value)
+        copies.append(read("def f(): return os.path.getsize('own/key')"))
+    assert copies[0].sha256 == copies[1].sha256 != copies[2].sha256
+    assert [run(code) for code in copies] == [2, 2, 3]
+
+
+def test_a_file_that_is_only_seen_to_be_tested_cannot_be_read():
+    code = read("os.path.exists('own/secret.json')\n" + UNKNOWN.format("'own/secret.json'"))
+    with pytest.raises(UserCodeError, match="READS"):
+        run(code)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "if not os.path.exists('log'): Path('log').write_text('head')\n"
+        "with open('log', 'a') as log: log.write('more')\ndef f(): return 3",
+        "LOG = Path('old')\nif LOG.exists(): LOG.unlink()\ndef f(): return 3",
+        "if os.path.isfile('old'): os.remove('old')\ndef f(): return 3",
+        "if not os.path.exists('out'): os.makedirs('out')\ndef f(): return 3",
+        MEMO,
+    ],
+)
+def test_its_own_outputs_stay_out_of_its_identity(text):
+    write("old", 1)
+    first = read(text)
+    assert [run(first), run(first)] == [3, 3]
+    assert read(text).sha256 == first.sha256
+
+
+def test_code_from_before_files_were_kept_reads_the_disk():
+    write("k.npy", 4)
+    source = HEAD + "def f(): return np.load('k.npy') + np.load('K.npy'.lower())"
+    stored = {"file": "idea.py", "name": "f", "source": source, "modules": []}
+    assert run(TypeAdapter(UserCode).validate_python(stored)) == 8
 
 
 def test_a_large_file_counts_by_its_digest_and_must_stay_as_it_was():

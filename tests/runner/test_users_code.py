@@ -85,7 +85,9 @@ def test_an_edit_to_a_file_that_it_reads_retrains_and_a_replay_needs_no_file(wor
     idea("float(open('gain.txt').read())")
     for gain in ("1", "0.5"):
         (work.folder / "gain.txt").write_text(gain)
-        assert "1 finished" in work.run(*ON_TORCH, "--arm", "mine").stdout
+        result = work.run(*ON_TORCH, "--arm", "mine")
+        assert "1 finished" in result.stdout
+        assert "keeps a copy of gain.txt" in result.stdout + result.stderr
     first, second = (record for record in work.records() if record.trial.model.user_code)
     assert first.mean_train_loss != second.mean_train_loss
     (work.folder / "gain.txt").unlink()

@@ -29,6 +29,8 @@ from audit.study.settings import Rule
 from audit.study.study import Study
 from audit.study.trial import Trial
 from implementations.interface import Device, Kernels
+from implementations.kept_files import BESIDE
+from implementations.named_files import DECLARATION
 from implementations.registry import BUILT_IN, is_installed
 
 DEFAULT_CHECKPOINT_SECONDS = 60.0
@@ -142,6 +144,7 @@ def make_plan(options: RunOptions) -> Plan:
         if holdings[job.id].complete
         for problem in holdings[job.id].lacking
     ]
+    notes += _file_notes(study, arms)
     notes += data_notes(study, arms, options.data_path)
     data_files = DATASETS[study.data.name].files(options.data_path)
     return Plan(manifest, jobs, holdings, notes + _caveats(study, arms), data_files, reused)
@@ -192,6 +195,29 @@ def _reuse_notes(manifest: Manifest, reused: Set[str]) -> list[str]:
     arms = ", ".join(f"{arm} ({count:,})" for arm, count in counts.items() if count)
     remedy = "--no-reuse trains them here"
     return [f"reusing trials from the published evidence: {arms}; {remedy}"] if arms else []
+
+
+def _file_notes(study: Study, arms: list[str]) -> list[str]:
+    """Records get shared, so their owner should know what goes into them."""
+    codes = (code for arm in arms for code in study.arms[arm].trial.model.user_code.values())
+    notes = []
+    for code in dict.fromkeys(codes):
+        kept = defaultdict[str, list[str]](list)
+        for file in code.files:
+            what = (
+                "the digest" if file.sha256 else "the presence" if file.size is None else "the size"
+            )
+            what = what if file.content is None else "a copy"
+            kept[what].append(file.path.removeprefix(BESIDE))
+        if kept:
+            parts = (f"{what} of {', '.join(paths)}" for what, paths in kept.items())
+            notes.append(f"each record of {code} keeps {'; '.join(parts)}")
+        notes += [
+            f"{code} makes {path} itself, so an edit there does not train again; "
+            f"if you edit it, name it in a list {DECLARATION}"
+            for path in code.outputs_read_back
+        ]
+    return notes
 
 
 def _expand(
