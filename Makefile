@@ -4,7 +4,14 @@ PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 # TORCH=cpu spares Linux 3 GB of CUDA libraries, and TORCH=cu126 serves older cards and drivers.
 TORCH_INDEXES ?= https://download.pytorch.org/whl
 TORCH_CPU_INDEX ?= $(TORCH_INDEXES)/cpu
-CUDA_INDEX := $(addprefix $(TORCH_INDEXES)/,$(filter cu1%,$(TORCH)))
+INDEX_cpu := $(TORCH_CPU_INDEX)
+INDEX_cu126 := $(TORCH_INDEXES)/cu126
+# In lower case, for which make has no function.
+TORCH_BUILD := $(subst C,c,$(subst P,p,$(subst U,u,$(strip $(TORCH)))))
+
+ifneq ($(TORCH_BUILD),$(firstword $(filter cpu cu126,$(TORCH_BUILD))))
+$(error TORCH=$(TORCH) is unknown. Use TORCH=cpu or TORCH=cu126, or leave it empty for the default build)
+endif
 
 ifeq ($(OS),Windows_NT)
 $(error Training does not run on native Windows. Use WSL: `wsl --install`)
@@ -47,5 +54,5 @@ campaign-publish: install
 
 # The stem is the extra to install.
 .venv/.installed-%: pyproject.toml constraints.txt
-	@$(PYTHON) tools/install.py $* $(if $(filter cpu CPU,$(TORCH)),$(TORCH_CPU_INDEX),$(CUDA_INDEX))
+	@$(PYTHON) tools/install.py $* $(INDEX_$(TORCH_BUILD))
 	@touch $@

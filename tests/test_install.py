@@ -103,9 +103,17 @@ def test_the_cuda_download_is_announced_and_can_be_avoided(make, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere PyTorch comes without CUDA")
-def test_the_build_for_older_cards_comes_from_its_own_index(make):
-    said = make("PYTHON=python3.12", "TORCH=cu126", "TORCH_INDEXES=somewhere")
-    assert said.index("--index-url somewhere/cu126 torch") < said.index(".[all]")
+@pytest.mark.parametrize("build", ["cu126", "CU126", "Cpu", "CPU"])
+def test_a_build_comes_from_its_own_index_in_any_case(make, build):
+    said = make("PYTHON=python3.12", f"TORCH={build}", "TORCH_INDEXES=somewhere")
+    assert said.index(f"--index-url somewhere/{build.lower()} torch") < said.index(".[all]")
+
+
+@pytest.mark.parametrize("build", ["gpu", "rocm", "cu12", "cpu cu126"])
+def test_an_unknown_build_is_refused(make, tmp_path, build):
+    said = make("PYTHON=python3.12", f"TORCH={build}", succeeds=False)
+    assert f"TORCH={build} is unknown. Use TORCH=cpu or TORCH=cu126" in said
+    assert not (tmp_path / ".venv").exists()
 
 
 @pytest.mark.parametrize(
