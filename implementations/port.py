@@ -9,6 +9,7 @@ import random
 import re
 import sys
 import sysconfig
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -16,6 +17,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from implementations.interface import Array
@@ -31,6 +33,8 @@ Labels = NDArray[Any]
 _LABEL_NAME = re.compile(r"^(y|t|gt)($|_)|label|target|class|hot|truth", re.IGNORECASE)
 _LIBRARIES = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
 _ADAPTERS = {"torch": "pytorch", "keras": "tensorflow", "tf_keras": "tensorflow"}
+# How far into an attribute's containers and objects a change is looked for.
+_DEPTH = 5
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,8 @@ class Trace:
 @dataclass(frozen=True)
 class Optimiser:
     name: str
-    rate: float
+    rate: float | None
+    """None if it has no single one, as when it is made of several optimisers."""
     adam: tuple[float, float, float] | None
     """β₁, β₂ and ε, if it is the framework's own Adam."""
     corrects_epsilon: bool
@@ -118,7 +123,7 @@ class Penalty:
 
     value: float
     reaches: Sequence[str]
-    """The trainable tensors in which its gradient is not zero."""
+    """The trainable tensors that it was computed from."""
 
 
 class Port(Protocol):
@@ -132,6 +137,9 @@ class Port(Protocol):
 
     def after_training_call(self, images: Array, labels: Labels | None) -> dict[str, Array]:
         """Its tensors after a call in training mode, which moves the statistics."""
+
+    def state(self) -> dict[str, object]:
+        """A `snapshot` of each attribute, such as a counter, without the tensors of `build`."""
 
     def write(self, values: Mapping[str, Array]) -> None: ...
 
@@ -148,8 +156,7 @@ class Port(Protocol):
     def penalties(self, images: Array, labels: Labels | None) -> list[Penalty]:
         """Those of a call in training mode."""
 
-    def attachments(self) -> list[Attachment]:
-        """Ask after `optimiser`, whose maker may attach more."""
+    def attachments(self) -> list[Attachment]: ...
 
     def evaluate(self, function: Callable[..., Any], arguments: Sequence[NDArray[Any]]) -> Array:
         """Call a user's function on tensors. Arguments of four axes are images."""
@@ -160,10 +167,13 @@ class Port(Protocol):
         It is without the penalties.
         """
 
+    def make_optimiser(self, make: Callable[..., Any]) -> Sequence[Any]:
+        """The framework's optimiser, then any schedulers. `make` may change the model."""
+
     def optimiser(
-        self, make: Callable[..., Any] | None, epochs: int, steps_per_epoch: int
+        self, made: Sequence[Any] | None, epochs: int, steps_per_epoch: int
     ) -> Optimiser | None:
-        """The one that `make` returns, or else the one that the model carries."""
+        """The one from `make_optimiser`, or else the one that the model carries."""
 
 
 class Copier:
@@ -232,6 +242,37 @@ def label_argument(forward: Callable[..., Any]) -> tuple[str, bool] | None:
     _, *others = inspect.signature(forward).parameters.values() or [None]
     named = (p.name for p in others if p and p.default is None and _LABEL_NAME.search(p.name))
     return next(((name, False) for name in named), None)
+
+
+def attributes(owner: object) -> dict[str, object]:
+    """With those of its classes, where a counter may also be kept, other than a framework's."""
+    kinds = [kind for kind in reversed(type(owner).__mro__) if not _is_frameworks(kind)]
+    found = {name: value for holder in (*kinds, owner) for name, value in vars(holder).items()}
+    return {name: value for name, value in found.items() if not name.startswith("__")}
+
+
+def snapshot(value: object, contents: Callable[[Any], object], depth: int = _DEPTH) -> object:
+    """Equal to a later one unless the value changes. `contents` reads a tensor, or gives None."""
+    if (read := contents(value)) is not None:
+        return read
+    if isinstance(value, np.ndarray):
+        return value.tobytes()
+    if isinstance(value, Mapping):
+        parts = [part for item in value.items() for part in item]
+    elif isinstance(value, list | tuple | set | deque):
+        parts = list(value)
+    elif not hasattr(value, "__dict__"):
+        return repr(value)
+    elif any(map(_is_frameworks, type(value).__mro__[:-1])):
+        # Such as a function, or a layer, whose attributes are listed under its own name.
+        return id(value)
+    else:
+        parts = list(attributes(value).values())
+    return [snapshot(part, contents, depth - 1) for part in parts] if depth else len(parts)
+
+
+def _is_frameworks(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in (*_ADAPTERS, "tensorflow", "builtins")
 
 
 def users_line(adapter: str) -> tuple[str, int] | None:

@@ -28,8 +28,10 @@ from implementations.port import (
     Trace,
     TracedStep,
     Value,
+    attributes,
     label_argument,
     required_arguments,
+    snapshot,
     users_line,
 )
 from implementations.user_code import UserCodeError
@@ -127,6 +129,23 @@ class ModelPort:
         self._call(self._tensor(images), labels, training=True)
         return {name: _array(tensor) for name, tensor in self._tensors.items()}
 
+    def state(self) -> dict[str, object]:
+        held = set(map(_storage, self._tensors.values()))
+
+        def contents(value: object) -> object:
+            if not isinstance(value, Tensor) or nn.parameter.is_lazy(value):
+                return None
+            return "held" if _storage(value) in held else repr(value.tolist())
+
+        # The mode, and the batches that a stock norm counts, are PyTorch's own affair.
+        stock = {*vars(nn.Module()), "num_batches_tracked"}
+        return {
+            f"{path}.{name}".lstrip("."): snapshot(value, contents)
+            for path, module in self._model.named_modules()
+            for name, value in (attributes(module) | dict(module.named_buffers("", False))).items()
+            if name not in stock
+        }
+
     def write(self, values: Mapping[str, Array]) -> None:
         for name, value in values.items():
             self._tensors[name].data.copy_(torch.tensor(value))
@@ -183,11 +202,7 @@ class ModelPort:
     def compiled_loss(self) -> None:
         return None
 
-    def optimiser(
-        self, make: Callable[..., Any] | None, epochs: int, steps_per_epoch: int
-    ) -> Optimiser | None:
-        if make is None:
-            return None
+    def make_optimiser(self, make: Callable[..., Any]) -> Sequence[Any]:
         arguments = required_arguments(make)[:1]
         wants_model = arguments and re.search("model|net|module", arguments[0], re.IGNORECASE)
         made = make(self._model if wants_model else list(self._model.parameters()))
@@ -199,6 +214,14 @@ class ModelPort:
         for scheduler in schedulers:
             if not hasattr(scheduler, "step"):
                 raise UserCodeError(f"--optimiser: {type(scheduler).__name__} is not a scheduler")
+        return optimiser, *schedulers
+
+    def optimiser(
+        self, made: Sequence[Any] | None, epochs: int, steps_per_epoch: int
+    ) -> Optimiser | None:
+        if made is None:
+            return None
+        optimiser, *schedulers = made
         first, *others = groups = optimiser.param_groups
         given = {id(p) for group in groups for p in group["params"]}
         options = ("weight_decay", "amsgrad", "maximize")
@@ -207,6 +230,7 @@ class ModelPort:
             extras |= {f"a group's {key}": g[key] for g in others if g.get(key) != first.get(key)}
         stock = type(optimiser) in (torch.optim.Adam, torch.optim.AdamW)
         rate, adam = float(first["lr"]), (*first["betas"], first["eps"]) if stock else None
+        trained = {n: p for n, p in self._model.named_parameters() if p.requires_grad}
         rates = _rates(optimiser, schedulers, epochs) if schedulers else None
         if apart := [group["lr"] for group in others if group["lr"] != first["lr"]]:
             # A scheduler may treat groups differently that start alike.
@@ -217,11 +241,8 @@ class ModelPort:
             adam,
             corrects_epsilon=True,
             extras=extras,
-            left_out=[
-                n
-                for n, p in self._model.named_parameters()
-                if p.requires_grad and id(p) not in given
-            ],
+            # A scheduler may have frozen some by now.
+            left_out=[n for n, p in trained.items() if id(p) not in given or not p.requires_grad],
             rates=rates,
             unchecked=["what is hooked to the optimiser's step"] if _hooked(optimiser) else [],
         )

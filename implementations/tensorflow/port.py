@@ -3,6 +3,7 @@
 Keras is not imported here, so that models of Keras 3 and of `tf_keras` are treated alike.
 """
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
@@ -25,8 +26,10 @@ from implementations.port import (
     Trace,
     TracedStep,
     Value,
+    attributes,
     label_argument,
     required_arguments,
+    snapshot,
     users_line,
 )
 from implementations.user_code import UserCodeError
@@ -43,9 +46,11 @@ _KINDS: dict[str, OperationKind] = {
 _SHAPE_ONLY = ("Shape", "Size", "Rank", "ZerosLike", "OnesLike", "ReadVariable", "Assign")
 _OPTIONS = (
     *("weight_decay", "decay", "amsgrad", "use_ema", "gradient_accumulation_steps"),
-    *("clipnorm", "clipvalue", "global_clipnorm"),
+    *("clipnorm", "clipvalue", "global_clipnorm", "loss_scale_factor"),
 )
 _TRAINING_METHODS = ("fit", "make_train_function", "train_on_batch", "train_step", "compute_loss")
+# A call's penalties, which are checked as such, and TensorFlow's bookkeeping for checkpoints.
+_KERAS_STATE = re.compile(r"_losses|_loss_ids|_thread_local|_self_.+")
 _UPDATE_METHODS = ("apply_gradients", "apply", "update_step", "minimize")
 
 
@@ -115,7 +120,7 @@ class ModelPort:
         # A Sequential model has its inputs only now.
         self._inputs = list(getattr(self._model, "inputs", None) or ())
         trained = set(map(id, self._model.trainable_weights))
-        held, seen = {}, set()
+        held, seen, self._variables = {}, set(), {}
         for name, variable, layer in _held_variables(self._model):
             if id(variable) in seen or "float" not in str(variable.dtype):
                 continue
@@ -132,6 +137,21 @@ class ModelPort:
 
     def _read(self) -> dict[str, Array]:
         return {name: _array(variable) for name, variable in self._variables.items()}
+
+    def state(self) -> dict[str, object]:
+        held = set(map(id, self._variables.values()))
+
+        def contents(value: Any) -> object:
+            if not (tf.is_tensor(value) and hasattr(value, "numpy")):
+                return None
+            return "held" if id(value) in held else np.array(value.numpy()).tobytes()
+
+        return {
+            f"{layer.name}/{name}": snapshot(value, contents)
+            for layer in self._model._flatten_layers()
+            for name, value in attributes(layer).items()
+            if not _KERAS_STATE.fullmatch(name)
+        }
 
     def write(self, values: Mapping[str, Array]) -> None:
         for name, value in values.items():
@@ -172,10 +192,7 @@ class ModelPort:
         with tf.GradientTape(persistent=True) as tape:
             self._call(tf.constant(images), labels, training=True)
             terms = [tf.reduce_sum(term) for term in self._model.losses]
-        return [
-            Penalty(float(term), [n for n, g in self._gradients(tape, term).items() if g.any()])
-            for term in terms
-        ]
+        return [Penalty(float(term), list(self._gradients(tape, term))) for term in terms]
 
     def attachments(self) -> list[Attachment]:
         found = []
@@ -210,37 +227,46 @@ class ModelPort:
 
         return loss
 
-    def optimiser(
-        self, make: Callable[..., Any] | None, epochs: int, steps_per_epoch: int
-    ) -> Optimiser | None:
-        if make is None:
-            made = getattr(self._model, "optimizer", None)
-            if made is None:
-                return None
-        else:
-            made = make(*[self._model for _ in required_arguments(make)[:1]])
+    def make_optimiser(self, make: Callable[..., Any]) -> Sequence[Any]:
+        made = make(*[self._model for _ in required_arguments(make)[:1]])
         optimiser, *callbacks = made if isinstance(made, tuple | list) else (made,)
         if not hasattr(optimiser, "apply_gradients"):
             raise UserCodeError(
                 f"--optimiser: NAME returned {type(optimiser).__name__}, not a Keras optimiser"
             )
-        options, kind = optimiser.get_config(), type(optimiser)
+        return optimiser, *callbacks
+
+    def optimiser(
+        self, made: Sequence[Any] | None, epochs: int, steps_per_epoch: int
+    ) -> Optimiser | None:
+        outermost, *callbacks = made or [getattr(self._model, "optimizer", None)]
+        if outermost is None:
+            return None
+        *wrappers, optimiser = nested = list(_nested(outermost))
+        # From attributes, since a wrapper's or a subclass's `get_config` may leave them out.
+        extras = {key: on for o in nested for key in _OPTIONS if (on := getattr(o, key, None))}
+        extras |= {f"the wrapper {type(wrapper).__name__}": "on" for wrapper in wrappers}
+        kind = type(optimiser)
         schedule = getattr(optimiser, "_learning_rate", None)
-        rate = float(schedule(0) if callable(schedule) else options["learning_rate"])
+        first = schedule(0) if callable(schedule) else getattr(optimiser, "learning_rate", None)
+        rate = None if first is None else float(first)
         rates, steady = None, True
         if callable(schedule):
             rates = [float(schedule(epoch * steps_per_epoch)) for epoch in range(epochs)]
             halfway = (float(schedule((2 * e + 1) * steps_per_epoch // 2)) for e in range(epochs))
             steady = rates == list(halfway)
-        for callback in callbacks:
-            rates = _scheduled(callback, rate, epochs)
+        if rate is not None:
+            for callback in callbacks:
+                rates = _scheduled(callback, rate, epochs)
         stock = kind.__name__ in ("Adam", "AdamW") and _is_keras(kind)
         return Optimiser(
             kind.__name__,
             rates[0] if rates else rate,
-            (options["beta_1"], options["beta_2"], options["epsilon"]) if stock else None,
+            (float(optimiser.beta_1), float(optimiser.beta_2), optimiser.epsilon)
+            if stock
+            else None,
             corrects_epsilon=False,
-            extras={key: options[key] for key in _OPTIONS if options.get(key)},
+            extras=extras,
             rates=rates,
             steady=steady,
             unchecked=[f"the optimiser's own {m}" for m in _own(optimiser, _UPDATE_METHODS)],
@@ -270,6 +296,13 @@ def _own(instance: object, methods: Sequence[str]) -> list[str]:
     """Those that a subclass overrides, or that were replaced on the instance."""
     owners = [instance, *(kind for kind in type(instance).__mro__ if not _is_keras(kind))]
     return [method for method in methods if any(method in vars(owner) for owner in owners)]
+
+
+def _nested(optimiser: Any) -> Iterator[Any]:
+    """From the outermost wrapper to the optimiser that makes the update."""
+    while optimiser is not None:
+        yield optimiser
+        optimiser = getattr(optimiser, "inner_optimizer", None)
 
 
 def _scheduled(callback: Any, rate: float, epochs: int) -> list[float]:

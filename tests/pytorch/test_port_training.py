@@ -1,5 +1,7 @@
 """`crosscheck --module` on what changes a PyTorch port's training, and no output."""
 
+import itertools
+
 import pytest
 import torch
 from torch import nn
@@ -85,6 +87,69 @@ def test_what_only_the_training_loop_would_show_is_listed():
     assert_names(report)
     assert_leaves(report, "b, norms.0.weight, depthwise", "training_step", "average", "'s step")
     assert len(report.not_checked) == len(plain.not_checked) + 4
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (lambda model: model.w.requires_grad_(False), "routing.weights: frozen"),
+        (lambda model: model.w.data.mul_(3), "times as wide"),
+        (lambda model: setattr(model.norms[0], "momentum", 0.5), "momentum"),
+    ],
+    ids=["frozen", "refilled", "reconfigured"],
+)
+def test_what_the_optimisers_maker_does_to_the_model_fails(change, expected):
+    def make(model):
+        change(model)
+        return adam([p for p in model.parameters() if p.requires_grad])
+
+    assert_names(examined(Plain, optimiser=make), expected)
+
+
+def test_a_tensor_that_a_scheduler_freezes_fails():
+    def make(model):
+        class Freezer:
+            def step(self):
+                model.b.requires_grad_(False)
+
+        return *adam(model.parameters()), Freezer()
+
+    assert_names(examined(Plain, optimiser=make), "it is not given b;")
+
+
+class Clock:
+    def __init__(self):
+        self.ticks = {"training": 0}
+
+
+class Counting(Plain):
+    steps = shared = 0
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("count", torch.tensor(0))
+        self.clock, self.counter = Clock(), itertools.count()
+
+    def forward(self, x):
+        if self.training:
+            self.tick(self)
+        return super().forward(x)
+
+
+@pytest.mark.parametrize(
+    ("tick", "name"),
+    [
+        (lambda model: setattr(model, "steps", model.steps + 1), "steps"),
+        (lambda model: setattr(Counting, "shared", model.shared + 1), "shared"),
+        (lambda model: setattr(model.depthwise, "_begun", True), "depthwise._begun"),
+        (lambda model: model.count.add_(1), "count"),
+        (lambda model: model.clock.ticks.update(training=next(model.counter)), "clock, counter"),
+    ],
+)
+def test_any_state_that_a_training_call_changes_is_listed(tick, name):
+    model = Counting()
+    model.tick = tick
+    assert f"what a call in training keeps in {name}" in examined(model).not_checked
 
 
 def test_a_group_with_a_schedule_of_its_own_fails():

@@ -23,6 +23,16 @@ class Penalised(layers.Layer):
         return x
 
 
+class Dormant(layers.Layer):
+    def call(self, x):
+        self.add_loss(tf.constant(0.0))
+        return x
+
+
+def beyond_the_probe(weights):
+    return tf.reduce_sum(tf.nn.relu(tf.abs(weights) - 1e6))
+
+
 class Clipping(layers.Layer):
     def call(self, x):
         return tf.custom_gradient(lambda x: (x, lambda g: tf.clip_by_value(g, -100, 100)))(x)
@@ -34,8 +44,10 @@ class Clipping(layers.Layer):
         (lambda: classifier(bias_regularizer="l1"), "primary/bias; the code has no such term"),
         (lambda: classifier(activity_regularizer="l2"), "adds a term"),
         (lambda: classifier(Penalised()), "adds a term"),
+        (lambda: classifier(bias_regularizer=beyond_the_probe), "primary/bias; the code"),
+        (lambda: classifier(Dormant()), "`add_loss`; the code has no such term"),
     ],
-    ids=["weights", "activity", "add_loss"],
+    ids=["weights", "activity", "add_loss", "no gradient", "no tensor"],
 )
 def test_a_penalty_fails_without_any_loss(make, expected):
     assert_names(examined(make), expected)
@@ -60,6 +72,53 @@ def test_each_is_named_once_in_a_compiled_model():
     )
 
 
+def test_a_wrapped_optimiser_is_read_through_its_wrapper():
+    model = classifier()
+    inner = keras.optimizers.Adam(1e-3, clipnorm=1.0)
+    model.compile(keras.optimizers.LossScaleOptimizer(inner), margin_loss)
+    assert_names(examined(model), "LossScaleOptimizer", "clipnorm is 1.0", "starts at 1e-3")
+
+
+def test_several_optimisers_in_one_fail():
+    def make():
+        adam = keras.optimizers.Adam(5e-4, clipnorm=1.0)
+        return keras.optimizers.MultiOptimizer(keras.optimizers.OptimizerMap(adam))
+
+    report = examined(classifier, optimiser=make)
+    assert_names(report, "it is MultiOptimizer")
+    assert_leaves(report, "the optimisers in MultiOptimizer")
+
+
+def test_a_layer_that_the_optimisers_maker_freezes_fails():
+    def make(model):
+        model.layers[1].get_layer("primary").trainable = False
+        return keras.optimizers.Adam(5e-4)
+
+    assert_names(examined(classifier, optimiser=make), "frozen")
+
+
+class Counting(layers.Layer):
+    def __init__(self):
+        super().__init__(name="counting")
+        self.steps = 0
+        self.count = self.add_weight((), "zeros", "int32", trainable=False)
+
+    def call(self, x, training=False):
+        if training:
+            self.steps += 1
+            self.count.assign_add(1)
+        return x
+
+
+def test_state_that_a_training_call_changes_is_listed_and_none_of_keras_own():
+    def kept(model):
+        return [text for text in examined(model).not_checked if "keeps in" in text]
+
+    assert kept(classifier(Penalised())) == []
+    [text] = kept(classifier(Counting()))
+    assert text.endswith("counting/count, counting/steps")
+
+
 class OwnTraining(keras.Model):
     def train_step(self, data):
         raise NotImplementedError
@@ -68,8 +127,8 @@ class OwnTraining(keras.Model):
         raise NotImplementedError
 
 
-def test_what_is_not_run_is_listed_and_a_penalty_of_zero_is_none():
-    model = classifier(kind=OwnTraining, bias_regularizer=keras.regularizers.L2(0))
+def test_what_is_not_run_is_listed():
+    model = classifier(kind=OwnTraining)
     model.compile(keras.optimizers.Adam(5e-4, clipnorm=1), margin_loss, loss_weights=[2.0])
     report = examined(model, margin_loss, lambda: keras.optimizers.Adam(5e-4))
     assert_names(report)

@@ -30,6 +30,7 @@ _NEVER_CHECKED = (
     "the data, its augmentation, the batch size, the epochs and the choice of checkpoint",
     "what the training loop or a callback adds, such as a penalty, a schedule, or the clipping, "
     "accumulation or averaging of updates",
+    "what depends on state outside the model, such as a global count of steps",
     "a hand-written gradient in the loss, in the decoder or of a single tensor",
     "constants that move a stage by less than 1e-4 of its largest value, such as a squash's ε",
 )
@@ -73,13 +74,13 @@ def check(
     request: Request, make: Function, loss: Function | None, optimiser: Function | None
 ) -> PortReport:
     with np.errstate(all="ignore"):
-        subject = PreparedPort(open_port(make), request.network, dict(request.roles))
+        subject = PreparedPort(open_port(make), request.network, dict(request.roles), optimiser)
         findings = PortFindings(subject.network)
         if comparable := check_architecture(subject, findings):
             _check_network(subject, findings)
             check_initial_values(subject, findings)
         check_loss(subject, loss, findings)
-        check_optimiser(subject, optimiser, findings)
+        check_optimiser(subject, findings)
         check_side_effects(subject, findings)
     findings.not_checked += _NEVER_CHECKED
     tensors = subject.roles.tensors if comparable else {}

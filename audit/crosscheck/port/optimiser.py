@@ -1,8 +1,7 @@
 """A port's optimiser and its schedule, against the authors' Adam."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,14 +14,12 @@ _EXAMPLES = {"mnist": 60_000, "smallnorb": 24_300, "multimnist": 600_000}
 _AUTHORS = Training()
 
 
-def check_optimiser(
-    subject: PreparedPort, make: Callable[..., Any] | None, findings: PortFindings
-) -> None:
+def check_optimiser(subject: PreparedPort, findings: PortFindings) -> None:
     def differs(text: str, topic: str = "compile", setting: Setting | None = None) -> None:
         findings.differs("optimiser", text, topic, part="training", setting=setting)
 
     steps = math.ceil(_EXAMPLES[subject.network] / _AUTHORS.batch_size)
-    optimiser = subject.port.optimiser(make, _AUTHORS.epochs, steps)
+    optimiser = subject.port.optimiser(subject.optimiser, _AUTHORS.epochs, steps)
     if optimiser is None:
         findings.not_checked.append(
             "the optimiser and its schedule: give them with --optimiser FILE.py:NAME"
@@ -30,7 +27,7 @@ def check_optimiser(
         return
     findings.checked.append("the optimiser's settings")
     findings.not_checked += optimiser.unchecked
-    if make and subject.port.optimiser(None, 1, steps):
+    if subject.optimiser and subject.port.optimiser(None, 1, steps):
         findings.not_checked.append("the compiled optimiser, as --optimiser takes its place")
     if optimiser.adam:
         for (name, wanted), found in zip(_ADAM.items(), optimiser.adam, strict=True):
@@ -48,6 +45,9 @@ def check_optimiser(
         differs(f"{option} is {value}; the code has no such option on")
     if optimiser.left_out:
         differs(f"it is not given {', '.join(optimiser.left_out)}; the code trains every tensor")
+    if optimiser.rate is None:
+        findings.not_checked.append(f"the rates and options of the optimisers in {optimiser.name}")
+        return
     if not math.isclose(optimiser.rate, _AUTHORS.learning_rate, rel_tol=1e-5):
         rate = number(optimiser.rate)
         text = f"the learning rate starts at {rate}; the code has {number(_AUTHORS.learning_rate)}"

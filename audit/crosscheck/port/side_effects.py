@@ -31,16 +31,19 @@ def check_penalties(subject: PreparedPort, findings: PortFindings) -> float:
     call = subject.training
     subject.port.write(call.values)
     weight = 0.0
-    reached: list[str] = []
+    others: list[Penalty] = []
     for penalty in subject.port.penalties(subject.images, call.labels):
         if _is_reconstruction(subject, penalty):
             weight += subject.authors.reconstruction_weight
         else:
-            reached += penalty.reaches
-    if reached:
+            others.append(penalty)
+    # One that is zero here may not be at the weights that training reaches.
+    if others:
+        reached = [name for penalty in others for name in penalty.reaches]
+        acting = f", which acts on {some_of(reached)}" if reached else ""
         text = (
-            "the model adds a term of its own, by a regulariser or `add_loss`, which acts on "
-            f"{some_of(reached)}; the code has no such term"
+            f"the model adds a term of its own, by a regulariser or `add_loss`{acting}; "
+            "the code has no such term"
         )
         findings.differs("loss", text, "compile", part="training")
     return weight
@@ -71,5 +74,6 @@ def _check_rewriting(subject: PreparedPort, findings: PortFindings) -> None:
     if rewritten := [name for name in moved if name in trained]:
         text = "a call in training rewrites it; in the code only the optimiser does"
         findings.differs(some_of(rewritten), text, "compile", part="training")
-    if state := [name for name in moved if name not in {*trained, *subject.roles.taken}]:
+    kept = [name for name in moved if name not in {*trained, *subject.roles.taken}]
+    if state := [*kept, *sorted(subject.changed_state)]:
         findings.not_checked.append(f"what a call in training keeps in {some_of(state)}")

@@ -1,8 +1,9 @@
 """A port made ready to be measured: its network known, its tensors matched and filled."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -60,9 +61,20 @@ class Call:
 
 
 class PreparedPort:
-    def __init__(self, port: Port, network: str | None, given: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        port: Port,
+        network: str | None,
+        given: Mapping[str, str],
+        make_optimiser: Callable[..., Any] | None,
+    ) -> None:
         self.port = port
         self.network, self.images, self.labels, self.held = _first_call(port, network)
+        # Its maker may freeze, refill or replace parts of the model, so measure what it leaves.
+        self.optimiser = port.make_optimiser(make_optimiser) if make_optimiser else None
+        if self.optimiser:
+            self.held = port.build(self.images, self.labels)
+        self.changed_state: set[str] = set()
         self.authors = AUTHORS[self.network]
         _check_given(given, self.authors, self.held)
         matcher = Matcher(self.held, given)
@@ -104,7 +116,10 @@ class PreparedPort:
     ) -> Call:
         values = {**self.values, **self._scaled.get(training, {}), **(changes or {})}
         self.port.write(values)
+        before = self.port.state() if training else {}
         flow = Flow(self.port.trace(self.images, labels, training))
+        after = self.port.state() if training else {}
+        self.changed_state |= {n for n in before | after if before.get(n) != after.get(n)}
         outputs = find_outputs(flow, self.authors.classes, self.images[0].size)
         if outputs is None:
             shapes = ", ".join(str(value.array.shape) for value in flow.outputs) or "no tensor"
