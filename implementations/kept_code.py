@@ -68,10 +68,6 @@ class UserCode:
         return hashlib.sha256(json.dumps([self.source, self.modules, *files]).encode()).hexdigest()
 
     @property
-    def outputs_read_back(self) -> list[str]:
-        return sorted(_named_paths(self).read_back)
-
-    @property
     def place(self) -> str:
         """The file, with the line of its function or class if it is written there."""
         nodes = ast.parse(self.source).body

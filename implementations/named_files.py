@@ -55,9 +55,7 @@ class NamedPaths:
     """Only tested for being there, or measured."""
     measured: set[str] = field(default_factory=set)
     outputs: set[str] = field(default_factory=set)
-    """Tested, and also written or removed. In the identity they would make each run another."""
-    read_back: set[str] = field(default_factory=set)
-    """Those of the outputs that it also reads."""
+    """Tested, and written or removed, but not read. They would make each run another."""
 
 
 def named_paths(sources: Mapping[Path, str], entry: str, folder: Path) -> NamedPaths:
@@ -88,13 +86,12 @@ def named_paths(sources: Mapping[Path, str], entry: str, folder: Path) -> NamedP
     declared, read = paths(ast.Name(DECLARATION)), given_to(by_reader.keys() - PROBES - LISTINGS)
     probed = (given_to(PROBES) | paths(ast.Name(PROBE_DECLARATION))) - declared
     # The folder of `__file__` is imaginary, so what is there was never written by a trial.
-    outputs = {path for path in probed & written if not path.startswith(BESIDE)}
+    outputs = {path for path in (probed & written) - read if not path.startswith(BESIDE)}
     return NamedPaths(
-        read=(read | declared) - outputs,
+        read=read | declared,
         probed=probed - read - outputs,
         measured=given_to(SIZES),
         outputs=outputs,
-        read_back=outputs & read,
     )
 
 

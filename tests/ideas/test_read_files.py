@@ -96,7 +96,7 @@ def write(name, value):
         ("own/k.txt", "READS = [HERE / 'k.txt']\n" + UNKNOWN.format("HERE / 'k.txt'")),
         ("own/k.txt", "READS = [HERE / 'k.txt']\n" + POOL.format("HERE / 'k.txt'")),
         ("k.txt", "import linecache\ndef f(): return int(linecache.getline('k.txt', 1))"),
-        ("k.npy", "READS = ['k.npy']\n" + MEMO),
+        ("k.npy", MEMO),
         (
             "k.txt",
             "class A:\n  def open(self): pass\n"
@@ -243,7 +243,6 @@ def test_a_file_that_is_only_seen_to_be_tested_cannot_be_read():
         "LOG = Path('old')\nif LOG.exists(): LOG.unlink()\ndef f(): return 3",
         "if os.path.isfile('old'): os.remove('old')\ndef f(): return 3",
         "if not os.path.exists('out'): os.makedirs('out')\ndef f(): return 3",
-        MEMO,
     ],
 )
 def test_its_own_outputs_stay_out_of_its_identity(text):
@@ -251,6 +250,12 @@ def test_its_own_outputs_stay_out_of_its_identity(text):
     first = read(text)
     assert [run(first), run(first)] == [3, 3]
     assert read(text).sha256 == first.sha256
+
+
+def test_a_file_that_it_makes_when_missing_counts_from_then_on():
+    assert run(read(MEMO)) == 3
+    made = read(MEMO)
+    assert (run(made), read(MEMO).sha256) == (3, made.sha256)
 
 
 def test_code_from_before_files_were_kept_reads_the_disk():

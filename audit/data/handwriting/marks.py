@@ -20,6 +20,7 @@ from audit.data.handwriting.planes import (
 )
 
 _MOST_SURROUNDS = 4
+_FAINT = 0.45
 # A mark is a speck below this share of the largest one's ink, or farther off than this much of
 # its size.
 _SPECK_SHARE, _SPECK_DISTANCE = 0.04, 0.5
@@ -68,7 +69,10 @@ def _without_surrounds(ink: Plane, marked: Mask) -> Mask:
         beside_a_digit = rest.any() and sides[rest.argmax()] > sides[n] / 8
         if beside_a_digit and _is_surround(marks == n + 1, boxes[n]):
             amounts = rest
-    small = amounts[amounts < amounts.max() / 10]
+    # What is left of a ruled line or a shadow's edge is much fainter than the pen.
+    peaks = ndimage.maximum(ink, marks, np.arange(len(boxes)) + 1)
+    amounts = amounts * (peaks > _FAINT * peaks[amounts > 0].max())
+    small = amounts[(amounts > 0) & (amounts < amounts.max() / 10)]
     if len(small) > _MOST_SPECKS:
         amounts = amounts * (amounts > 2 * np.median(small))
     inner = amounts * ~_scraps(marks, len(boxes))

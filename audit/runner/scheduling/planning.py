@@ -30,7 +30,6 @@ from audit.study.study import Study
 from audit.study.trial import Trial
 from implementations.interface import Device, Kernels
 from implementations.kept_files import BESIDE
-from implementations.named_files import DECLARATION
 from implementations.registry import BUILT_IN, is_installed
 
 DEFAULT_CHECKPOINT_SECONDS = 60.0
@@ -212,11 +211,6 @@ def _file_notes(study: Study, arms: list[str]) -> list[str]:
         if kept:
             parts = (f"{what} of {', '.join(paths)}" for what, paths in kept.items())
             notes.append(f"each record of {code} keeps {'; '.join(parts)}")
-        notes += [
-            f"{code} makes {path} itself, so an edit there does not train again; "
-            f"if you edit it, name it in a list {DECLARATION}"
-            for path in code.outputs_read_back
-        ]
     return notes
 
 
