@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from audit.bench.outlook import Outlook, outlook
+from audit.checks.bench.plan_summary import PlanSummary, summarise_plan
 from audit.errors import AuditError, InputError, unknown_name
 from audit.runner.scheduling.planning import RunOptions
 from audit.runner.scheduling.run import RunSummary
@@ -32,9 +32,9 @@ def run(protocol: str | Path, *, quiet: bool = False, **options: Any) -> RunSumm
     return run_trials(_run_options(protocol, options), quiet=quiet)
 
 
-def plan(protocol: str | Path, **options: Any) -> Outlook:
+def plan(protocol: str | Path, **options: Any) -> PlanSummary:
     """What `run` would train, as `audit plan --json` shows it."""
-    return outlook(_run_options(protocol, options))
+    return summarise_plan(_run_options(protocol, options))
 
 
 def load_results(stores: Stores = None) -> "pd.DataFrame":

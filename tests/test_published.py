@@ -6,15 +6,15 @@ from pathlib import Path
 import pytest
 
 from audit import api
-from audit.probes.packaging import packaged_files
+from audit.capsnet.weights.packaging import packaged_files
+from audit.checks.verify.integrity import check_integrity
 from audit.store.agreement import disagreement
 from audit.store.evidence import Evidence
 from audit.store.publishing import PUBLISHED_BYTES, published_bytes
 from audit.store.store import Store
-from audit.verify.integrity import check_integrity
 from implementations.model_file import PACKAGED
-from tests.probes.commands import audit_json
-from tests.probes.packaged import recorded_outcome
+from tests.capsnet.commands import audit_json
+from tests.capsnet.packaged import recorded_outcome
 from tests.report.made_up import study
 from tests.report.reading import broken_links, linked_numbers, misleading_links, unfit_exports
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from audit.analysis import looks
 from audit.analysis.effects import paired_effects
 from audit.analysis.results import StudyResults, results_of
 from audit.errors import InputError, unknown_name
+from audit.stats import looks
 from audit.store.evidence import Evidence
 from audit.study.loading import load_protocol
 from audit.study.order import Order, OrderStep, load_order

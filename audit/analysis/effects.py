@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from audit.analysis import looks
-from audit.analysis.estimators import (
+from audit.analysis.results import ArmResults, StudyResults
+from audit.stats import looks
+from audit.stats.estimators import (
     Estimate,
     Size,
     differences,
@@ -15,8 +16,7 @@ from audit.analysis.estimators import (
     size_against,
     smallest_detectable,
 )
-from audit.analysis.looks import Examination
-from audit.analysis.results import ArmResults, StudyResults
+from audit.stats.looks import Examination
 from audit.study.claims import load_claims
 from audit.study.protocol import Axis, Budget
 from audit.study.settings import Rule

@@ -7,10 +7,10 @@ from statistics import fmean, stdev
 
 import numpy as np
 
-from audit.analysis.estimators import Estimate
-from audit.analysis.resampling import Indices, bootstrap_samples, subsets
 from audit.analysis.results import ArmResults, StudyResults, percent
 from audit.analysis.voting import Voters
+from audit.stats.estimators import Estimate
+from audit.stats.resampling import Indices, bootstrap_samples, subsets
 from audit.store.evidence import Evidence
 from audit.store.record import Evaluation
 from audit.store.side_files import SCORES, read_scores

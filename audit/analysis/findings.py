@@ -9,16 +9,12 @@ from audit.analysis.ensembles import Ensembles, study_ensembles
 from audit.analysis.judgement import ClaimResult, Judgement
 from audit.analysis.naming import study_names
 from audit.analysis.noise import Noise, noise
-from audit.analysis.observations import Observations, observe
 from audit.analysis.optimism import HoldoutCosts, Optimism, holdout_costs, selection_optimism
-from audit.analysis.reliance import Reliance, of_released, released_scores
 from audit.analysis.results import ArmResults, StudyResults, load_studies
 from audit.analysis.verdicts import judge
-from audit.data.names import OFFICIAL
-from audit.store.crosscheck import Crosscheck, current_crosschecks
-from audit.store.documents import Kind, T
-from audit.store.evidence import Evidence
-from audit.store.probes import (
+from audit.capsnet.analysis.observations import Observations, observe
+from audit.capsnet.analysis.reliance import Reliance, of_released, released_scores
+from audit.capsnet.stored import (
     EQUIVARIANCE,
     INSPECTION,
     WEIGHTS_SCORE,
@@ -27,6 +23,10 @@ from audit.store.probes import (
     Subject,
     WeightsScore,
 )
+from audit.data.names import OFFICIAL
+from audit.store.crosscheck import Crosscheck, current_crosschecks
+from audit.store.documents import Kind, T
+from audit.store.evidence import Evidence
 from audit.study.claims import Claims, load_claims
 from audit.study.study import Study
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-from audit.analysis.estimators import Estimate, Interval, Size, size_against
-from audit.analysis.looks import Examination
+from audit.stats.estimators import Estimate, Interval, Size, size_against
+from audit.stats.looks import Examination
 from audit.study.claims import Claim
 from audit.study.settings import Rule
 

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from statistics import fmean
 
-from audit.analysis.estimators import differences, estimate
 from audit.analysis.results import ArmResults, StudyResults
+from audit.stats.estimators import differences, estimate
 from audit.store.record import Outcome
 
 

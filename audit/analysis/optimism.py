@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from statistics import fmean
 
-from audit.analysis.estimators import Estimate, differences, estimate
-from audit.analysis.looks import LEAST_PAIRS
 from audit.analysis.results import ArmResults, StudyResults, percent
+from audit.stats.estimators import Estimate, differences, estimate
+from audit.stats.looks import LEAST_PAIRS
 
 LAST_EPOCHS = 10
 

@@ -9,11 +9,11 @@ from pathlib import Path, PurePath
 from statistics import fmean
 from typing import get_args
 
-from audit.analysis import looks
-from audit.analysis.estimators import Estimate, estimate
-from audit.analysis.resampling import split_half_errors
 from audit.analysis.selection import RULES, select
 from audit.errors import InputError, unknown_name
+from audit.stats import looks
+from audit.stats.estimators import Estimate, estimate
+from audit.stats.resampling import split_half_errors
 from audit.store.evidence import Evidence, Found
 from audit.store.manifest import Manifest
 from audit.store.record import RECORD, Evaluation, Outcome, Record

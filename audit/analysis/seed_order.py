@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from audit.analysis.looks import LEAST_PAIRS
 from audit.analysis.optimism import last_epochs
 from audit.analysis.results import ArmResults
+from audit.stats.looks import LEAST_PAIRS
 from audit.study.settings import Rule
 from implementations.randomness import random_stream
 

@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from audit.analysis import looks
 from audit.analysis.ensembles import ensembles
-from audit.analysis.estimators import estimate
 from audit.analysis.judgement import (
     ClaimResult,
     Counts,
@@ -15,11 +13,13 @@ from audit.analysis.judgement import (
     examined,
     verdict,
 )
-from audit.analysis.networks import arm_network, prints_as
 from audit.analysis.results import ArmResults, StudyResults
-from audit.analysis.variance_verdicts import judge_equivariance, judge_random_row
+from audit.capsnet.analysis.networks import arm_network, prints_as
+from audit.capsnet.analysis.table_5 import judge_equivariance, judge_random_row
+from audit.capsnet.stored import Equivariance
+from audit.stats import looks
+from audit.stats.estimators import estimate
 from audit.store.evidence import Evidence
-from audit.store.probes import Equivariance
 from audit.study.claims import Claim, CountClaim, EquivarianceClaim, ErrorClaim, RandomRowClaim
 from audit.study.settings import Rule
 

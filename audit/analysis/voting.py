@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from audit.analysis.resampling import Indices, halves
+from audit.stats.resampling import Indices, halves
 from audit.study.settings import Metric
 from implementations.interface import Array, Labels
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import click
 
+from audit import registry
 from audit.cli.streams import steady_streams
 from audit.errors import AuditError, unknown_name
 from audit.version import __version__
 
 EXIT_INTERRUPTED = 130
 
-# Each verb is `command` in the module of its name.
+# Each verb is `command` in the module of its name, here or where the registry says.
 VERBS = {
     "run": "Train a protocol's trials, skipping those already stored.",
     "plan": "Show what `run` would train, and its time and disk.",
@@ -22,11 +23,7 @@ VERBS = {
     "list": "List the protocols, their arms and budgets, and the backends.",
     "crosscheck": "Compare the backends, or your own port, with the authors' code.",
     "verify": "Check stored records, and retrain a sample.",
-    "evaluate": "Score a weights file on a test set.",
-    "equivariance": "Run the paper's Table 5 experiment on a weights file.",
-    "inspect": "Record the inside of the capsules, for the report's second page.",
-    "predict": "Read the handwritten digit in each picture.",
-    "export": "Write trained weights as safetensors.",
+    **registry.VERBS,
     "bench": "Measure training and inference speed on this machine.",
 }
 
@@ -38,6 +35,8 @@ class Verbs(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in VERBS:
             ctx.fail(unknown_name("command", cmd_name, VERBS))
+        if cmd_name in registry.VERBS:
+            return registry.command(cmd_name)
         command: click.Command = import_module(f"audit.cli.{cmd_name}").command
         return command
 

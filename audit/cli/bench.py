@@ -3,9 +3,9 @@ from dataclasses import asdict
 
 import click
 
-from audit.bench.measuring import DEFAULT_STEPS, measure
-from audit.bench.ratios import ratios
-from audit.bench.saved import save_benchmark
+from audit.checks.bench.measuring import DEFAULT_STEPS, measure
+from audit.checks.bench.ratios import ratios
+from audit.checks.bench.saved import save_benchmark
 from audit.cli import options
 from audit.cli.tables import print_table
 from audit.counts import counted

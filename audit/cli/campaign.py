@@ -3,8 +3,8 @@ from typing import Any
 
 import click
 
+from audit import registry
 from audit.cli import options
-from audit.cli.probing import shown_progress
 from audit.cli.run import print_summary
 from audit.cli.run_options import machine_options
 from audit.errors import InputError
@@ -14,7 +14,6 @@ from audit.store.clone import GitError, uncommitted
 from audit.store.locations import CAMPAIGN_STORE, PUBLISHED_STORE
 from audit.store.publishing import PUBLISHED_BYTES, publish, published_bytes, published_files
 from audit.study.order import Order, load_order
-from implementations.interface import Device
 
 
 @click.command("campaign")
@@ -84,7 +83,7 @@ def command(
         return
     work = load_order(order)
     if table_5:
-        _measure_table_5(evidence, work.backend, machine["device"], machine["data_dir"])
+        registry.table_5()(evidence, work.backend, machine["device"], machine["data_dir"])
         return
     campaign = Campaign(work, evidence, RunOptions(work.steps[0].protocol, store=store, **machine))
     if not dry_run:
@@ -95,16 +94,6 @@ def command(
     for stage in stages if dry_run else ():
         seeds = ", ".join(map(str, stage.seeds))
         click.echo(f"{stage.protocol} {', '.join(stage.arms)}: seeds {seeds}")
-
-
-def _measure_table_5(evidence: Path, backend: str, device: Device, data_dir: Path | None) -> None:
-    from audit.probes.every_seed import measure_every_seed
-    from audit.probes.probe import Setup
-
-    with shown_progress() as progress:
-        for path in measure_every_seed(evidence, Setup(backend, device, data_dir), progress):
-            click.echo(path)
-    click.echo("No full-length seed lacks Table 5. --publish puts it in the report.", err=True)
 
 
 def _publish(store: Path, evidence: Path, out: Path, order: Order | None) -> None:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from audit import registry
 from audit.cli import options
 
 if TYPE_CHECKING:
@@ -77,13 +78,13 @@ def command(
                 "--module runs on the CPU, with at most one --network, and without --backend, "
                 "--case or --list"
             )
-        _check_port(module, networks, loss, optimiser, roles, as_json)
+        registry.port_check()(module, networks, loss, optimiser, roles, as_json)
         return
     if loss or optimiser or roles:
         raise click.UsageError("--loss, --optimiser and --role need --module")
-    from audit.crosscheck.cases import select_cases
-    from audit.crosscheck.lineup import line_up_backends
-    from audit.crosscheck.running import crosscheck, save
+    from audit.checks.crosscheck.cases import select_cases
+    from audit.checks.crosscheck.pairing import pair_backends
+    from audit.checks.crosscheck.running import crosscheck, save
     from audit.store.store import Store
 
     cases = select_cases(networks, names)
@@ -93,7 +94,7 @@ def command(
         return
     result = crosscheck(
         cases,
-        line_up_backends(backends),
+        pair_backends(backends),
         narrowed=bool(networks or names),
         device=device,
         jobs=jobs,
@@ -105,35 +106,6 @@ def command(
         fields = {"passed": result.passed, **result.model_dump(mode="json")}
         click.echo(json.dumps(fields, indent=2) if as_json else "\n".join(_lines(result)))
     if not result.passed:
-        raise SystemExit(1)
-
-
-def _check_port(
-    module: str,
-    networks: tuple[str, ...],
-    loss: str | None,
-    optimiser: str | None,
-    roles: tuple[str, ...],
-    as_json: bool,
-) -> None:
-    from audit.crosscheck.port.request import Request
-    from audit.crosscheck.port.text import lines
-    from audit.crosscheck.port.worker import examine_apart
-
-    pairs = [role.partition("=") for role in roles]
-    if not all(tensor for _, _, tensor in pairs):
-        raise click.UsageError("--role takes ROLE=TENSOR, such as routing.weights=caps.W")
-    report = examine_apart(
-        Request(
-            module=module,
-            network=networks[0].lower() if networks else None,
-            loss=loss,
-            optimiser=optimiser,
-            roles=tuple((role.strip(), tensor.strip()) for role, _, tensor in pairs),
-        )
-    )
-    click.echo(report.model_dump_json(indent=2) if as_json else "\n".join(lines(report)))
-    if not report.passed:
         raise SystemExit(1)
 
 

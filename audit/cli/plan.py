@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from audit.bench.outlook import ArmOutlook, Outlook, outlook
+from audit.checks.bench.plan_summary import ArmPlan, PlanSummary, summarise_plan
 from audit.cli import options
 from audit.cli.run_options import run_options
 from audit.cli.tables import print_table
@@ -19,7 +19,7 @@ from audit.runner.scheduling.planning import RunOptions
 @options.as_json
 def command(as_json: bool, **values: Any) -> None:
     """Show what `run` would train with these options, what is stored, and the time and disk."""
-    plan = outlook(RunOptions(**values))
+    plan = summarise_plan(RunOptions(**values))
     if as_json:
         click.echo(json.dumps(asdict(plan), indent=2))
         return
@@ -47,7 +47,7 @@ def command(as_json: bool, **values: Any) -> None:
         click.echo(f"note: {note}")
 
 
-def _time(plan: Outlook) -> str:
+def _time(plan: PlanSummary) -> str:
     if plan.estimated_seconds is None:
         return "unknown on a GPU until `audit bench --device cuda` has measured it"
     basis = "from" if plan.estimate_is_measured else "a guess; for a measured one, run"
@@ -55,7 +55,7 @@ def _time(plan: Outlook) -> str:
     return f"about {duration} with {plan.jobs} at once ({basis} `audit bench`)"
 
 
-def _note(arm: ArmOutlook) -> str:
+def _note(arm: ArmPlan) -> str:
     notes = [f"shares the trials of {arm.same_trials_as}"] if arm.same_trials_as else []
     if arm.reused:
         notes.append(f"reuses {arm.reused:,} published")

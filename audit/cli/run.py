@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from audit.cli.run_hint import evaluate_command
+from audit import registry
 from audit.cli.run_options import run_options
 from audit.durations import format_duration
 from audit.runner.scheduling.planning import RunOptions
@@ -16,7 +16,7 @@ def command(**values: Any) -> None:
     options = RunOptions(**values)
     summary, manifest = run_with_manifest(options)
     print_summary(summary)
-    if hint := evaluate_command(options, manifest):
+    if hint := registry.weights_hint()(options, manifest):
         click.echo(f"To use the weights: {hint}", err=True)
     elif summary.finished and not (options.save_weights or manifest.study.runs_users_code):
         how = "`audit evaluate --protocol NAME --arm NAME`"

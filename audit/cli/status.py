@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from audit.analysis.completion import OpenTraining, completions
+from audit.checks.verify.integrity import check_integrity
 from audit.cli import options
 from audit.cli.tables import print_table
 from audit.cli.unlisted import unlisted_line
@@ -12,7 +13,6 @@ from audit.durations import format_duration
 from audit.store.documents import fault
 from audit.store.evidence import Evidence
 from audit.store.locations import default_stores
-from audit.verify.integrity import check_integrity
 
 
 @click.command("status")

@@ -6,8 +6,15 @@ from typing import Any
 
 import click
 
+from audit.checks.verify.comparison import same_environment
+from audit.checks.verify.contribution import Contribution, check_contribution
+from audit.checks.verify.coverage import Coverage, sets_of_weights
+from audit.checks.verify.integrity import check_integrity
+from audit.checks.verify.prerequisites import Prerequisites
+from audit.checks.verify.replay import DEFAULT_MAX_STEPS, DEFAULT_SAMPLE, Replay, Replayer
+from audit.checks.verify.rescoring import Rescore, rescore
 from audit.cli import options
-from audit.cli.probing import shown_progress
+from audit.cli.progress import shown_progress
 from audit.cli.unlisted import unlisted_line
 from audit.counts import counted
 from audit.errors import InputError
@@ -15,13 +22,6 @@ from audit.runner.scheduling.executors import LocalExecutor
 from audit.store.evidence import Evidence, Repeat
 from audit.store.locations import PUBLISHED_STORE, default_stores
 from audit.store.record import RECORD
-from audit.verify.at_hand import AtHand
-from audit.verify.comparison import same_environment
-from audit.verify.contribution import Contribution, check_contribution
-from audit.verify.coverage import Coverage, sets_of_weights
-from audit.verify.integrity import check_integrity
-from audit.verify.replay import DEFAULT_MAX_STEPS, DEFAULT_SAMPLE, Replay, Replayer
-from audit.verify.rescoring import Rescore, rescore
 from implementations.interface import Device
 
 
@@ -81,7 +81,7 @@ def command(
     if base is not None and len(stores) > 1:
         raise InputError("--contribution takes one store, the published one")
     evidence = Evidence(stores or (default_stores() if base is None else [PUBLISHED_STORE]))
-    at_hand = AtHand(**means)
+    prerequisites = Prerequisites(**means)
     result, failures = dict[str, object](), list[str]()
 
     def tell(lines: Iterator[str]) -> None:
@@ -98,13 +98,13 @@ def command(
         result["contribution"], among = asdict(contribution), set(contribution.records)
         tell(_contribution_lines(contribution))
 
-    replayer = Replayer(evidence, LocalExecutor(None, device), at_hand)
+    replayer = Replayer(evidence, LocalExecutor(None, device), prerequisites)
     records, obstacles = replayer.sample(sample, trials, among) if sample or trials else ([], {})
     wanted = set(trials) or among
     everything = evidence.all(RECORD) if rescoring else ()
     with shown_progress("sets of weights") as progress:
         chosen = (found for found in everything if wanted is None or found.key in wanted)
-        rescores, unscored = rescore(evidence, chosen, at_hand, device, progress)
+        rescores, unscored = rescore(evidence, chosen, prerequisites, device, progress)
     # What cannot be checked is no fault of a store, but a contribution must be checked whole.
     skipped = "" if base is None else "FAILED "
     tell(_rescore_lines(rescores))

@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+from audit import registry
 from audit.data.images import UserImages
 from audit.data.interface import Dataset
-from audit.data.mnist import Mnist
-from audit.data.multimnist import MultiMnist
-from audit.data.smallnorb import SmallNorb
+from audit.data.mnist.dataset import Mnist
 
 DATASETS: Mapping[str, Dataset[Any]] = {
-    dataset.name: dataset for dataset in (Mnist(), SmallNorb(), MultiMnist(), UserImages())
+    dataset.name: dataset for dataset in (Mnist(), *registry.datasets(), UserImages())
 }
 
 

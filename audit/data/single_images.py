@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import PositiveInt
 
-from audit.data.digit_augmentation import Draws, Images, augment_channels
+from audit import registry
 from audit.data.interface import DataIdentity, DataSettings, View
 from audit.data.sampling import Indices, TrainingSet, scored_sample
 from audit.data.streams import BLOCK_IMAGES, CHUNK_IMAGES, ChunkedView, cut_batches, single_objects
@@ -60,12 +60,14 @@ class SingleImagePipeline:
 
     def batches(self, seed: int, epoch: int, batch_size: int, first: int = 0) -> Iterator[Batch]:
         variant = self._settings.augmentation
-        draws = Draws.for_epoch(seed, epoch, len(self._train.labels))
+        augment = None
+        if variant != "none":
+            augment = registry.augmentation()(variant, seed, epoch, len(self._train.labels))
 
         def render(examples: Indices) -> Batch:
             images = self._scaled(self._train, examples)
-            if variant != "none":
-                images = augment_channels(images, draws.take(examples), variant)
+            if augment:
+                images = augment(images, examples)
             return single_objects(images, self._train.labels[examples])
 
         order = self._training_set.order(seed, epoch)
@@ -78,6 +80,6 @@ class SingleImagePipeline:
 
         return ChunkedView(len(examples), render, chunk_images=CHUNK_IMAGES // self._weight)
 
-    def _scaled(self, split: Split, examples: Indices) -> Images:
+    def _scaled(self, split: Split, examples: Indices) -> NDArray[np.float32]:
         pixels = split.images[examples].reshape(len(examples), *split.images.shape[1:3], -1)
         return pixels.astype(np.float32) / np.float32(self._settings.pixel_scale)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from audit.analysis.findings import analyse, analyse_protocol
-from audit.analysis.highlights import routing_inspection
-from audit.analysis.inventory import take_inventory
+from audit.capsnet.capsule_page import render_capsule_page
 from audit.errors import InputError
-from audit.report.capsules import render_capsule_page
 from audit.report.export import results_json, trials_csv
 from audit.report.folder import PAGE, RESULTS, TRIALS, write_folder
+from audit.report.highlights import routing_inspection
+from audit.report.inventory import take_inventory
 from audit.report.rendering import render
 from audit.runner.trial.provenance import code_commit
 from audit.store.evidence import Evidence

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from audit.analysis.findings import Findings
 from audit.analysis.judgement import ClaimResult
 from audit.analysis.results import ArmResults, StudyResults
+from audit.capsnet.stored import Subject
 from audit.seed_lists import stretches
-from audit.store.probes import Subject
 from audit.study.claims import EquivarianceClaim, ErrorClaim
 
 FULL_BUDGET = "paper"

@@ -7,14 +7,14 @@ from functools import cache
 
 from pydantic import BaseModel, JsonValue
 
-from audit.analysis.estimators import Estimate
 from audit.analysis.findings import Findings, StudyFindings
-from audit.analysis.inventory import Inventory
 from audit.analysis.replications import reused
 from audit.analysis.results import ArmResults
 from audit.analysis.table import table_of
 from audit.report import commands
 from audit.report.as_tables import spreadsheet_text
+from audit.report.inventory import Inventory
+from audit.stats.estimators import Estimate
 
 RESULTS_FORMAT = 1
 

@@ -7,13 +7,13 @@ from typing import Any
 from jinja2.runtime import LoopContext
 from markupsafe import Markup, escape
 
-from audit.analysis.estimators import ALPHA, Estimate
-from audit.analysis.inventory import without_paths
+from audit.capsnet.capsule_page.drawing import number as unsigned
 from audit.counts import counted
 from audit.durations import format_duration
 from audit.report.as_tables import latex_text
-from audit.report.capsules.drawing import number as unsigned
+from audit.report.inventory import without_paths
 from audit.seed_lists import named_seeds, seed_ranges
+from audit.stats.estimators import ALPHA, Estimate
 from audit.store.documents import fault
 
 # Below this standard error, in points, two decimals would hide the interval.

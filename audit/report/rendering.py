@@ -7,15 +7,16 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 from markupsafe import Markup
 
-from audit.analysis import curves, effects, highlights, looks, networks, noise, optimism
+from audit.analysis import effects, noise, optimism
 from audit.analysis.ensembles import LEAST_TO_RESAMPLE
-from audit.analysis.equivariance import by_training
-from audit.analysis.estimators import ONE_LOOK, POWER
 from audit.analysis.replications import reused
 from audit.analysis.results import percent
 from audit.analysis.seed_order import PERMUTATIONS
+from audit.capsnet.analysis import networks
+from audit.capsnet.analysis.equivariance import by_training
+from audit.capsnet.stored import PRIORS_MISFIT, SATURATED_LENGTH
 from audit.data.names import OFFICIAL
-from audit.report import commands, markup
+from audit.report import commands, curves, highlights, markup
 from audit.report.anchors import ANCHORS
 from audit.report.as_html import as_html
 from audit.report.as_markdown import as_markdown
@@ -23,10 +24,11 @@ from audit.report.as_tables import as_csv, as_latex
 from audit.report.figures.gallery import Gallery
 from audit.report.filters import FILTERS
 from audit.report.folder import APPENDIX, APPENDIX_MARKDOWN, CITATION, MARKDOWN, PAGE, SIGNATURE
+from audit.stats import looks
+from audit.stats.estimators import ONE_LOOK, POWER
 from audit.store import agreement
 from audit.store.crosscheck import AUTHORS
 from audit.store.evidence import UNLISTED_REMEDY
-from audit.store.probes import PRIORS_MISFIT, SATURATED_LENGTH
 from audit.study.claims import load_claims
 from audit.version import __version__
 

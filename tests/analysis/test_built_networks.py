@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-from audit.analysis.networks import network_facts, shipped_settings
+from audit.capsnet.analysis.networks import network_facts, shipped_settings
 from audit.runner.workers.remote_backend import RemoteBackend
 from audit.study.claims import CountClaim, load_claims
 from implementations.interface import Batch

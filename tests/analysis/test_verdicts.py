@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 from audit.analysis.findings import analyse
-from audit.analysis.networks import prints_as
+from audit.capsnet.analysis.networks import prints_as
+from audit.capsnet.stored import EQUIVARIANCE, WeightsFile
 from audit.store.evidence import Evidence
-from audit.store.probes import EQUIVARIANCE, WeightsFile
 from audit.store.store import Store
 from audit.study.claims import ClaimCell, load_claims
 from audit.study.loading import load_protocol, shipped_protocols

@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from audit.data.digits import load_digits
+from audit.data.mnist.source import load_digits
 
 BASELINE, DISTINCT, STEPS = 6_000, 2_400, 100
 

@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from audit.data.digits import load_digits
+from audit.data.mnist.source import load_digits
 
 
 def strokes(digit, random, margin=(0.1, 1.5)):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.ndimage import map_coordinates
 
-from audit.data.digit_augmentation import Draws, augment, erase, rotate, rotated, shift, squeeze
+from audit.capsnet.data.augmentation import Draws, augment, erase, rotate, rotated, shift, squeeze
 
 with np.load(Path(__file__).with_name("augmentation.npz")) as archive:
     RECORDED = dict(archive)

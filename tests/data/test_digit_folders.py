@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from audit.cli import main
-from audit.data.digit_folders import BUNDLED
+from audit.data.mnist.folders import BUNDLED
 from audit.data.registry import DATASETS
 from tests.data.synthetic import IDX_NAMES, write_csv, write_idx, write_qmnist, write_smallnorb
 from tests.data.test_digit_files import identify, refusal

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from audit.data import digit_files
+from audit.data.mnist import formats
 from tests.data.synthetic import write_csv, write_idx
 from tests.data.test_digit_files import identify, refusal
 
@@ -86,7 +86,7 @@ def test_other_names_and_gzip(tmp_path):
     ],
 )
 def test_a_fault_is_named_with_its_place(tmp_path, monkeypatch, change, message):
-    monkeypatch.setattr(digit_files, "MAX_EXAMPLES", 15)
+    monkeypatch.setattr(formats, "MAX_EXAMPLES", 15)
     write_csv(tmp_path, write_idx(tmp_path / "idx", 10, 3), change)
     assert refusal(tmp_path).startswith(f"{tmp_path / 'mnist_train.csv'}: ")
     assert message in refusal(tmp_path)

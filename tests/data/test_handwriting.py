@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from audit.data.handwriting import NoDigitError, as_mnist
+from audit.capsnet.handwriting import NoDigitError, as_mnist
 from tests.data.on_paper import PAPERS, ink_on, ruling, several
 from tests.data.pasted import STYLES, first_digits, painted
 

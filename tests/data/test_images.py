@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from audit.data.digit_augmentation import Draws, augment_channels
+from audit.capsnet.data.augmentation import Draws, augment_channels
 from audit.data.images import packed, source
 from audit.data.registry import DATASETS
 from audit.errors import InputError

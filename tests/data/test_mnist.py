@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from audit.data import digits
+from audit.data.mnist import source as digits
 from audit.data.registry import DATASETS
 from audit.errors import InputError
 from tests.data.collect import pipeline, rows, same_view, scored, trained_on

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare
 
-from audit.data.digit_files import Split
-from audit.data.digit_pairs import Pairs, Pool, ScoredPairs, draw_pairs, training_pairs
-from audit.data.digits import load_digits
-from audit.data.multimnist import MultiMnistSettings
+from audit.capsnet.data.multimnist import MultiMnistSettings
+from audit.capsnet.data.multimnist_pairs import Pairs, Pool, ScoredPairs, draw_pairs, training_pairs
+from audit.data.mnist.formats import Split
+from audit.data.mnist.source import load_digits
 from audit.data.registry import DATASETS
 from audit.errors import InputError
 from tests.data.collect import pipeline, same_batch, same_view, trained_on

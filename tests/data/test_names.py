@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from audit import api
-from audit.data import digits
+from audit.checks.verify.integrity import check_integrity
+from audit.data.mnist import source as digits
 from audit.data.names import storable
 from audit.data.registry import DATASETS
 from audit.schema import content_hash
@@ -19,7 +20,6 @@ from audit.store.store import Store
 from audit.study.loading import load_protocol
 from audit.study.resolution import resolve_study
 from audit.study.study import Study
-from audit.verify.integrity import check_integrity
 from tests.data.synthetic import write_idx, write_qmnist, write_smallnorb
 from tests.store.test_promises import FINISHED, FORMAT_1
 

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from audit.data.digit_files import read_splits
-from audit.data.digit_folders import locate
+from audit.capsnet.data.smallnorb import mat
+from audit.data.mnist.folders import locate
+from audit.data.mnist.formats import read_splits
 from audit.data.registry import DATASETS
-from audit.data.smallnorb import mat
 from audit.errors import InputError
 from tests.data.synthetic import (
     IDX_NAMES,

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.ndimage import zoom
 
+from audit.capsnet.data.smallnorb import SmallNorbSettings
 from audit.data.registry import DATASETS
-from audit.data.smallnorb import SmallNorbSettings
 from tests.data.collect import pipeline, same_batch, same_view, scored, trained_on
 from tests.data.synthetic import mat_bytes, smallnorb_path, write_smallnorb
 

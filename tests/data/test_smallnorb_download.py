@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pooch.core
 import pytest
 
+from audit.capsnet.data.smallnorb import official
 from audit.data.registry import DATASETS
-from audit.data.smallnorb import official
 from audit.errors import InputError
 from tests.data.synthetic import write_smallnorb
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from audit.atomic import replacing
+from audit.capsnet.data.smallnorb import mat, resized
 from audit.data.cache import remembered_hash
 from audit.data.registry import DATASETS
-from audit.data.smallnorb import mat, resized
 from audit.errors import AuditError, InputError
 from tests.data.collect import pipeline, scored
 from tests.data.synthetic import mat_bytes, smallnorb_path, write_smallnorb

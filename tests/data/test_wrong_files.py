@@ -11,9 +11,9 @@ import zipfile
 import numpy as np
 import pytest
 
+from audit.capsnet.weights.reading import load_weights
 from audit.data.registry import DATASETS
 from audit.errors import InputError
-from audit.probes.weights import load_weights
 from tests.data.synthetic import IDX_NAMES, smallnorb_path, write_idx, write_smallnorb
 
 

@@ -132,11 +132,11 @@ class Promises:
     )
     def test_a_slip_is_caught_on_one_batch(self, backend, key, name, message):
         with pytest.raises(UserCodeError, match=message):
-            self.advance(backend, self.trial(f'{key} = "Idea.py:{name}"'), rehearsal=True)
+            self.advance(backend, self.trial(f'{key} = "Idea.py:{name}"'), preflight=True)
 
     def test_batch_normalisation_trains_through_a_last_batch_of_one(self, backend):
         trial = self.trial('network = "Idea.py:normalised"', train=17, test=33)
-        self.advance(backend, trial, rehearsal=True)
+        self.advance(backend, trial, preflight=True)
         record = self.advance(backend, trial).record
         assert (record.status, record.steps_done) == ("finished", 3)
 
@@ -147,22 +147,22 @@ class Promises:
     def test_a_later_batch_size_that_fails_is_refused_first(self, backend, sizes, remedy):
         trial = self.trial('model.squash = "Idea.py:needs_two"', **sizes)
         with pytest.raises(UserCodeError, match=f"(?s)NaN.*{remedy}"):
-            self.advance(backend, trial, rehearsal=True)
+            self.advance(backend, trial, preflight=True)
 
     def test_a_last_batch_beyond_the_stop_is_not_tried(self, backend):
         trial = self.trial('model.squash = "Idea.py:needs_two"', train=49)
-        assert self.advance(backend, trial, rehearsal=True).record.steps_done == 0
+        assert self.advance(backend, trial, preflight=True).record.steps_done == 0
 
     def test_code_that_cannot_repeat_itself_is_named(self, backend):
         trial = self.trial('model.squash = "Idea.py:unrepeatable"')
         assert "will not resume or replay exactly" in (
-            self.advance(backend, trial, rehearsal=True).notice
+            self.advance(backend, trial, preflight=True).notice
         )
 
     @pytest.mark.parametrize(("name", "fixed"), [("ours", True), ("linear", False)])
     def test_a_network_that_ignores_the_seed_is_named(self, backend, name, fixed):
         notice = self.advance(
-            backend, self.trial(f'network = "Idea.py:{name}"'), rehearsal=True
+            backend, self.trial(f'network = "Idea.py:{name}"'), preflight=True
         ).notice
         assert ("starts from the same weights under every seed" in notice) == fixed
 

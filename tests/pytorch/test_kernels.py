@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 import torch
 
-from audit.crosscheck import kernels
-from audit.crosscheck.cases import Case, all_cases
-from audit.crosscheck.inputs import examples, take, varied_weights
+from audit.checks.crosscheck import kernels
+from audit.checks.crosscheck.cases import Case, all_cases
+from audit.checks.crosscheck.inputs import examples, take, varied_weights
 from audit.data.cache import cache_directory
 from implementations.interface import Batch, CompilationError, State
 from implementations.models import MNIST, MULTIMNIST, Convolution

@@ -8,14 +8,14 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from audit.crosscheck.cases import all_cases
-from audit.crosscheck.port.examination import examine
-from audit.crosscheck.port.request import Request
+from audit.capsnet.port.examination import examine
+from audit.capsnet.port.request import Request
+from audit.checks.crosscheck.cases import all_cases
 from audit.errors import InputError
 from examples.your_port import Mended, adam, margin_loss, squash
 from implementations.models import NETWORKS
 from implementations.pytorch import EfficientCapsNet
-from tests.crosscheck.port_reports import assert_names, examined
+from tests.checks.port_reports import assert_names, examined
 from tests.pytorch import ports
 from tests.pytorch.ports import STEM, Plain, batch_norm, decoder, started
 

@@ -7,13 +7,13 @@ import pytest
 import safetensors.torch
 import torch
 
+from audit.capsnet.weights.reading import load_weights
 from audit.errors import InputError
-from audit.probes.weights import load_weights
 from implementations import model_file
 from implementations.models import SMALLNORB
 from implementations.pytorch import CapsNet, EfficientCapsNet, lengths, pretrained
-from tests.probes.files import SMALL_CAPSNET, SMALL_MNIST, random_weights
-from tests.probes.packaged import mistakes_of, recorded_outcome
+from tests.capsnet.files import SMALL_CAPSNET, SMALL_MNIST, random_weights
+from tests.capsnet.packaged import mistakes_of, recorded_outcome
 
 NETWORKS = [(EfficientCapsNet, replace(SMALL_MNIST, squash="sabour")), (CapsNet, SMALL_CAPSNET)]
 

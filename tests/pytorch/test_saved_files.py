@@ -14,15 +14,15 @@ import pytest
 import safetensors.torch
 import torch
 
+from audit.capsnet.weights import inert_pickle
+from audit.capsnet.weights.reading import load_weights
 from audit.errors import InputError
-from audit.probes import inert_pickle
-from audit.probes.weights import load_weights
 from implementations.interface import capsule_lengths
 from implementations.models import CAPSNET, MNIST, MULTIMNIST, SMALLNORB
 from implementations.pytorch import CapsNet, EfficientCapsNet
+from tests.capsnet.commands import audit_json
+from tests.capsnet.files import SMALL_MNIST
 from tests.data.synthetic import write_idx
-from tests.probes.commands import audit_json
-from tests.probes.files import SMALL_MNIST
 
 Phase = enum.Enum("Phase", "TRAIN")
 FORMATS = [

@@ -96,7 +96,7 @@ class capsules(nn.Module):
     )
     def test_a_batch_norm_with_no_statistics_to_use_is_refused(self, backend, lines, message):
         with pytest.raises(UserCodeError, match=message):
-            self.advance(backend, self.trial(*lines, train=33), rehearsal=True)
+            self.advance(backend, self.trial(*lines, train=33), preflight=True)
 
     def test_a_checkpoint_is_read_from_the_copy(self, backend):
         torch.save({"weight": torch.zeros(10, 784), "bias": torch.ones(10)}, self.folder / "w.pt")

@@ -8,12 +8,12 @@ import numpy as np
 
 from audit.analysis.selection import ensemble_steps, selected_steps
 from audit.atomic import write_atomically
+from audit.capsnet.stored import Equivariance, Subject, VarianceShares, WeightsFile
 from audit.data.interface import DataIdentity
 from audit.schema import content_hash
 from audit.store.archives import pack
 from audit.store.checkpoint import CHECKPOINT, Checkpoint, checkpoint_path
 from audit.store.manifest import MANIFEST, Manifest
-from audit.store.probes import Equivariance, Subject, VarianceShares, WeightsFile
 from audit.store.record import RECORD, Evaluation, Outcome, Provenance, Record
 from audit.store.side_files import SCORES, pack_scores
 from audit.store.store import Store

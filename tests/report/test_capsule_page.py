@@ -5,25 +5,25 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from audit.capsnet.capsule_page import drawing, render_capsule_page
+from audit.capsnet.probes.live_decoder import TOLERANCE, masked
+from audit.capsnet.stored import INSPECTION, VIEWS
 from audit.data.registry import DATASETS
-from audit.probes.live_decoder import TOLERANCE, masked
 from audit.report.build import write_report
-from audit.report.capsules import drawing, render_capsule_page
 from audit.store.archives import pack_arrays
 from audit.store.evidence import Evidence
-from audit.store.probes import INSPECTION, VIEWS
 from audit.store.record import RECORD, Evaluation
 from audit.store.store import Store
 from implementations.models import SMALLNORB
-from tests.data.synthetic import write_smallnorb
-from tests.probes.commands import audit_json, worker
-from tests.probes.files import (
+from tests.capsnet.commands import audit_json, worker
+from tests.capsnet.files import (
     SMALL_CAPSNET,
     SMALL_MNIST,
     SMALL_MULTIMNIST,
     random_weights,
     write_saved,
 )
+from tests.data.synthetic import write_smallnorb
 from tests.report import made_up
 from tests.report.browser import PHONE_WIDTH, tab  # noqa: F401
 

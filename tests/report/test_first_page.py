@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from audit import api
+from audit.capsnet.stored import EQUIVARIANCE
 from audit.cli import main
 from audit.report import rendering
 from audit.report.figures.plots import Scale
-from audit.store.probes import EQUIVARIANCE
 from audit.study.claims import load_claims
 from tests.report.made_up import World, equivariance, fill, full_length, on_other_data, study
 from tests.report.reading import broken_links, page_text, table, text_of, written_quickly

@@ -10,9 +10,9 @@ import pytest
 
 from audit import api
 from audit.analysis.findings import analyse
+from audit.capsnet.stored import EQUIVARIANCE
 from audit.report.figures.gallery import Gallery
 from audit.store.evidence import Evidence
-from audit.store.probes import EQUIVARIANCE
 from audit.store.record import RECORD, Evaluation
 from audit.study.claims import load_claims
 from tests.report.made_up import World, equivariance, fill, full_length, outcome, record, study

@@ -12,13 +12,13 @@ from xml.etree import ElementTree
 import pytest
 from click.testing import CliRunner
 
-from audit.analysis.curves import beside_public_logs, longest_beside_public_logs
 from audit.analysis.findings import analyse
+from audit.capsnet.stored import EQUIVARIANCE, WEIGHTS_SCORE, WeightsScore
 from audit.cli import main
 from audit.report.build import write_report
+from audit.report.curves import beside_public_logs, longest_beside_public_logs
 from audit.store.crosscheck import AUTHORS, CROSSCHECK, Check, Comparison, Crosscheck
 from audit.store.evidence import Evidence
-from audit.store.probes import EQUIVARIANCE, WEIGHTS_SCORE, WeightsScore
 from audit.store.record import FAILURE, RECORD, Failure
 from audit.store.store import Store
 from audit.version import __version__

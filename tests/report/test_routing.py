@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from audit.analysis.findings import analyse
-from audit.analysis.reliance import SWITCHES
+from audit.capsnet.analysis.reliance import SWITCHES
+from audit.capsnet.stored import WEIGHTS_SCORE, RoutingSummary, WeightsFile, WeightsScore
 from audit.store.evidence import Evidence
-from audit.store.probes import WEIGHTS_SCORE, RoutingSummary, WeightsFile, WeightsScore
 from audit.store.record import RECORD, Evaluation
 from audit.store.side_files import SCORES, pack_scores
 from tests.report.made_up import World, equivariance, fill, full_length, outcome, record

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from audit import api
-from audit.runner.scheduling import roster
+from audit.runner.scheduling import dask_workers as dask_workers
 from implementations.registry import is_installed
 from tests.runner.harness import TINY, Workspace, finish, has_ended, wait_until, workers_of
 
@@ -118,7 +118,7 @@ def test_a_broken_dask_worker_is_named_and_fails_no_trial(
 
 def test_a_cluster_without_the_package_is_told_to_install_it(work, cluster, on_each, monkeypatch):
     on_each(faults()["install capsnet-audit"], 2)
-    monkeypatch.setattr(roster, "_GRACE_SECONDS", 0.2)
+    monkeypatch.setattr(dask_workers, "_GRACE_SECONDS", 0.2)
     with pytest.raises(api.InputError, match="install capsnet-audit on every Dask worker"):
         api.run("mnist-ablations", store=work.folder / "runs", scheduler=cluster.scheduler_address)
 
@@ -140,11 +140,11 @@ def test_a_run_waits_aloud_and_threads_take_turns_on_an_exclusive_gpu(work, undi
     assert work.results() == undisturbed.results()
 
 
-def test_the_roster_waits_for_sound_workers_once_it_has_seen_one(monkeypatch):
-    monkeypatch.setattr(roster, "_POLL_SECONDS", 0)
-    monkeypatch.setattr(roster, "_GRACE_SECONDS", 0)
+def test_the_pool_waits_for_sound_workers_once_it_has_seen_one(monkeypatch):
+    monkeypatch.setattr(dask_workers, "_POLL_SECONDS", 0)
+    monkeypatch.setattr(dask_workers, "_GRACE_SECONDS", 0)
     present, said = {"sound": 1, "broken": 1}, []
-    workers = roster.Roster(lambda: present, said.append)
+    workers = dask_workers.DaskWorkers(lambda: present, said.append)
     workers.threads()
     assert [workers.set_aside("torch", "broken") for _ in range(2)] == [True, False]
     assert (workers.allowed("torch"), workers.allowed("tensorflow")) == ({"sound"}, None)

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from audit.checks.verify.contribution import check_contribution
 from audit.cli import main
 from audit.store.archives import pack
 from audit.store.evidence import Evidence
@@ -20,7 +21,6 @@ from audit.store.side_files import WEIGHTS, SavedWeights, model_name
 from audit.store.store import Store
 from audit.study.loading import load_protocol
 from audit.study.resolution import Stop, resolve_study
-from audit.verify.contribution import check_contribution
 from tests.report.made_up import on_other_data
 from tests.runner.harness import REPOSITORY, git
 
@@ -117,7 +117,7 @@ def test_a_contribution_does_not_pass_on_fewer_checks(sent, flags, skipped):
 
 
 def test_a_sample_that_cannot_be_run_is_not_counted_as_checked(sent, monkeypatch):
-    monkeypatch.setattr("audit.verify.at_hand.is_installed", lambda name: False)
+    monkeypatch.setattr("audit.checks.verify.prerequisites.is_installed", lambda name: False)
     result = CliRunner().invoke(main, "verify --contribution --json")
     verdict = json.loads(result.stdout)
     assert (result.exit_code, verdict["passed"], verdict["replays"]) == (1, False, [])

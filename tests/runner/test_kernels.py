@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from audit.checks.verify.comparison import same_environment
 from audit.runner.workers.hardware import usable_cores
 from audit.store.evidence import Evidence
-from audit.verify.comparison import same_environment
 from implementations.registry import is_installed
 from tests.runner.harness import TINY
 

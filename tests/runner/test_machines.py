@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from audit import api
-from audit.bench.saved import save_benchmark
+from audit.checks.bench.saved import save_benchmark
 from audit.runner.scheduling import capacity
 from audit.runner.trial import provenance
 from audit.runner.workers import cgroups, hardware
@@ -61,10 +61,10 @@ def gpus_used(work):
 
 def test_a_gpu_that_the_framework_cannot_use_is_named_and_not_counted(here, monkeypatch, capfd):
     list_two_gpus(monkeypatch, here.folder)
-    outlook = plan()
-    assert (outlook.jobs, outlook.estimated_seconds > 0) == (64, True)
+    summary = plan()
+    assert (summary.jobs, summary.estimated_seconds > 0) == (64, True)
     line = "device: cpu for fake, because it cannot use the GPU: the fake framework finds no CUDA"
-    assert line in outlook.notes[-1]
+    assert line in summary.notes[-1]
     assert line in run(capfd, jobs=1)[1]
     with pytest.raises(api.InputError, match="no CUDA device"):
         run(capfd, device="cuda", store="other")
@@ -204,10 +204,10 @@ def test_the_worker_count_allows_for_a_large_batch(here, monkeypatch):
     monkeypatch.setattr(capacity, "usable_memory", lambda: 24 * GB)
     assert plan(device="cpu").jobs == 16
     here.protocol('extends = "mnist-ablations"\narms.big.training.batch_size = 4096')
-    outlook = plan(device="cpu")
+    summary = plan(device="cpu")
     # Such a worker has been seen to take 5.8 GB.
-    assert 2 <= outlook.jobs <= 24 // 5.8
-    assert "big seed 0 may need" in outlook.notes[-1]
+    assert 2 <= summary.jobs <= 24 // 5.8
+    assert "big seed 0 may need" in summary.notes[-1]
     assert "4 at once may run out of memory" in plan(device="cpu", jobs=4).notes[-1]
 
 

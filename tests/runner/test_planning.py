@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from audit import api
-from audit.bench.saved import save_benchmark
+from audit.checks.bench.saved import save_benchmark
 from audit.cli import VERBS, main
 from audit.durations import parse_duration
 from audit.store.benchmark import BackendSpeed, Benchmark, Efficiency

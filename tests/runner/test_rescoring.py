@@ -5,12 +5,12 @@ import json
 import numpy as np
 import pytest
 
+from audit.checks.verify.rescoring import Scored, disagreement
 from audit.runner.trial.scoring import outcome_of
 from audit.store.archives import pack, unpack
 from audit.store.evidence import Evidence
 from audit.store.record import RECORD
 from audit.store.side_files import SCORES, WEIGHTS, pack_scores, read_scores
-from audit.verify.rescoring import Scored, disagreement
 from tests.runner.harness import FULL_LENGTH
 from tests.runner.test_verify import fewer_errors
 

@@ -4,11 +4,11 @@ import shutil
 import numpy as np
 import pytest
 
+from audit.checks.verify.comparison import score_difference
 from audit.schema import content_hash
 from audit.store.record import RECORD, Evaluation
 from audit.store.side_files import SCORES, pack_scores
 from audit.store.store import Store
-from audit.verify.comparison import score_difference
 from tests.runner.harness import FULL_LENGTH
 
 pytestmark = pytest.mark.slow

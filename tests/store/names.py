@@ -1,11 +1,11 @@
 """The names that stored files and other people's programs depend on, as they are now."""
 
 import dataclasses
-from importlib import import_module
 
 from audit import api
-from audit.cli import VERBS
-from audit.store import benchmark, checkpoint, crosscheck, manifest, probes, record, side_files
+from audit.capsnet import stored
+from audit.cli import VERBS, main
+from audit.store import benchmark, checkpoint, crosscheck, manifest, record, side_files
 from audit.store.documents import Kind
 from implementations import interface, models, tensorflow
 
@@ -23,7 +23,7 @@ def _key_paths(schema, definitions, prefix):
 
 
 def stored_keys():
-    modules = (benchmark, checkpoint, crosscheck, manifest, probes, record, side_files)
+    modules = (benchmark, checkpoint, crosscheck, manifest, stored, record, side_files)
     kinds = [kind for module in modules for kind in vars(module).values() if isinstance(kind, Kind)]
     for kind in kinds:
         schema = kind.model.model_json_schema()
@@ -32,14 +32,14 @@ def stored_keys():
 
 def flags():
     for verb in VERBS:
-        for parameter in import_module(f"audit.cli.{verb}").command.params:
+        for parameter in main.get_command(None, verb).params:
             yield from (f"{verb} {flag}" for flag in parameter.opts)
 
 
 def python_names():
     for module in (api, models, tensorflow):
         yield from (f"{module.__name__}.{name}" for name in module.__all__)
-    shapes = (api.RunOptions, api.RunSummary, api.Outlook, interface.Batch, interface.State)
+    shapes = (api.RunOptions, api.RunSummary, api.PlanSummary, interface.Batch, interface.State)
     for shape in shapes:
         yield from (f"{shape.__name__}.{field.name}" for field in dataclasses.fields(shape))
     for contract in (interface.Backend, interface.Network):

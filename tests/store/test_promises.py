@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from audit import api
+from audit.checks.verify.integrity import check_integrity
 from audit.data.names import OFFICIAL
 from audit.data.registry import DATASETS
 from audit.store.archives import unpack
@@ -16,7 +17,6 @@ from audit.store.side_files import WEIGHTS
 from audit.store.store import Store
 from audit.study.loading import load_protocol
 from audit.study.resolution import resolve_study
-from audit.verify.integrity import check_integrity
 from audit.version import NUMERICS_VERSION
 from implementations.models import NETWORKS
 from tests.data.synthetic import write_smallnorb

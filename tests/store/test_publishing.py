@@ -6,12 +6,13 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from audit.capsnet.stored import EQUIVARIANCE
+from audit.checks.verify.integrity import check_integrity
 from audit.cli import main
 from audit.data.images import UserImages
 from audit.store.archives import pack, unpack
 from audit.store.evidence import Evidence
 from audit.store.manifest import MANIFEST
-from audit.store.probes import EQUIVARIANCE
 from audit.store.publishing import publish
 from audit.store.record import RECORD
 from audit.store.side_files import WEIGHTS, SavedWeights, model_name, weights_name
@@ -19,7 +20,6 @@ from audit.store.store import Store
 from audit.study.loading import load_protocol
 from audit.study.order import load_order
 from audit.study.resolution import resolve_study
-from audit.verify.integrity import check_integrity
 from tests.data.synthetic import write_idx, write_pictures
 from tests.report import made_up
 from tests.runner.harness import REPOSITORY, git

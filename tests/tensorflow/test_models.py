@@ -10,11 +10,11 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
+from audit.capsnet.weights.reading import load_weights
 from audit.errors import InputError
-from audit.probes.weights import load_weights
 from implementations.models import CAPSNET, MNIST, MULTIMNIST, SMALLNORB
 from implementations.tensorflow import CapsNet, EfficientCapsNet, margin_loss, reconstruction_mse
-from tests.probes.files import random_weights
+from tests.capsnet.files import random_weights
 from tests.tensorflow.small import (
     RATE,
     SMALL,

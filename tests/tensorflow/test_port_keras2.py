@@ -3,8 +3,8 @@
 import pytest
 import tensorflow as tf
 
-from audit.crosscheck.port.examination import examine
-from audit.crosscheck.port.request import Request
+from audit.capsnet.port.examination import examine
+from audit.capsnet.port.request import Request
 from audit.errors import InputError
 
 SOURCE = """

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from audit.capsnet.weights.reading import load_weights
 from audit.errors import InputError
-from audit.probes.weights import load_weights
 from implementations.tensorflow import CapsNet, EfficientCapsNet, margin_loss, pretrained
-from tests.probes.commands import command
-from tests.probes.files import SMALL_MNIST, random_weights
-from tests.probes.packaged import mistakes_of, recorded_outcome
+from tests.capsnet.commands import command
+from tests.capsnet.files import SMALL_MNIST, random_weights
+from tests.capsnet.packaged import mistakes_of, recorded_outcome
 from tests.tensorflow.small import SMALL, SMALL_CAPSNET, random_batch
 
 

@@ -6,16 +6,17 @@ from typing import Concatenate, ParamSpec
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from audit.analysis import curves
 from audit.analysis.findings import StudyFindings
-from audit.analysis.highlights import Answer
-from audit.analysis.observations import HardExample
 from audit.analysis.results import StudyResults
-from audit.data.digits import load_digits
-from audit.report.figures import images, plots
+from audit.capsnet.analysis.observations import HardExample
+from audit.capsnet.report import figures as images
+from audit.capsnet.stored import CapsuleViews, Equivariance, Subject, Transformation, VarianceShares
+from audit.data.mnist.source import load_digits
+from audit.report import curves
+from audit.report.figures import plots
 from audit.report.figures.canvas import Picture, canvas, exported
 from audit.report.figures.plots import LabelledCurve, Scale
-from audit.store.probes import CapsuleViews, Equivariance, Subject, Transformation, VarianceShares
+from audit.report.highlights import Answer
 from audit.study.claims import PublicLog
 
 P = ParamSpec("P")

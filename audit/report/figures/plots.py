@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from audit.analysis.curves import Curve
-from audit.analysis.estimators import ALPHA, Estimate
+from audit.report.curves import Curve
 from audit.report.figures.canvas import BAND, COLOURS, INK, MUTED, PAPER, WIDTH
+from audit.stats.estimators import ALPHA, Estimate
 
 _LABEL_LENGTH = 48
 # In inches: of a plot without its title and key, and of each line of those.

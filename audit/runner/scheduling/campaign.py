@@ -9,8 +9,8 @@ from audit.counts import counted
 from audit.data.registry import DATASETS
 from audit.runner.scheduling.jobs import START, Job
 from audit.runner.scheduling.planning import Plan, RunOptions, make_plan
+from audit.runner.scheduling.preflight import run_preflight
 from audit.runner.scheduling.progress import RunProgress
-from audit.runner.scheduling.rehearsal import rehearse
 from audit.runner.scheduling.run import RunSummary, drive, opened_runner, write_manifest
 from audit.runner.trial.provenance import has_uncommitted_code
 from audit.store.evidence import Evidence
@@ -41,7 +41,7 @@ class Campaign:
             jobs = self._jobs()
             say(f"{counted(len(jobs), 'training')} to run; a look may add more")
             executor.prepare(jobs, self._progress)
-            rehearse(jobs, runner, executor, self._options.deadline(started))
+            run_preflight(jobs, runner, executor, self._options.deadline(started))
             results = drive(jobs, runner, executor, self._options.deadline(started), self._jobs)
         summary = RunSummary.of(results, 0, 0, started)
         return replace(summary, remaining=len(self._jobs()) - summary.failed)

@@ -11,10 +11,10 @@ import dask.config
 import distributed
 
 from audit.errors import AuditError, InputError
+from audit.runner.scheduling.dask_workers import DaskWorkers
 from audit.runner.scheduling.executors import Slot
 from audit.runner.scheduling.jobs import Job
 from audit.runner.scheduling.progress import RunProgress
-from audit.runner.scheduling.roster import Roster
 from audit.runner.trial.task import Advance, Task
 from audit.runner.workers.node import close_idle_slots
 from audit.runner.workers.process import WorkerError, WorkerLostError
@@ -47,10 +47,15 @@ def _node_task() -> Callable[..., Message]:
 
 class ClusterSlot:
     def __init__(
-        self, client: Any, roster: Roster, say: Callable[[str], None], device: Device, stop: str
+        self,
+        client: Any,
+        dask_workers: DaskWorkers,
+        say: Callable[[str], None],
+        device: Device,
+        stop: str,
     ) -> None:
         self._client = client
-        self._roster = roster
+        self._dask_workers = dask_workers
         self._say = say
         self._device = device
         self._stop = stop
@@ -69,7 +74,7 @@ class ClusterSlot:
             raise WorkerLostError("every Dask worker that took the trial died") from None
         except (CancelledError, OSError, distributed.client.ClosedClientError) as error:
             raise AuditError(f"lost the Dask scheduler: {error}") from None
-        self._roster.served(backend)
+        self._dask_workers.served(backend)
         for line in reply["lines"]:
             self._say(line)
         return Advance.from_message(reply["advance"])
@@ -78,9 +83,9 @@ class ClusterSlot:
         """Empty if the task has to be sent again, because other workers are now allowed."""
         if self._stopping.is_set() or self._killed.is_set():
             raise WorkerLostError("the task was cancelled")
-        self._roster.refresh()
-        allowed = self._roster.allowed(backend)
-        if allowed == set() and not self._roster.is_hopeless(backend):
+        self._dask_workers.refresh()
+        allowed = self._dask_workers.allowed(backend)
+        if allowed == set() and not self._dask_workers.is_hopeless(backend):
             self._say(f"every Dask worker is set aside for {backend}; waiting for another to join")
             self._killed.wait(_TICK_SECONDS)
             return {}
@@ -91,9 +96,9 @@ class ClusterSlot:
                 # If its worker has just left, the result is not to be had until another joins.
                 with contextlib.suppress(TimeoutError):
                     return dict(future.result(timeout=_FETCH_SECONDS))
-            self._roster.refresh()
+            self._dask_workers.refresh()
             # Its workers may all have left.
-            stranded = workers and self._roster.allowed(backend) != allowed
+            stranded = workers and self._dask_workers.allowed(backend) != allowed
             unwanted = self._stopping.is_set() or stranded
             if self._killed.wait(_TICK_SECONDS) or (unwanted and self._queued(future)):
                 future.cancel()
@@ -107,10 +112,10 @@ class ClusterSlot:
         )
         if self._stopping.is_set():
             return
-        if self._roster.set_aside(backend, reply["worker"]):
+        if self._dask_workers.set_aside(backend, reply["worker"]):
             name = f"for {backend}, Dask worker {reply['worker']} on {reply['host']}"
             self._say(str(BrokenWorkerError(name, cause)))
-        if self._roster.is_hopeless(backend):
+        if self._dask_workers.is_hopeless(backend):
             raise cause
 
     def _queued(self, future: Any) -> bool:
@@ -148,15 +153,15 @@ class ClusterExecutor:
 
     def prepare(self, jobs: Sequence[Job], progress: RunProgress) -> None:
         self._say = progress.say_once
-        self._roster = Roster(self._client.nthreads, progress.say)
+        self._dask_workers = DaskWorkers(self._client.nthreads, progress.say)
 
     def capacity(self) -> int:
         """A task for each Dask thread, as they join. With none, one task waits for the first."""
-        threads = self._roster.threads()
+        threads = self._dask_workers.threads()
         return self._jobs or max(1, threads)
 
     def open_slot(self, index: int) -> Slot:
-        return ClusterSlot(self._client, self._roster, self._say, self._device, self._stop)
+        return ClusterSlot(self._client, self._dask_workers, self._say, self._device, self._stop)
 
     def close(self) -> None:
         if self._client.status == "running":

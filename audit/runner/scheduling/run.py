@@ -21,8 +21,8 @@ from audit.runner.scheduling.executors import Executor, LocalExecutor
 from audit.runner.scheduling.job_runner import JobRunner, Result
 from audit.runner.scheduling.jobs import START, Job
 from audit.runner.scheduling.planning import DEFAULT_CHECKPOINT_SECONDS, Plan, RunOptions, make_plan
+from audit.runner.scheduling.preflight import run_preflight
 from audit.runner.scheduling.progress import RunProgress
-from audit.runner.scheduling.rehearsal import rehearse
 from audit.runner.scheduling.reuse import copy_published
 from audit.store.archives import Arrays
 from audit.store.documents import DamagedError
@@ -80,7 +80,7 @@ def run_with_manifest(options: RunOptions, *, quiet: bool = False) -> tuple[RunS
 
     with opened_runner(options, progress) as (runner, executor):
         executor.prepare(pending, progress)
-        rehearse(pending, runner, executor, options.deadline(started))
+        run_preflight(pending, runner, executor, options.deadline(started))
         write_manifest(runner.store, plan.manifest, progress)
         copy_published(plan.reused, runner.store)
         results = drive(pending, runner, executor, options.deadline(started))

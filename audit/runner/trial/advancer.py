@@ -61,7 +61,7 @@ class Advancer:
 
     def advance(self, task: Task, checkpoint: bytes | None) -> Advance:
         with ExitStack() as explaining:
-            if task.rehearsal:
+            if task.preflight:
                 explaining.enter_context(put_down_to_the_user(task.trial.model))
             explaining.enter_context(at_the_users_lines(task.trial.model))
             return self._advance(task, checkpoint)
@@ -77,7 +77,7 @@ class Advancer:
             network, kernels, notice = self._network(trial, pipeline, task.computation.kernels)
         loop = TrialLoop(trial, task.keep, network, pipeline, checkpoint, start)
         reported = 0.0
-        for _ in () if task.rehearsal else loop.work():
+        for _ in () if task.preflight else loop.work():
             now = time.perf_counter()
             if self._stop.is_set() or now - started >= task.seconds:
                 break
@@ -87,7 +87,7 @@ class Advancer:
         environment = self._environment | {"kernels": kernels}
         record = loop.record(environment, time.perf_counter() - started)
         record = record.model_copy(update={"data": data, "parameters": parameters})
-        if task.rehearsal:
+        if task.preflight:
             return Advance(record, loop.reading(), notice=notice)
         if record.status == "unfinished":
             return Advance(record, loop.reading(), loop.checkpoint(record), notice=notice)
@@ -123,7 +123,7 @@ class Advancer:
     def _with_user_code(self, task: Task, pipeline: Pipeline) -> _UsersNetwork:
         """Made anew for each trial, since only the user's code knows how its tensors start."""
         trial = task.trial
-        if self._users_network and self._users_network.trial == trial and not task.rehearsal:
+        if self._users_network and self._users_network.trial == trial and not task.preflight:
             return self._users_network
         if not isinstance(self._backend, UserCodeBackend):
             raise InputError(f"the backend {trial.backend} cannot run FILE.py:NAME")
@@ -131,7 +131,7 @@ class Advancer:
         network = self._backend.build_with_user_code(trial.model, trial.seed)
         start, batch = network.state(), next(pipeline.batches(trial.seed, 0, trial.batch_size))
         notes = []
-        if task.rehearsal:
+        if task.preflight:
             notes = try_first_batch(network, trial.model, batch, trial.rates[0])
             try_other_sizes(network, task, pipeline)
             notes += try_other_seed(self._backend, trial.model, trial.seed, start)
@@ -140,7 +140,7 @@ class Advancer:
             network.train_step(batch, trial.rates[0])
         built = Built(network, notice="\n".join(notes) or None)
         ready = _UsersNetwork(trial, built, start, trainable_parameters(network.state()))
-        self._users_network = None if task.rehearsal else ready
+        self._users_network = None if task.preflight else ready
         return ready
 
     def _make_room_for(self, model: Description) -> None:

@@ -27,7 +27,7 @@ class Task(Frozen):
     data_dir: str | None
     seconds: float
     computation: Computation = Computation()
-    rehearsal: bool = False
+    preflight: bool = False
     """Only try the user's code on one batch."""
 
 

@@ -1,0 +1,59 @@
+"""Puts the page together."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from audit.capsnet.capsule_page import drawing
+from audit.capsnet.capsule_page.checkpoint import Choice, choice_of
+from audit.capsnet.capsule_page.contest import contest_in
+from audit.capsnet.capsule_page.live import live_decoder_data
+from audit.capsnet.stored import DECODER, GRID_LIMIT, INSPECTION, VIEWS, CapsuleViews, Inspection
+from audit.store.evidence import Evidence, Found
+
+
+@dataclass(frozen=True)
+class Section:
+    anchor: str
+    inspection: Inspection
+    names: tuple[str, ...]
+    views: CapsuleViews | None
+    """None if the side file is missing or damaged."""
+    live: dict[str, object] | None
+    choice: Choice | None
+
+
+def render_capsule_page(evidence: Evidence, trials: Container[str] | None = None) -> str | None:
+    """One self-contained page, to be saved beside index.html. None if nothing was inspected."""
+    found = sorted(evidence.all(INSPECTION), key=_order)
+    if trials is not None:
+        found = [f for f in found if (own := f.value.subject.weights.trial) and own.id in trials]
+    if not found:
+        return None
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals |= {"draw": drawing, "grid_limit": GRID_LIMIT, "contest_in": contest_in}
+    templates.filters |= {"number": drawing.number, "count": "{:,}".format}
+    sections = [_section(evidence, each, n) for n, each in enumerate(found, start=1)]
+    return templates.get_template("page.html").render(sections=sections)
+
+
+def _order(found: Found[Inspection]) -> tuple[bool, str, str, str]:
+    subject = found.value.subject
+    return subject.model.kind == "capsnet", subject.title.lower(), subject.weights.name, found.key
+
+
+def _section(evidence: Evidence, found: Found[Inspection], number: int) -> Section:
+    subject = found.value.subject
+    names = tuple(map(subject.data.class_name, range(subject.model.classes)))
+    arrays, decoder = (evidence.attachment(found, name) for name in (VIEWS, DECODER))
+    views = CapsuleViews(**arrays) if arrays else None
+    live = live_decoder_data(subject.model, views, decoder) if views and decoder else None
+    choice = choice_of(subject.weights, evidence)
+    return Section(f"weights-{number}", found.value, names, views, live, choice)

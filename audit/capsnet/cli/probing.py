@@ -1,0 +1,190 @@
+"""What `evaluate`, `equivariance` and `inspect` share: options, progress and printing."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from audit.capsnet.cli.weights_options import ChosenWeights, choose_weights
+from audit.cli import options
+from audit.cli.progress import shown_progress
+from audit.errors import InputError
+from audit.store.locations import DEFAULT_STORE
+from implementations.interface import Device
+
+if TYPE_CHECKING:
+    from audit.capsnet.probes.probe import Prober, Progress, Setup
+    from audit.capsnet.stored import Subject
+    from audit.capsnet.weights.reading import Weights
+    from audit.store.store import Store
+
+T = TypeVar("T")
+
+probe_options = options.together(
+    click.option(
+        "--set",
+        "switches",
+        metavar="AXIS=LEVEL",
+        multiple=True,
+        help="Switch an axis on the trained weights, as in log_priors=off. Can be repeated.",
+    ),
+    click.option(
+        "--examples",
+        metavar="N",
+        type=click.IntRange(min=1),
+        help="Use a fixed random sample of the test set. [default: all of it]",
+    ),
+    click.option("--note", default="", help="Words about the weights, to be shown in the report."),
+    options.backend,
+    options.device,
+    click.option(
+        "--store",
+        type=options.FOLDER,
+        help="Where results are kept, and an arm is looked for. "
+        "[default: runs; an arm also in reports/evidence]",
+    ),
+    options.as_json,
+)
+
+
+@dataclass(frozen=True)
+class ProbeRequest:
+    chosen: ChosenWeights
+    note: str
+    setup: "Setup"
+    store: "Store"
+
+    def weights(self) -> Iterator["Weights"]:
+        from audit.capsnet.weights.reading import load_weights
+
+        for path in self.chosen.files:
+            weights = load_weights(path, self.chosen.dataset, self.note)
+            named = self.chosen.arm
+            yield weights.scored_by(named.stored.arm.settings.analysis.metric) if named else weights
+
+    def measured(self, measure: Callable[["Weights", "Prober", "Progress"], T]) -> Iterator[T]:
+        """Each file's result, as it comes."""
+        from audit.capsnet.probes.probe import probe_each
+
+        with shown_progress() as progress:
+            count = len(self.chosen.files)
+            yield from probe_each(self.weights(), count, self.setup, measure, progress)
+
+
+def read_request(
+    *,
+    store: Path | None,
+    note: str,
+    switches: tuple[str, ...],
+    backend: str | None,
+    device: Device,
+    examples: int | None,
+    partners: int | None = None,
+    **weights: Any,
+) -> ProbeRequest:
+    from audit.capsnet.probes.probe import Setup
+    from audit.capsnet.weights.switches import parse_switches
+    from audit.store.store import Store
+
+    switched = parse_switches(switches)
+    chosen = choose_weights(**weights, stores=[store] if store else [])
+    if not chosen.files:
+        raise InputError("give --weights, or else --protocol and --arm")
+    setup = Setup(backend, device, chosen.data_dir, switched, examples, partners)
+    return ProbeRequest(chosen, note, setup, Store(store or DEFAULT_STORE))
+
+
+def print_result(
+    subject: "Subject", setup: "Setup", text: str, values: Mapping[str, Any], as_json: bool
+) -> None:
+    weights = subject.weights
+    text = f"{weights.name}: {weights.origin}\n{text}"
+    _print(subject, setup, text, {**values, **_about(subject, setup)}, as_json)
+
+
+def print_seeds(
+    request: ProbeRequest,
+    seeds: Sequence[tuple["Subject", Mapping[str, Any]]],
+    text: str,
+    means: Mapping[str, Any],
+    as_json: bool,
+) -> None:
+    """Several seeds of an arm. In JSON each is as `print_result` gives it, with its `seed`."""
+    found, setup = request.chosen.arm, request.setup
+    assert found is not None
+    stored = found.stored
+    values = {
+        "protocol": stored.study.protocol,
+        "arm": stored.name,
+        "budget": stored.study.budget_name,
+        "steps": stored.arm.trial.steps,
+        "selection": stored.rule,
+        **means,
+        "left_out": [{"seed": seed, "reason": why} for seed, why in found.left_out.items()],
+        "seeds": [
+            {"seed": seed, **own, **_about(subject, setup)}
+            for seed, (subject, own) in zip(found.seeds, seeds, strict=True)
+        ],
+    }
+    _print(seeds[0][0], setup, text, values, as_json)
+
+
+def over_seeds(values: Iterable[float], most: float) -> dict[str, Any]:
+    """The mean of two or more, with its 95 % interval cut to what a value can be."""
+    from audit.stats.estimators import estimate
+
+    found = estimate(values)
+    interval = found.interval() if found else None
+    assert found is not None
+    assert interval is not None
+    ends = {"low": max(interval.low, 0), "high": min(interval.high, most)}
+    return {"mean": found.mean, "interval": ends, "deviation": found.deviation}
+
+
+def seed_label(subject: "Subject") -> str:
+    weights = subject.weights
+    assert weights.trial is not None
+    return f"seed {weights.trial.seed}, step {weights.step:,}"
+
+
+def _print(
+    subject: "Subject", setup: "Setup", text: str, values: Mapping[str, Any], as_json: bool
+) -> None:
+    from audit.capsnet.stored import PRIORS_MISFIT
+    from audit.data.files import naming_lines
+
+    if subject.trained_on_other_data:
+        click.echo("warning: these weights were trained on other data than this", err=True)
+    if subject.priors_misfit:
+        click.echo(f"note: {PRIORS_MISFIT}", err=True)
+    if as_json:
+        click.echo(json.dumps(values, indent=2))
+        return
+    click.echo(f"{subject.title}, on {subject.backend}")
+    for line in (*naming_lines(_data_files(subject, setup)), text):
+        click.echo(line)
+
+
+def _data_files(subject: "Subject", setup: "Setup") -> tuple[Path, ...]:
+    from audit.data.registry import DATASETS
+
+    return DATASETS[subject.data.name].files(setup.data_dir)
+
+
+def _about(subject: "Subject", setup: "Setup") -> dict[str, Any]:
+    weights = subject.weights
+    return {
+        "examples": subject.examples,
+        "whole_test": subject.whole_test,
+        "dataset": subject.data.name,
+        "canonical_data": subject.data.canonical,
+        "data_files": list(map(str, _data_files(subject, setup))),
+        "view": subject.view,
+        "network": subject.model.kind,
+        "switched": subject.switched,
+        "backend": subject.backend,
+        "weights": weights.model_dump(include={"name", "sha256", "format", "released", "step"}),
+    }

@@ -1,0 +1,1 @@
+"""smallNORB, MultiMNIST, and the authors' augmentation of MNIST."""

@@ -1,0 +1,156 @@
+"""Gathers all that the page "Inside the capsules" shows, so that drawing it needs no framework."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from audit.capsnet.probes.capsule_statistics import class_statistics
+from audit.capsnet.probes.live_decoder import masked, round_decoder
+from audit.capsnet.probes.probe import Probe, Progress, Setup, open_probe, unreported
+from audit.capsnet.probes.routing import routing_views
+from audit.capsnet.stored import DECODER, INSPECTION, VIEWS, CapsuleViews, Inspection
+from audit.capsnet.weights.reading import Weights
+from audit.data.interface import View
+from audit.data.sampling import Indices
+from audit.errors import InputError
+from audit.runner.trial.scoring import outcome_of
+from audit.store.archives import Arrays, pack_arrays
+from audit.store.store import Store
+from implementations.interface import Array, Labels, Network, capsule_lengths
+
+SAMPLES_PER_CLASS = 2
+COUPLING_EXAMPLES_PER_CLASS = 100
+SHOWN_MISTAKES = 24
+PERTURBED_SAMPLES = 2
+# As in Figure 4 of Sabour et al.
+OFFSETS = np.linspace(-0.25, 0.25, 11)
+
+# The perturbations are most of the pictures. Fewer greys make them a third smaller.
+_GREY_STEP = 5
+_COLOUR = 3
+
+
+@dataclass(frozen=True)
+class Inspected:
+    inspection: Inspection
+    views: CapsuleViews
+    decoder: Arrays | None
+
+    def save(self, store: Store) -> str:
+        views = {name: values for name, values in vars(self.views).items() if values is not None}
+        files = {VIEWS: pack_arrays(views, compress=True)}
+        if self.decoder:
+            files[DECODER] = pack_arrays(self.decoder, compress=True)
+        key = self.inspection.subject.key()
+        store.write(INSPECTION, key, self.inspection, files)
+        if not self.decoder:
+            # The result that this one replaces may have had one.
+            store.attachment_path(INSPECTION, key, DECODER).unlink(missing_ok=True)
+        return key
+
+
+def inspect(
+    weights: Weights, setup: Setup, progress: Progress = unreported, *, live_decoder: bool = True
+) -> Inspected:
+    if weights.settings.model.image_channels == _COLOUR:
+        raise InputError(f"{weights.file.name} takes colour images, and the page draws only grey")
+    with open_probe(weights, setup, view="test") as probe:
+        model, network = probe.subject.model, probe.build()
+        capsules, labels = _capsules(probe, network, progress)
+        statistics = class_statistics(capsules, labels)
+        lengths = capsule_lengths(capsules)
+        outcome = outcome_of(lengths, labels)
+        predicted = np.argsort(-lengths, axis=1, kind="stable")[:, : model.objects]
+
+        samples = _first_of_each_class(labels, SAMPLES_PER_CLASS)
+        coupled = _first_of_each_class(labels, COUPLING_EXAMPLES_PER_CLASS)
+        mistakes = np.unique(np.array(outcome.wrong, np.int64))[:SHOWN_MISTAKES]
+        images = _images_at(probe.view, np.union1d(coupled, mistakes))
+        inputs, input_range = _input_pictures(np.array([images[n] for n in (*samples, *mistakes)]))
+        routing = routing_views(
+            probe,
+            (images[samples[0]][None], labels[samples[:1]]),
+            (np.array([images[n] for n in coupled]), labels[coupled]),
+        )
+        has_decoder = model.decoder != "none"
+        views = CapsuleViews(
+            input_range=input_range,
+            inputs=inputs[: len(samples)],
+            positions=samples,
+            labels=labels[samples],
+            predicted=predicted[samples],
+            mistake_inputs=inputs[len(samples) :],
+            mistake_positions=mistakes,
+            mistake_labels=labels[mistakes],
+            mistake_lengths=lengths[mistakes],
+            **statistics,
+            **routing,
+            **(_drawings(network, capsules[samples], predicted[samples]) if has_decoder else {}),
+        )
+        live = has_decoder and live_decoder
+        decoder, error = round_decoder(probe, network, views) if live else (None, None)
+    inspection = Inspection(subject=probe.subject, outcome=outcome, decoder_error=error)
+    return Inspected(inspection, views, decoder)
+
+
+def _capsules(probe: Probe, network: Network, progress: Progress) -> tuple[Array, Labels]:
+    capsules, labels = [], []
+    for index in range(probe.view.chunks):
+        images, chunk_labels = probe.view.chunk(index)
+        capsules.append(probe.finite(network.predict(images[:, 0])))
+        labels.append(chunk_labels)
+        progress(sum(map(len, labels)), probe.view.examples)
+    return np.concatenate(capsules), np.concatenate(labels)
+
+
+def _first_of_each_class(labels: Labels, count: int) -> Indices:
+    """Class by class. An image of two objects is taken once."""
+    firsts = (np.flatnonzero((labels == label).any(axis=1))[:count] for label in np.unique(labels))
+    return np.array(list(dict.fromkeys(np.concatenate(list(firsts)))))
+
+
+def _images_at(view: View, positions: Indices) -> dict[int, Array]:
+    found: dict[int, Array] = {}
+    start = 0
+    for index in range(view.chunks):
+        if len(found) == len(positions):
+            break
+        images = view.chunk(index)[0][:, 0]
+        here = positions[(start <= positions) & (positions < start + len(images))]
+        found |= zip(here, images[here - start], strict=True)
+        start += len(images)
+    return found
+
+
+def _input_pictures(images: Array) -> tuple[NDArray[np.uint8], Array]:
+    """On the decoder's scale of 0 to 1, widened if standardised images leave it."""
+    low, high = min(images[..., 0].min(), 0), max(images[..., 0].max(), 1)
+    return _pictures((images - low) / (high - low)), np.array([low, high], np.float32)
+
+
+def _pictures(images: Array) -> NDArray[np.uint8]:
+    pictures: NDArray[np.uint8] = np.rint(255 * images[..., 0]).astype(np.uint8)
+    return pictures
+
+
+def _drawings(network: Network, capsules: Array, predicted: Labels) -> dict[str, NDArray[Any]]:
+    """The fields of `CapsuleViews` that need a decoder."""
+
+    def draw(vectors: Array, labels: Labels) -> NDArray[np.uint8]:
+        classes = np.broadcast_to(labels, vectors.shape[:-1]).ravel()
+        images = network.decode(masked(vectors.reshape(len(classes), -1), classes, total))
+        return _pictures(images).reshape(*vectors.shape[:-1], *images.shape[1:3])
+
+    total, dimension = capsules.shape[1:]
+    longest = np.take_along_axis(capsules, predicted[:, :, None], axis=1)
+    chosen = (np.arange(PERTURBED_SAMPLES) * 2 + 1) * len(capsules) // (2 * PERTURBED_SAMPLES)
+    steps = np.eye(dimension)[:, None, :] * OFFSETS[:, None]  # (dimension, offsets, dimension)
+    perturbed = draw(longest[chosen, :1, None] + steps, predicted[chosen, :1, None])
+    return {
+        "reconstructions": draw(longest, predicted),
+        "perturbed_samples": chosen,
+        "offsets": OFFSETS,
+        "perturbed": (np.rint(perturbed / _GREY_STEP) * _GREY_STEP).astype(np.uint8),
+    }

@@ -1,0 +1,155 @@
+"""Labels a user's pictures with trained weights."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from audit.capsnet.handwriting import as_mnist
+from audit.capsnet.probes.digit_guard import doubt, reconstruction_errors
+from audit.capsnet.probes.picture_files import pictures_in, save_input
+from audit.capsnet.weights.reading import Weights, load_weights
+from audit.data.files import blaming
+from audit.data.images import UserImages
+from audit.data.images.lone_picture import prepared_picture
+from audit.data.images.pictures import upright_picture
+from audit.data.images.source import Pixels
+from audit.data.mnist.dataset import Mnist
+from audit.data.single_images import SingleImageSettings
+from audit.errors import InputError
+from audit.runner.workers.remote_backend import RemoteBackend
+from implementations import model_file
+from implementations.interface import Array, Device, Network, capsule_lengths
+
+# A photograph is read at no less than this, which leaves even a small digit its shape.
+_ENOUGH_SIDE = 1500
+_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Prediction:
+    image: str
+    label: int | None = None
+    name: str | None = None
+    """Of the class."""
+    length: float | None = None
+    """Of its capsule."""
+    lengths: list[float] | None = None
+    error: str | None = None
+    """Why there is no label. It begins with the picture's path."""
+    input: str | None = None
+    """The file that holds what the model was shown, if that was saved."""
+
+
+def weights_to_predict_with(path: Path | None) -> Weights:
+    if path is None and not model_file.PACKAGED.exists():
+        raise InputError(f"{model_file.NONE_PACKAGED}, or give --weights")
+    weights = load_weights(path or model_file.PACKAGED, assumed=Mnist.name)
+    if weights.dataset not in (Mnist.name, UserImages.name):
+        raise InputError(
+            f"{path}: these weights are for {weights.dataset}; "
+            "predict needs weights for MNIST, or from a run on your own --dataset"
+        )
+    return weights
+
+
+def predict(
+    paths: Sequence[str],
+    weights: Weights,
+    backend: str | None = None,
+    device: Device = "auto",
+    save_inputs: Path | None = None,
+) -> list[Prediction]:
+    """One for each picture, in order. A picture that cannot be used does not stop the others."""
+    # The framework loads while the pictures are read.
+    with RemoteBackend(backend, device) as remote:
+        images, prepared, errors = _read(paths, weights, save_inputs)
+        saved = {
+            image: str(save_input(pixels, image, save_inputs))
+            for image, pixels in prepared.items()
+            if save_inputs
+        }
+        if guard := _guard(weights):
+            for image, error in _outputs(remote, guard, prepared, reconstruction_errors):
+                if why := doubt(prepared[image], float(error)):
+                    errors[image] = f"{image}: {why}"
+        usable = {image: pixels for image, pixels in prepared.items() if image not in errors}
+        answers = {
+            image: _answer(image, lengths, weights)
+            for image, lengths in _outputs(remote, weights, usable, _lengths)
+        }
+    answers |= {image: Prediction(image, error=error) for image, error in errors.items()}
+    return [replace(answers[image], input=saved.get(image)) for image in images]
+
+
+def trained_on_other_digits(weights: Weights) -> bool:
+    """Such as Fashion-MNIST, for which MNIST's preparation may be wrong."""
+    if weights.dataset != Mnist.name or weights.file.trial is None:
+        return False
+    return weights.file.trial.data_sha256 != Mnist().identify(None).sha256
+
+
+def _guard(weights: Weights) -> Weights | None:
+    """The packaged model judges for any weights, since theirs may draw badly or not at all."""
+    if weights.dataset != Mnist.name or trained_on_other_digits(weights):
+        return None
+    packaged = load_weights(model_file.PACKAGED) if model_file.PACKAGED.exists() else None
+    return packaged if packaged and packaged.settings.model.decoder != "none" else None
+
+
+def _read(
+    paths: Sequence[str], weights: Weights, saving_to: Path | None
+) -> tuple[list[str], dict[str, Pixels], dict[str, str]]:
+    """The pictures, with folders opened; and by picture its pixels, or else why it has none."""
+    images, prepared, errors = [], {}, {}
+    for path in paths:
+        try:
+            with blaming(path):
+                images += pictures_in(Path(path), saving_to) if Path(path).is_dir() else [path]
+        except InputError as error:
+            images.append(path)
+            errors[path] = str(error)
+    for image in dict.fromkeys(image for image in images if image not in errors):
+        try:
+            with blaming(image):
+                prepared[image] = _prepared(Path(image), weights)
+        except InputError as error:
+            errors[image] = str(error)
+    return images, prepared, errors
+
+
+def _prepared(path: Path, weights: Weights) -> Pixels:
+    """(side, side, channels), as the network's training images were prepared."""
+    path.lstat()  # Says so if there is no such file.
+    if weights.dataset != Mnist.name:
+        return prepared_picture(path, weights.trained_on, weights.settings.model.image_shape)
+    with upright_picture(path, _ENOUGH_SIDE) as picture:
+        decoded = picture.convert("RGBA")
+    return as_mnist(decoded)[..., None]
+
+
+def _outputs(
+    remote: RemoteBackend,
+    weights: Weights,
+    prepared: Mapping[str, Pixels],
+    measure: Callable[[Network, Array], Array],
+) -> Iterator[tuple[str, Array]]:
+    model, images = weights.settings.model, list(prepared)
+    scale = np.float32(SingleImageSettings.model_validate(weights.settings.data).pixel_scale)
+    network = remote.build(model, {p.name: weights.arrays[p.name] for p in model.parameters()})
+    for block in (images[n : n + _AT_ONCE] for n in range(0, len(images), _AT_ONCE)):
+        pixels = np.array([prepared[image] for image in block], np.float32) / scale
+        yield from zip(block, measure(network, pixels), strict=True)
+
+
+def _lengths(network: Network, images: Array) -> Array:
+    return capsule_lengths(network.predict(images))
+
+
+def _answer(image: str, lengths: Array, weights: Weights) -> Prediction:
+    if not np.isfinite(lengths).all():
+        raise InputError(f"{weights.file.name}: these weights overflow the network")
+    label, rounded = int(lengths.argmax()), lengths.astype(float).round(6).tolist()
+    name = weights.trained_on.class_name(label) if weights.trained_on else str(label)
+    return Prediction(image, label, name, rounded[label], rounded)

@@ -1,0 +1,1 @@
+"""Trained weights: finding them, reading their formats, and packaging them."""

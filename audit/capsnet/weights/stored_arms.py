@@ -1,0 +1,88 @@
+"""An arm's stored trials: one group for each way in which it was trained."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from audit.capsnet.weights.kept_weights import Absence, KeptWeights, kept_weights
+from audit.counts import counted
+from audit.runner.trial.keeping import model_rule
+from audit.store.evidence import Evidence, Found
+from audit.store.manifest import Manifest
+from audit.store.record import Record
+from audit.study.settings import Rule
+from audit.study.study import Arm, Study
+
+
+@dataclass(frozen=True)
+class StoredArm:
+    """Trials that differ in nothing but their seed. Their records are read when first needed."""
+
+    name: str
+    study: Study
+    trials: Mapping[int, str]
+    """Seed to identity, for all that a run asked for."""
+    stores: Sequence[Evidence]
+    """One for each store, since a later store's copy of a trial may alone have its weights."""
+
+    @property
+    def arm(self) -> Arm:
+        return self.study.arms[self.name]
+
+    @property
+    def rule(self) -> Rule:
+        """The one that picked a full-length trial's model. A holdout spares the test set."""
+        own, holdout = self.arm.settings.analysis.selection, self.arm.trial.data_settings.holdout
+        shorter = "best-validation" if holdout and own == "best-test" else own
+        return model_rule(self.study, self.arm) or shorter
+
+    @property
+    def label(self) -> str:
+        study, trial = self.study, self.arm.trial
+        budget = f"budget {study.budget_name}{' with another stop' * study.stop_overridden}"
+        return f"{counted(trial.steps, 'step')} on {study.data.label} ({budget}, {trial.backend})"
+
+    @cached_property
+    def weights(self) -> dict[int, KeptWeights]:
+        return {seed: kept for seed, kept in self._kept.items() if isinstance(kept, KeptWeights)}
+
+    @property
+    def absent(self) -> dict[int, Absence]:
+        """The seeds without weights, and why."""
+        return {seed: why for seed, why in self._kept.items() if isinstance(why, str)}
+
+    @cached_property
+    def recency(self) -> tuple[int, str]:
+        """Greater for an earlier store, which is the user's own, and then for a later record."""
+        ranks = {evidence.stores[0]: -index for index, evidence in enumerate(self.stores)}
+        records = (found for copies in self._copies.values() for found in copies)
+        dated = ((ranks[found.store], found.value.provenance.written) for found in records)
+        return max(dated, default=(-len(ranks), ""))
+
+    @cached_property
+    def _kept(self) -> dict[int, KeptWeights | Absence]:
+        return {seed: kept_weights(copies, self.rule) for seed, copies in self._copies.items()}
+
+    @cached_property
+    def _copies(self) -> dict[int, list[Found[Record]]]:
+        return {
+            seed: [found for store in self.stores if (found := store.record(key))]
+            for seed, key in sorted(self.trials.items())
+        }
+
+
+def stored_arms(
+    manifests: Sequence[Manifest], name: str, stores: Sequence[Evidence]
+) -> list[StoredArm]:
+    """Editing another arm makes another study, and leaves this arm's seeds together."""
+    groups: dict[tuple[str, ...], list[Manifest]] = defaultdict(list)
+    for manifest in manifests:
+        arm = manifest.study.arms[name]
+        groups[arm.trial.id, arm.settings.model_dump_json()].append(manifest)
+    arms = []
+    for group in groups.values():
+        study = min((manifest.study for manifest in group), key=lambda s: s.stop_overridden)
+        trials = {seed: key for manifest in group for seed, key in manifest.trials[name].items()}
+        arms.append(StoredArm(name, study, trials, stores))
+    return arms

@@ -1,0 +1,130 @@
+"""The time and disk that a plan will take."""
+
+import heapq
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from audit.checks.bench.networks import most_similar_network
+from audit.checks.bench.saved import saved_benchmark
+from audit.runner.scheduling.jobs import Job
+from audit.runner.scheduling.planning import Plan
+from audit.runner.trial.task import Computation
+from audit.runner.trial.workload import inference_work, most_selected, step_work
+from audit.runner.workers.hardware import usable_cores
+from audit.store.benchmark import Efficiency
+from implementations.models import MNIST
+
+_BENCH_BATCH = 16
+
+# Typical sizes of what is stored.
+_RECORD_BYTES = 3_000
+_BYTES_PER_SCORED_EXAMPLE = 0.25
+_BYTES_PER_SCORE = 1.3
+_BYTES_PER_WEIGHT = 4
+
+
+@dataclass(frozen=True)
+class WorkerSpeed:
+    """One worker on the MNIST network. The defaults are a guess, for want of a benchmark."""
+
+    training: float = 280.0
+    inference: float = 1140.0
+    start_up_seconds: float = 5.0
+    networks: Mapping[str, Efficiency] = field(default_factory=dict)
+    measured: bool = False
+
+    def seconds(self, job: Job, steps_done: int, images_done: int) -> float:
+        """Other networks are scaled from MNIST's by their work, and by how efficiently it runs."""
+        work = job.workload
+        efficiency = self.networks.get(most_similar_network(job.trial.model), Efficiency())
+        steps = (work.steps - steps_done) * work.work_per_step / step_work(MNIST, _BENCH_BATCH)
+        images = max(0, work.scored_images - images_done) * work.work_per_image
+        training = steps * _BENCH_BATCH / (self.training * efficiency.training)
+        return training + images / inference_work(MNIST) / (self.inference * efficiency.inference)
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float | None
+    """None if a GPU is involved that `audit bench` has not measured: there is no guess for one."""
+    disk_bytes: int
+    jobs: int
+    measured: bool
+    """Whether `audit bench` has measured every backend involved on this machine."""
+    job_seconds: dict[str, float]
+
+
+# The guess for PyTorch's compiled kernels, which serve the digit networks only.
+_COMPILED_GAIN = Efficiency(training=2.5, inference=2.5)
+
+
+def worker_speed(
+    backend: str, on_gpu: bool, jobs: int, computation: Computation
+) -> WorkerSpeed | None:
+    # A worker has its threads' cores, unless it must share them.
+    cores = min(computation.threads, usable_cores() / jobs)
+    if (benchmark := saved_benchmark(backend, on_gpu)) is None:
+        if on_gpu:
+            return None
+        compiled = (backend, computation.kernels) == ("torch", "auto")
+        return WorkerSpeed(
+            WorkerSpeed.training * cores,
+            WorkerSpeed.inference * cores,
+            networks=dict.fromkeys(("mnist", "multimnist"), _COMPILED_GAIN) if compiled else {},
+        )
+    speed = benchmark.backends[backend]
+    if computation.kernels == "stock":
+        speed = benchmark.stock.get(backend, speed)
+    # Workers that share a GPU take turns on it.
+    share = 1 / max(jobs, benchmark.jobs) if on_gpu else cores / min(benchmark.jobs, usable_cores())
+    return WorkerSpeed(
+        speed.training * share,
+        speed.inference * share,
+        speed.start_up_seconds,
+        speed.networks,
+        measured=computation.threads == 1,
+    )
+
+
+def estimate(plan: Plan, on_gpu: Callable[[str], bool], jobs: int, *, local: bool = True) -> Cost:
+    """Plays the run through: each job goes to the worker that is free first."""
+    pending = plan.pending
+    crowd = min(jobs, len(pending)) if local and pending else 1
+    disk_bytes = sum(_disk_bytes(job, plan) for job in pending)
+    speeds = {}
+    for backend, computation in {(job.trial.backend, job.computation) for job in pending}:
+        if (speed := worker_speed(backend, on_gpu(backend), crowd, computation)) is None:
+            return Cost(None, disk_bytes, jobs, measured=False, job_seconds={})
+        speeds[backend, computation] = speed
+    workers = [(0.0, "")] * jobs
+    job_seconds = {}
+    for job in pending:
+        backend = job.trial.backend
+        speed = speeds[backend, job.computation]
+        job_seconds[job.id] = speed.seconds(job, *plan.holdings[job.id].position)
+        free_at, loaded = workers[0]
+        start_up = 0 if loaded == backend else speed.start_up_seconds
+        heapq.heapreplace(workers, (free_at + start_up + job_seconds[job.id], backend))
+    return Cost(
+        seconds=max(workers)[0],
+        disk_bytes=disk_bytes,
+        jobs=jobs,
+        measured=all(speed.measured for speed in speeds.values())
+        and not any(job.trial.model.user_code for job in pending),
+        job_seconds=job_seconds,
+    )
+
+
+def _disk_bytes(job: Job, plan: Plan) -> int:
+    trial = job.trial
+    sizes = trial.data_settings.view_sizes(plan.manifest.study.data)
+    scored = len(trial.evaluation_steps) * (sizes["test"] + sizes.get("validation", 0))
+    size = _RECORD_BYTES + scored * _BYTES_PER_SCORED_EXAMPLE
+    if job.keep.scores or job.keep.models:
+        checkpoints = 1 if "validation" in sizes else most_selected(trial)
+        views = len(sizes.keys() - {"validation"})
+        size += checkpoints * views * sizes["test"] * trial.model.classes * _BYTES_PER_SCORE
+    if job.keep.weights:
+        weights = sum(p.size for p in trial.model.parameters())
+        size += most_selected(trial) * weights * _BYTES_PER_WEIGHT
+    return round(size)

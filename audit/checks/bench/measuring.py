@@ -1,0 +1,123 @@
+"""Measures the backends through the real runner, between baselines from the same run."""
+
+import itertools
+import json
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from statistics import median
+from typing import Any
+
+from audit.checks.bench.networks import relative_efficiencies
+from audit.data.mnist.dataset import MnistSettings
+from audit.data.registry import DATASETS
+from audit.errors import AuditError
+from audit.runner.scheduling.executors import LocalExecutor
+from audit.runner.scheduling.jobs import Job
+from audit.runner.scheduling.run import train_aside
+from audit.runner.trial.provenance import timestamp
+from audit.runner.trial.task import Computation
+from audit.runner.workers.hardware import usable_cores
+from audit.runner.workers.process import child_environment
+from audit.store.benchmark import BackendSpeed, Benchmark
+from audit.store.record import STOCK_KERNELS, kernels_of
+from audit.study.loading import load_protocol
+from audit.study.resolution import Stop, resolve_study
+from implementations.interface import Device, Kernels
+from implementations.registry import is_installed
+
+DEFAULT_STEPS = 500
+
+
+def measure(
+    backends: Sequence[str], device: Device, jobs: int, rounds: int, steps: int
+) -> Benchmark:
+    """Rounds interleave the measurements, so that a change in load falls on all of them."""
+    fastest: dict[str, list[BackendSpeed]] = defaultdict(list)
+    stock: dict[str, list[BackendSpeed]] = defaultdict(list)
+    alone: dict[str, list[BackendSpeed]] = defaultdict(list)
+    baselines, augmentation = [], []
+    threads = min(jobs, usable_cores())
+    for _ in range(rounds):
+        for backend in backends:
+            run = partial(_through_the_runner, backend, device, steps)
+            fastest[backend].append(speed := run(jobs, Computation()))
+            if kernels_of(speed.environment) != STOCK_KERNELS:
+                stock[backend].append(run(jobs, Computation(kernels="stock")))
+                if threads > 1:
+                    alone[backend].append(run(1, Computation(threads=threads)))
+        if is_installed("torch"):
+            baselines.append(_baselines())
+        augmentation.append(_augmentation_rate())
+    matmuls = [baseline["matmul_gflops"] for baseline in baselines]
+    return Benchmark(
+        jobs=jobs,
+        rounds=rounds,
+        backends={name: _typical(runs, name, device, "auto") for name, runs in fastest.items()},
+        stock={name: _typical(runs, name, device, "stock") for name, runs in stock.items()},
+        alone={name: median(run.training for run in runs) for name, runs in alone.items()},
+        plain_loop=median(y["plain_loop"] for y in baselines) if baselines else None,
+        matmul_gflops={name: median(m[name] for m in matmuls) for name in next(iter(matmuls), ())},
+        augmentation=median(augmentation),
+        written=timestamp(),
+    )
+
+
+def _typical(
+    measured: Sequence[BackendSpeed], backend: str, device: Device, kernels: Kernels
+) -> BackendSpeed:
+    return BackendSpeed(
+        training=median(speed.training for speed in measured),
+        inference=median(speed.inference for speed in measured),
+        start_up_seconds=median(speed.start_up_seconds for speed in measured),
+        environment=measured[0].environment,
+        networks=relative_efficiencies(backend, device, kernels),
+    )
+
+
+def _through_the_runner(
+    backend: str, device: Device, steps: int, jobs: int, computation: Computation
+) -> BackendSpeed:
+    """One `code` trial for each worker, all at once, each scored on the whole test set."""
+    study = resolve_study(load_protocol("mnist-discrepancies"), "standard", Stop(steps), backend)
+    trial = study.arms["code"].trial
+    work = [Job.of(f"{backend} seed {n}", trial.with_seed(n), study.data) for n in range(jobs)]
+    work = [replace(job, computation=computation) for job in work]
+    started = time.perf_counter()
+    records = train_aside(work, LocalExecutor(jobs, device))
+    elapsed = time.perf_counter() - started
+    spent = [record.provenance for record, _ in records]
+    return BackendSpeed(
+        training=sum(trial.steps * trial.batch_size / p.training_seconds for p in spent),
+        inference=sum(study.data.test_size / p.evaluation_seconds for p in spent),
+        start_up_seconds=elapsed - max(p.training_seconds + p.evaluation_seconds for p in spent),
+        environment=spent[0].environments[0],
+    )
+
+
+def _baselines() -> Any:
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "implementations.pytorch.baselines",
+        str(usable_cores()),
+    ]
+    # The baselines are meant to use every core.
+    environment = {k: v for k, v in child_environment().items() if not k.endswith("_NUM_THREADS")}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise AuditError(f"the baselines failed:\n{result.stderr[-2000:]}")
+    return json.loads(result.stdout)
+
+
+def _augmentation_rate() -> float:
+    pipeline = DATASETS["mnist"].pipeline(None, MnistSettings())
+    # Processor time, since here NumPy may use several threads.
+    started = time.process_time()
+    images = sum(len(batch.images) for batch in itertools.islice(pipeline.batches(0, 0, 16), 2000))
+    return images / (time.process_time() - started)

@@ -1,0 +1,1 @@
+"""MNIST, and other digits in its formats."""

@@ -1,5 +1,0 @@
-"""The report's second page, "Inside the capsules", drawn from stored inspections."""
-
-from audit.report.capsules.page import render_capsule_page
-
-__all__ = ["render_capsule_page"]

@@ -1,0 +1,1 @@
+"""Estimators, looks and resampling, on plain numbers. Nothing here knows of a record."""
