@@ -1,6 +1,9 @@
+import shutil
 import socket
 
 import pytest
+
+from tests.runner.harness import Workspace
 
 # One framework to a process: these two folders run only when they are named.
 collect_ignore = ["pytorch", "tensorflow"]
@@ -15,3 +18,30 @@ def isolated_from_the_user(tmp_path_factory):
         patch.setenv("AUDIT_SMALLNORB_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
         patch.setenv("no_proxy", "127.0.0.1")
         yield
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """An empty cache, for this test alone."""
+    monkeypatch.setenv("AUDIT_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def work(tmp_path):
+    return Workspace(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def undisturbed(tmp_path_factory):
+    """The tiny protocol, run once on the fake backend with nothing in its way."""
+    workspace = Workspace(tmp_path_factory.mktemp("undisturbed"))
+    workspace.run()
+    assert len(workspace.results()) == 4
+    return workspace
+
+
+@pytest.fixture
+def stored(work, undisturbed):
+    shutil.copytree(undisturbed.folder / "runs", work.folder / "runs")
+    return work

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from tests.data.on_paper import PAPERS, several
-from tests.data.pasted import STYLES, first_digits, write_pasted
+from tests.capsnet.handwriting.on_paper import PAPERS, several
+from tests.capsnet.handwriting.pasted import STYLES, first_digits, write_pasted
 
 DIGITS, LABELS = first_digits(10_000)
 # The preparation was tuned on other digits than these.

@@ -28,7 +28,7 @@ from tests.capsnet.files import (
     write_keras,
     write_saved,
 )
-from tests.data.pasted import first_digits, painted, write_pasted
+from tests.capsnet.handwriting.pasted import first_digits, painted, write_pasted
 
 DIGITS, LABELS = first_digits(200)
 BARE = replace(MNIST, decoder="none")

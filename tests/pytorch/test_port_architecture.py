@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from examples.your_port import squash
 from implementations.pytorch import CapsNet
-from tests.checks.port_reports import (
+from tests.capsnet.port.reports import (
     assert_another_architecture,
     assert_leaves,
     assert_names,

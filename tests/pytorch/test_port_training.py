@@ -9,7 +9,7 @@ from torch.nn.utils import parametrize
 
 from examples.your_port import adam
 from implementations.user_code import UserCodeError
-from tests.checks.port_reports import assert_leaves, assert_names, examined
+from tests.capsnet.port.reports import assert_leaves, assert_names, examined
 from tests.pytorch.ports import Plain, decoder
 
 

@@ -15,7 +15,7 @@ from audit.errors import InputError
 from examples.your_port import Mended, adam, margin_loss, squash
 from implementations.models import NETWORKS
 from implementations.pytorch import EfficientCapsNet
-from tests.checks.port_reports import assert_names, examined
+from tests.capsnet.port.reports import assert_names, examined
 from tests.pytorch import ports
 from tests.pytorch.ports import STEM, Plain, batch_norm, decoder, started
 

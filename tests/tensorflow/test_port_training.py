@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
-from tests.checks.port_reports import assert_leaves, assert_names, examined
+from tests.capsnet.port.reports import assert_leaves, assert_names, examined
 from tests.tensorflow.test_ports import Routing, margin_loss, stem
 
 

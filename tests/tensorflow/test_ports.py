@@ -10,7 +10,7 @@ from keras import layers
 from audit.errors import InputError
 from implementations.models import MNIST, MULTIMNIST, SMALLNORB
 from implementations.tensorflow import EfficientCapsNet
-from tests.checks.port_reports import assert_another_architecture, assert_names, examined
+from tests.capsnet.port.reports import assert_another_architecture, assert_names, examined
 
 STEM = ((32, 5, 1), (64, 3, 1), (64, 3, 1), (128, 3, 2))
 

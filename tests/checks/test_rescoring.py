@@ -11,8 +11,8 @@ from audit.store.archives import pack, unpack
 from audit.store.evidence import Evidence
 from audit.store.record import RECORD
 from audit.store.side_files import SCORES, WEIGHTS, pack_scores, read_scores
+from tests.checks.test_verify import fewer_errors
 from tests.runner.harness import FULL_LENGTH
-from tests.runner.test_verify import fewer_errors
 
 pytestmark = pytest.mark.slow
 

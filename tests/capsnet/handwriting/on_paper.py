@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-from tests.data.pasted import painted
+from tests.capsnet.handwriting.pasted import painted
 
 PENS = ([20, 20, 20], [25, 45, 150], [170, 30, 30], [95, 95, 100])
 RULES = ([165, 195, 230], [230, 140, 140], [150, 150, 150], [120, 180, 130], [40, 40, 40])

@@ -20,7 +20,7 @@ def crosscheck(*arguments):
 
 @pytest.mark.skipif(not is_installed("torch"), reason="PyTorch is not installed")
 def test_the_example_is_told_its_three_slips_as_the_manual_shows(monkeypatch):
-    monkeypatch.chdir(Path(__file__).parents[2])
+    monkeypatch.chdir(Path(__file__).parents[3])
     file = "examples/your_port.py"
     result = crosscheck(
         *("--module", f"{file}:Port", "--json"),

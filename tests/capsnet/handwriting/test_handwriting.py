@@ -7,8 +7,8 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 
 from audit.capsnet.handwriting import NoDigitError, as_mnist
-from tests.data.on_paper import PAPERS, ink_on, ruling, several
-from tests.data.pasted import STYLES, first_digits, painted
+from tests.capsnet.handwriting.on_paper import PAPERS, ink_on, ruling, several
+from tests.capsnet.handwriting.pasted import STYLES, first_digits, painted
 
 pytestmark = pytest.mark.slow
 
