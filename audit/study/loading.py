@@ -20,7 +20,7 @@ from audit.study.grids import expand_grids
 from audit.study.protocol import PROTOCOL_FORMAT, AxisFile, Protocol
 from audit.study.references import CODE_KEYS, is_reference, move_references, read_references
 from audit.study.validation import Keys, dotted, validated
-from implementations.kept_code import UserCode
+from implementations.user_code import UserCode
 
 Raw = dict[str, Any]
 

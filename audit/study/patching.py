@@ -11,10 +11,10 @@ from audit.study.protocol import SECTIONS, Patch
 from audit.study.references import PARTS, is_reference
 from audit.study.settings import Settings
 from audit.study.validation import Keys, dotted, validated
-from implementations.kept_code import UserCode
 from implementations.models import NETWORKS, Description, UserNetworkDescription, listed
 from implementations.models.base import CapsuleNetwork
 from implementations.models.fitting import fitted
+from implementations.user_code import UserCode
 
 PlacedPatch = tuple[str, Patch]
 """A patch, after the place in a file where it was written."""

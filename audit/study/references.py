@@ -6,8 +6,7 @@ from typing import Any, TypeGuard
 
 from audit.errors import InputError
 from audit.study.validation import Keys, dotted
-from implementations.kept_code import UserCode
-from implementations.user_code import UserCodeError, parse_reference
+from implementations.user_code import UserCode, UserCodeError, parse_reference
 
 PARTS = ("squash", "coupling", "activation")
 CODE_KEYS = ("network", *PARTS)

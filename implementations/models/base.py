@@ -9,7 +9,6 @@ from typing import ClassVar, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from implementations.kept_code import UserCode
 from implementations.parameters import (
     ZEROS,
     Initialiser,
@@ -18,6 +17,7 @@ from implementations.parameters import (
     glorot_uniform,
     initial_values,
 )
+from implementations.user_code import UserCode
 
 InitialiserFor = Callable[[tuple[int, ...]], Initialiser]
 

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, Self
 
-from implementations.kept_code import UserCode
 from implementations.models.base import (
     CapsuleNetwork,
     InitialiserFor,
@@ -21,6 +20,7 @@ from implementations.parameters import (
     glorot_uniform,
     he_normal,
 )
+from implementations.user_code import UserCode
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,9 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from implementations.kept_code import UserCode
 from implementations.models.base import CapsuleNetwork, InitialiserFor
 from implementations.parameters import Layer, glorot_normal, he_normal
-from implementations.user_code import UserCodeError
+from implementations.user_code import UserCode, UserCodeError
 
 _WIDEST_GUESS = 64
 

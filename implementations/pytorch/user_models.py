@@ -9,14 +9,13 @@ from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from implementations.interface import Array, Batch
-from implementations.kept_code import UserCode
 from implementations.models import EfficientCapsNetDescription, UserNetworkDescription
 from implementations.pytorch.base import CapsuleModel
 from implementations.pytorch.efficient_capsnet import EfficientCapsNet
 from implementations.pytorch.network import TorchNetwork
 from implementations.pytorch.taps import Stages
 from implementations.randomness import random_stream, seed_global_generators
-from implementations.user_code import UserCodeError
+from implementations.user_code import UserCode, UserCodeError
 
 
 class Part(nn.Module):

@@ -6,13 +6,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from implementations.kept_code import UserCode
 from implementations.models import EfficientCapsNetDescription, UserNetworkDescription
 from implementations.randomness import random_stream, seed_global_generators
 from implementations.tensorflow.capsule_model import CapsuleModel
 from implementations.tensorflow.efficient_capsnet import EfficientCapsNet
 from implementations.tensorflow.taps import Stages
-from implementations.user_code import UserCodeError
+from implementations.user_code import UserCode, UserCodeError
 
 
 class Part(keras.layers.Layer):

@@ -9,8 +9,8 @@ from audit.store.evidence import Evidence
 from audit.store.store import Store
 from audit.study.claims import ClaimCell, load_claims
 from audit.study.loading import load_protocol, shipped_protocols
-from implementations.kept_code import UserCode
 from implementations.models import MNIST
+from implementations.user_code import UserCode
 from tests.report.made_up import World, equivariance, fill, full_length, on_other_data, study
 
 

@@ -14,9 +14,9 @@ from audit.study.loading import load_protocol
 from audit.study.resolution import resolve_study
 from audit.study.settings import Settings
 from audit.study.trial import Trial
-from implementations.kept_code import MAX_BYTES, UserCode
 from implementations.models import EfficientCapsNetDescription
 from implementations.user_code import UserCodeError
+from implementations.user_code.snapshot import MAX_BYTES, UserCode
 
 BASE = 'extends = "mnist-ablations"\nvary = []\n'
 IDEA = "raise SystemExit('it was run')\n# größer\ndef Soft(s): return s\ndef soft(s): return s\n"

@@ -13,9 +13,8 @@ import numpy as np
 import pytest
 from pydantic import TypeAdapter
 
-from implementations.kept_code import UserCode
-from implementations.kept_files import MAX_COPIED_BYTES
-from implementations.user_code import UserCodeError
+from implementations.user_code import UserCode, UserCodeError
+from implementations.user_code.files.kept import MAX_COPIED_BYTES
 
 HEAD = """import json, os, pathlib, sqlite3, sys, tempfile, numpy as np
 from pathlib import Path

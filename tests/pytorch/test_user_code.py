@@ -5,10 +5,9 @@ import pytest
 import torch
 
 from implementations.interface import Batch
-from implementations.kept_code import UserCode
 from implementations.models import MNIST, EfficientCapsNetDescription
 from implementations.pytorch import open_backend
-from implementations.user_code import UserCodeError
+from implementations.user_code import UserCode, UserCodeError
 from tests.ideas.on_a_backend import Promises
 
 

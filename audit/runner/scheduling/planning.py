@@ -29,8 +29,8 @@ from audit.study.settings import Rule
 from audit.study.study import Study
 from audit.study.trial import Trial
 from implementations.interface import Device, Kernels
-from implementations.kept_files import BESIDE
 from implementations.registry import BUILT_IN, is_installed
+from implementations.user_code.files.kept import BESIDE
 
 DEFAULT_CHECKPOINT_SECONDS = 60.0
 

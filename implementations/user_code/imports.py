@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from implementations.user_code import read_source
+from implementations.user_code.loading import read_source
 
 # These are installed, whatever lies in the folder: it may be a clone of this project.
 _NEVER_LOCAL = {

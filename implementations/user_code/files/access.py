@@ -15,11 +15,11 @@ from pathlib import Path, PurePath
 from types import ModuleType
 from typing import Any, NoReturn
 
-from implementations import read_hooks
-from implementations.kept_files import BESIDE, INDEX, KeptFile, located, spelled
-from implementations.named_files import DECLARATION, PROBE_DECLARATION, NamedPaths
-from implementations.reading_calls import LISTINGS, PROBES, ReadingCalls, is_path_place
-from implementations.user_code import UserCodeError, explanation
+from implementations.user_code.files import hooks
+from implementations.user_code.files.calls import LISTINGS, PROBES, ReadingCalls, is_path_place
+from implementations.user_code.files.kept import BESIDE, INDEX, KeptFile, located, spelled
+from implementations.user_code.files.named import DECLARATION, PROBE_DECLARATION, NamedPaths
+from implementations.user_code.loading import UserCodeError, explanation
 
 
 class FileAccess:
@@ -38,7 +38,7 @@ class FileAccess:
         atexit.register(self._remove_copies)
 
     def attach(self, module: ModuleType) -> None:
-        vars(module)[read_hooks.ACCESS] = self
+        vars(module)[hooks.ACCESS] = self
         self._modules.add(module.__name__)
 
     @contextmanager
@@ -111,7 +111,7 @@ class FileAccess:
         """That of a kept file, or of the folder that it is in. Anything else stays as it is."""
         if self._files and isinstance(given, str | PurePath) and str(given):
             path = located(str(given), self._folder)
-            if read_hooks.was_written(path) or self._is_among(path, self._named.outputs):
+            if hooks.was_written(path) or self._is_among(path, self._named.outputs):
                 return given
             for file in (file for file in self._files if file.sha256 or probing):
                 original = located(file.path, self._folder)
@@ -127,7 +127,7 @@ class FileAccess:
             self._refuse(path, listing=listing)
 
     def check_import(self, path: str) -> None:
-        if not read_hooks.is_not_the_users(path):
+        if not hooks.is_not_the_users(path):
             self._fail(
                 f"the code imports {path} through a change to sys.path, so an edit there would go "
                 f"unnoticed; put the module beside {self._file}, or install it"
@@ -136,7 +136,7 @@ class FileAccess:
     def _is_free(self, path: str, *, listing: bool = False) -> bool:
         if not listing and self._is_among(path, self._named.outputs):
             return True
-        return Path(path).is_relative_to(self._root) or read_hooks.is_not_the_users(path)
+        return Path(path).is_relative_to(self._root) or hooks.is_not_the_users(path)
 
     def _is_among(self, path: str, named: Iterable[str]) -> bool:
         return any(path == located(each, self._folder) for each in named)
@@ -157,7 +157,7 @@ class FileAccess:
         )
 
     def _fail(self, problem: str) -> NoReturn:
-        self._refusal = UserCodeError(problem).with_traceback(read_hooks.traceback_so_far())
+        self._refusal = UserCodeError(problem).with_traceback(hooks.traceback_so_far())
         raise UserCodeError(problem)
 
     def _place(self, path: str, *, stand_in: bool = False) -> Path:
@@ -165,7 +165,7 @@ class FileAccess:
         return self._root.joinpath("tested" if stand_in else "read", *Path(path).parts[1:])
 
     def _copy(self) -> None:
-        with self._copying, read_hooks.paused():
+        with self._copying, hooks.paused():
             for file in () if self._copied else self._files:
                 self._root.mkdir(mode=0o700, exist_ok=True)
                 file.put(self._place(located(file.path, self._folder), stand_in=not file.sha256))
@@ -173,14 +173,14 @@ class FileAccess:
 
     def _remove_copies(self) -> None:
         self._copied = False
-        with read_hooks.paused():
+        with hooks.paused():
             shutil.rmtree(self._root, ignore_errors=True)
 
 
 def with_reads_redirected(tree: ast.Module, calls: ReadingCalls) -> ast.Module:
     """Only at run time is it known whose function a name stands for."""
     for call in [n for n in ast.walk(tree) if isinstance(n, ast.Call) and calls.may_read(n)]:
-        method = ast.Attribute(ast.Name(read_hooks.ACCESS, ast.Load()), "reader", ast.Load())
+        method = ast.Attribute(ast.Name(hooks.ACCESS, ast.Load()), "reader", ast.Load())
         chosen = ast.Call(method, [call.func, ast.Constant(calls.reader(call))], [])
         call.func = ast.copy_location(chosen, call.func)
     return ast.fix_missing_locations(tree)

@@ -14,7 +14,7 @@ from types import FrameType, TracebackType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from implementations.kept_files import MACHINE
+from implementations.user_code.files.kept import MACHINE
 
 ACCESS = "__file_access__"
 """The global by which each of the user's modules knows its `FileAccess`."""

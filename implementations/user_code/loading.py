@@ -12,8 +12,8 @@ from types import ModuleType
 from typing import Any
 
 _NOT_THE_USERS = (
-    Path(__file__).resolve().parent,
-    Path(__file__).resolve().parents[1] / "audit",
+    Path(__file__).resolve().parents[1],
+    Path(__file__).resolve().parents[2] / "audit",
     Path(traceback.__file__).resolve().parent,
 )
 

@@ -17,13 +17,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
 
-from implementations import read_hooks
-from implementations.file_access import FileAccess, with_reads_redirected
-from implementations.kept_files import KeptFile, keep_files, note_files
-from implementations.local_imports import imported_names, local_imports
-from implementations.named_files import NamedPaths, named_paths
-from implementations.reading_calls import ReadingCalls
-from implementations.user_code import UserCodeError, defined, explained, read_source
+from implementations.user_code.files import hooks
+from implementations.user_code.files.access import FileAccess, with_reads_redirected
+from implementations.user_code.files.calls import ReadingCalls
+from implementations.user_code.files.kept import KeptFile, keep_files, note_files
+from implementations.user_code.files.named import NamedPaths, named_paths
+from implementations.user_code.imports import imported_names, local_imports
+from implementations.user_code.loading import UserCodeError, defined, explained, read_source
 
 # Every record and every arm of a manifest holds a copy.
 MAX_BYTES = 250_000
@@ -84,7 +84,7 @@ class UserCode:
 
     def load(self) -> Callable[..., Any]:
         """Run the copy afresh, and return its function or class."""
-        read_hooks.install()
+        hooks.install()
         importer = _Importer(self)
         importer.install()
         with self.explained():

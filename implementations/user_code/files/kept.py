@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from implementations.user_code import UserCodeError, read_source
+from implementations.user_code.loading import UserCodeError, read_source
 
 # Every record and every arm of a manifest holds a copy.
 MAX_COPIED_BYTES = 1_000_000

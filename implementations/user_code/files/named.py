@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
-from implementations.kept_files import BESIDE, spelled
-from implementations.reading_calls import LISTINGS, PROBES, SIZES, ReadingCalls, called_name
+from implementations.user_code.files.calls import LISTINGS, PROBES, SIZES, ReadingCalls, called_name
+from implementations.user_code.files.kept import BESIDE, spelled
 
 DECLARATION = "READS"
 """A list in a user's file, of the paths that cannot be worked out from its text."""

@@ -1,0 +1,1 @@
+"""The files that a user's code reads."""
