@@ -23,7 +23,7 @@ from audit.capsnet.stored import (
     Subject,
     WeightsScore,
 )
-from audit.data.names import OFFICIAL
+from audit.data.registry import OFFICIAL
 from audit.store.crosscheck import Crosscheck, current_crosschecks
 from audit.store.documents import Kind, T
 from audit.store.evidence import Evidence

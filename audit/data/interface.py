@@ -9,11 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import PositiveInt, SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from audit.data.names import OFFICIAL
+from audit.data.names import Names
 from audit.data.preparation import Preparation
 from audit.errors import InputError
 from audit.schema import Frozen
 from implementations.interface import Array, Batch, Labels
+
+
+def official_names(dataset: str) -> Names | None:
+    from audit.data.registry import OFFICIAL  # which imports this module
+
+    return OFFICIAL.get(dataset)
 
 
 class DataIdentity(Frozen):
@@ -49,9 +55,9 @@ class DataIdentity(Frozen):
     @classmethod
     def _with_official_names(cls, values: Any) -> Any:
         """Also for files from the first release, which stored no names."""
-        if not isinstance(values, dict) or values.get("name") not in OFFICIAL:
+        if not isinstance(values, dict) or not (names := official_names(str(values.get("name")))):
             return values
-        title, classes = OFFICIAL[values["name"]]
+        title, classes = names
         return {"title": title if values.get("canonical") else "", "class_names": classes} | values
 
     @property
@@ -61,8 +67,8 @@ class DataIdentity(Frozen):
             return self.title or self.name
         if self.title:
             return f"{self.title} (user's data {self.sha256[:8]})"
-        read_as = OFFICIAL[self.name].title if self.name in OFFICIAL else self.name
-        return f"{read_as} (not the official data)"
+        names = official_names(self.name)
+        return f"{names.title if names else self.name} (not the official data)"
 
     @property
     def option(self) -> tuple[str, str]:
@@ -193,13 +199,15 @@ class Dataset(ABC, Generic[SettingsT]):
     """One data set. `directory` is the user's `--data-dir`; bad files raise `InputError`."""
 
     name: ClassVar[str]
+    official: ClassVar[Names | None] = None
+    """The title and classes of the published data, if there is such."""
     settings_type: type[SettingsT]
     axes_like: ClassVar[str | None] = None
     """A data set whose axes this one has too, and whose protocols it can take."""
 
     @property
     def title(self) -> str:
-        return OFFICIAL[self.name].title if self.name in OFFICIAL else self.name
+        return self.official.title if self.official else self.name
 
     @abstractmethod
     def identify(self, directory: Path | None) -> DataIdentity:

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,14 +10,6 @@ class Names(NamedTuple):
     title: str
     classes: tuple[str, ...]
 
-
-_DIGITS = tuple("0123456789")
-OFFICIAL: Mapping[str, Names] = {
-    "mnist": Names("MNIST", _DIGITS),
-    "smallnorb": Names("smallNORB", ("animal", "human", "airplane", "truck", "car")),
-    "multimnist": Names("MultiMNIST", _DIGITS),
-}
-"""The paper's data sets."""
 
 _SAYS_NOTHING = {"raw", "data", "dataset", "datasets", "images"}
 

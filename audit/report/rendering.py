@@ -15,7 +15,7 @@ from audit.analysis.seed_order import PERMUTATIONS
 from audit.capsnet.analysis import networks
 from audit.capsnet.analysis.equivariance import by_training
 from audit.capsnet.stored import PRIORS_MISFIT, SATURATED_LENGTH
-from audit.data.names import OFFICIAL
+from audit.data.registry import OFFICIAL
 from audit.report import commands, curves, highlights, markup
 from audit.report.anchors import ANCHORS
 from audit.report.as_html import as_html

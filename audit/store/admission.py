@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from audit.data.names import OFFICIAL
+from audit.data.registry import OFFICIAL
 from audit.errors import InputError
 from audit.study.loading import load_protocol, shipped_protocols
 from audit.study.order import Order

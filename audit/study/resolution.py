@@ -4,8 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from audit.data.interface import DataIdentity
-from audit.data.names import OFFICIAL
-from audit.data.registry import DATASETS
+from audit.data.registry import DATASETS, OFFICIAL
 from audit.errors import InputError, unknown_name
 from audit.study.arms import ExpandedArm, check_levels_hold, expand_arms, level_patches
 from audit.study.loading import ProtocolFile, folded_name, is_shipped

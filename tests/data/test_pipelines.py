@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from audit.data.names import OFFICIAL
-from audit.data.registry import DATASETS
+from audit.data.registry import DATASETS, OFFICIAL
 from audit.errors import InputError
 from tests.data.collect import pipeline, rows, same_batch, same_view, scored, trained_on
 from tests.data.synthetic import write_idx, write_smallnorb

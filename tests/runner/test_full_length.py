@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from audit.analysis.selection import select, selected_steps
-from audit.data.names import OFFICIAL
-from audit.data.registry import DATASETS
+from audit.data.registry import DATASETS, OFFICIAL
 from audit.runner.trial.scoring import outcome_of
 from audit.store.evidence import Evidence
 from audit.store.record import RECORD

@@ -9,8 +9,7 @@ import pytest
 
 from audit import api
 from audit.checks.verify.integrity import check_integrity
-from audit.data.names import OFFICIAL
-from audit.data.registry import DATASETS
+from audit.data.registry import DATASETS, OFFICIAL
 from audit.store.archives import unpack
 from audit.store.evidence import Evidence
 from audit.store.side_files import WEIGHTS

@@ -70,7 +70,7 @@ def choose_weights(
 ) -> ChosenWeights:
     """Takes the values of `weights_options`, and says on standard error what a name stands for."""
     from audit.data.images import UserImages
-    from audit.data.names import OFFICIAL
+    from audit.data.registry import OFFICIAL
 
     # With --data-dir, it can only be a name.
     named = not dataset or dataset.lower() in OFFICIAL or data_dir

@@ -10,6 +10,7 @@ from pydantic import Field, PositiveInt
 from audit.capsnet.data.multimnist_pairs import Pool, ScoredPairs, draw_pairs, training_pairs
 from audit.data.interface import DataIdentity, Dataset, Pipeline, View
 from audit.data.mnist.source import DigitSettings, digit_paths, identify_digits, load_digits
+from audit.data.names import Names
 from audit.data.sampling import Indices, scored_sample
 from audit.data.single_images import LabelledImages, Split
 from audit.data.streams import ChunkedView, cut_batches
@@ -53,6 +54,7 @@ class MultiMnistSettings(DigitSettings):
 
 class MultiMnist(Dataset[MultiMnistSettings]):
     name = "multimnist"
+    official = Names("MultiMNIST", tuple("0123456789"))
     settings_type = MultiMnistSettings
 
     def identify(self, directory: Path | None) -> DataIdentity:

@@ -18,8 +18,7 @@ from audit.capsnet.weights import keras_file, keras_parts, torch_file
 from audit.capsnet.weights.named_tensors import as_float32, first_misfit
 from audit.capsnet.weights.state_dicts import models_in, the_model
 from audit.data.interface import DataIdentity
-from audit.data.names import OFFICIAL
-from audit.data.registry import DATASETS
+from audit.data.registry import DATASETS, OFFICIAL
 from audit.data.wrong_files import FETCH_AGAIN, SAFETENSORS_START, wrong_file, zip_members
 from audit.errors import InputError, unknown_name
 from audit.runner.trial.loop import checkpoint_weights

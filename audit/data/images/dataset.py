@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from audit.data.interface import DataIdentity, Dataset, Pipeline
-from audit.data.names import OFFICIAL, title_from
+from audit.data.interface import DataIdentity, Dataset, Pipeline, official_names
+from audit.data.names import title_from
 from audit.data.sampling import HELD_OUT_PER_CLASS, choose_holdout
 from audit.data.single_images import LabelledImages, SingleImagePipeline, SingleImageSettings
 from audit.errors import InputError
@@ -49,7 +49,9 @@ class UserImages(Dataset[ImageSettings]):
         from audit.data.images.packed import open_packed
 
         if not (place.is_dir() or place.is_file()):
-            chosen_by = "; a protocol names its own data set" * (place.name.lower() in OFFICIAL)
+            chosen_by = "; a protocol names its own data set" * bool(
+                official_names(place.name.lower())
+            )
             raise InputError(f"--dataset: there is no folder or file {place}{chosen_by}")
         copy, train, test = open_packed(place)
         counts = np.bincount(train.labels)

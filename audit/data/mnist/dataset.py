@@ -12,6 +12,7 @@ from audit.data.mnist.source import (
     load_digits,
     qmnist_parts,
 )
+from audit.data.names import Names
 from audit.data.sampling import Indices, scored_sample
 from audit.data.single_images import SingleImagePipeline, SingleImageSettings
 
@@ -22,6 +23,7 @@ class MnistSettings(DigitSettings, SingleImageSettings):
 
 class Mnist(Dataset[MnistSettings]):
     name = "mnist"
+    official = Names("MNIST", tuple("0123456789"))
     settings_type = MnistSettings
 
     def identify(self, directory: Path | None) -> DataIdentity:

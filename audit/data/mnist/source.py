@@ -1,4 +1,4 @@
-"""The digits behind MNIST and MultiMNIST: their source, their hash and their holdout."""
+"""MNIST's digits, or others in its formats: their source, their hash and their holdout."""
 
 import hashlib
 from functools import lru_cache

@@ -8,10 +8,12 @@ from audit.capsnet.data.smallnorb.settings import SmallNorbSettings
 from audit.capsnet.data.smallnorb.source import Folder, SmallNorbFiles
 from audit.data.cache import cache_lock
 from audit.data.interface import DataIdentity, Dataset, Pipeline
+from audit.data.names import Names
 
 
 class SmallNorb(Dataset[SmallNorbSettings]):
     name = "smallnorb"
+    official = Names("smallNORB", ("animal", "human", "airplane", "truck", "car"))
     settings_type = SmallNorbSettings
 
     def identify(self, directory: Path | None) -> DataIdentity:
