@@ -269,7 +269,7 @@ def test_the_digest_follows_pixels_labels_and_class_names_but_not_the_place(pets
     digests.append(identify(pets).sha256)
     (pets / "test/cat/1.png").rename(pets / "test/dog/!.png")
     digests.append(identify(pets).sha256)
-    for split in source.SPLITS:
+    for split in ("train", "test"):
         (pets / split / "dog").rename(pets / split / "wolf")
     assert len({*digests, identify(pets).sha256}) == 4
 

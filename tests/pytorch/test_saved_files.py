@@ -14,7 +14,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from audit.capsnet.weights import inert_pickle
+from audit.capsnet.weights.formats import inert_pickle
 from audit.capsnet.weights.reading import load_weights
 from audit.errors import InputError
 from implementations.interface import capsule_lengths

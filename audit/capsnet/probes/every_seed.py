@@ -9,8 +9,8 @@ from audit.capsnet.analysis.table_5 import is_full_length, selected_probes
 from audit.capsnet.probes.equivariance import Resampling, measure_equivariance, save_equivariance
 from audit.capsnet.probes.probe import Progress, Setup, probe_each, unreported
 from audit.capsnet.stored import EQUIVARIANCE
-from audit.capsnet.weights.kept_weights import KeptWeights, kept_weights
 from audit.capsnet.weights.reading import load_weights
+from audit.capsnet.weights.stored_arms import KeptWeights, kept_weights
 from audit.errors import InputError
 from audit.store.evidence import Evidence
 from audit.store.store import Store

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from audit.analysis.results import of_protocol
-from audit.capsnet.weights.kept_weights import NOT_KEPT, Absence, KeptWeights
-from audit.capsnet.weights.stored_arms import StoredArm, stored_arms
+from audit.capsnet.weights.stored_arms import NOT_KEPT, Absence, KeptWeights, StoredArm, stored_arms
 from audit.data.images import UserImages
 from audit.data.interface import DataIdentity
 from audit.data.registry import DATASETS

@@ -14,9 +14,9 @@ from pydantic import ValidationError
 from safetensors import SafetensorError
 
 from audit.capsnet.stored import WeightsFile
-from audit.capsnet.weights import keras_file, keras_parts, torch_file
-from audit.capsnet.weights.named_tensors import as_float32, first_misfit
-from audit.capsnet.weights.state_dicts import models_in, the_model
+from audit.capsnet.weights.formats import keras_file, keras_parts, torch_file
+from audit.capsnet.weights.formats.named_tensors import as_float32, first_misfit
+from audit.capsnet.weights.formats.state_dicts import models_in, the_model
 from audit.data.interface import DataIdentity
 from audit.data.registry import DATASETS, OFFICIAL
 from audit.data.wrong_files import FETCH_AGAIN, SAFETENSORS_START, wrong_file, zip_members

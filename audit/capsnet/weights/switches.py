@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from audit.capsnet.weights.named_tensors import first_misfit
+from audit.capsnet.weights.formats.named_tensors import first_misfit
 from audit.capsnet.weights.reading import Weights
 from audit.errors import InputError, unknown_name
 from audit.study.loading import load_axes, load_protocol, merged, shipped_protocols

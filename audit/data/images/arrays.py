@@ -1,9 +1,10 @@
 """An .npz with images and labels, such as `x_train` and `y_train`, and perhaps `class_names`."""
 
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,25 +14,36 @@ from audit.counts import counted
 from audit.data import files, npz
 from audit.data.files import BadFileError
 from audit.data.images import source
-from audit.data.images.array_names import find_arrays
-from audit.data.images.brightness import RGBA, Measures, measure, ranges_of
 from audit.data.images.pictures import Squarer
 from audit.data.images.scale import (
     BYTE,
     FRACTION,
+    RGBA,
+    Measures,
     black_and_white,
     check_alike,
     check_from_zero,
     check_not_outshone,
     check_varied,
     first_holding,
+    measure,
+    ranges_of,
     to_bytes,
 )
-from audit.data.images.source import Pixels, listing, natural_order
-from audit.data.images.split_names import TEST, VALIDATION
+from audit.data.images.source import (
+    SPELLINGS,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    Pixels,
+    listing,
+    natural_order,
+    only_one,
+)
 from audit.data.names import storable
 from audit.data.preparation import PixelScale, TestSource
 
+_KINDS = {"x": "x|images?|imgs?|data|inputs?", "y": "y|labels?|targets?"}
 _CHANNELS = (1, 3, RGBA)
 _LABEL_BYTES = 1_024
 _SHAPES = "N × height × width, or that with 1, 3 or 4 channels last or second"
@@ -44,12 +56,12 @@ class ImageArrays:
         self._path = path
         self._notes: list[str] = []
         held = npz.array_names(path)
-        self._splits = splits = find_arrays(held)
+        self._splits = splits = _find_arrays(held)
         self.test_source: TestSource = (
             "made" if len(splits) == 1 else TEST if splits[1].split == TEST else VALIDATION
         )
         used = {"class_names", *(name for s in splits for name in (s.images, s.labels))}
-        if unused := [storable(name) for name in held if name not in used]:
+        if unused := [name for name in held if name not in used]:
             self._notes.append(f"arrays that are not used: {listing(unused)}")
         shapes = [self._shape(split.images) for split in splits]
         source.check_image_count(sum(shape[0] for shape in shapes))
@@ -212,3 +224,40 @@ def _names_or_numbers(stored: npz.StoredArray) -> NDArray[Any]:
             "expected a whole number or a name"
         )
     return whole
+
+
+class _SplitArrays(NamedTuple):
+    split: str
+    images: str
+    labels: str
+
+
+def _find_arrays(held: Sequence[str]) -> list[_SplitArrays]:
+    """For training, and for testing if there are any."""
+
+    def pair(split: str, spelling: str) -> _SplitArrays | None:
+        found = {kind: _array(held, kind, split, spelling) for kind in _KINDS}
+        if found["x"] and found["y"]:
+            return _SplitArrays(split, found["x"], found["y"])
+        if any(found.values()):
+            raise _lacks([f"{kind}_{split}" for kind in _KINDS if not found[kind]], held)
+        return None
+
+    if not (train := pair(TRAIN, SPELLINGS[TRAIN]) or pair(TRAIN, "")):
+        raise _lacks([f"{kind}_{TRAIN}" for kind in _KINDS], held)
+    test = pair(TEST, SPELLINGS[TEST]) or pair(VALIDATION, SPELLINGS[VALIDATION])
+    return [train, test] if test else [train]
+
+
+def _array(held: Sequence[str], kind: str, split: str, spelling: str) -> str | None:
+    """Such as `X_train`, `trainX` or `train_images`."""
+    if (usual := f"{kind}_{split}") in held:
+        return usual
+    pattern = f"({_KINDS[kind]})({spelling})|({spelling})({_KINDS[kind]})"
+    return only_one(
+        [n for n in held if re.fullmatch(pattern, re.sub("[ _-]", "", n.lower()))], usual
+    )
+
+
+def _lacks(missing: Sequence[str], held: Sequence[str]) -> BadFileError:
+    return BadFileError(f"lacks {', '.join(missing)}; it holds {listing(held)}")

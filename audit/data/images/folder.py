@@ -12,18 +12,19 @@ import numpy as np
 from audit.counts import counted
 from audit.data.files import BadFileError
 from audit.data.images import source
-from audit.data.images.brightness import COLUMNS, ranges_of
 from audit.data.images.layout import EXPECTED, check_no_companions, find_layout
 from audit.data.images.pictures import BYTES, FLOATS, INTEGERS, Squarer, is_picture, longer_edge
 from audit.data.images.scale import (
     BYTE,
+    COLUMNS,
     WORD,
     black_and_white,
     check_alike,
     check_not_outshone,
     check_varied,
+    ranges_of,
 )
-from audit.data.images.source import SPLITS, Pixels, listing, natural_order
+from audit.data.images.source import TEST, TRAIN, Pixels, listing, natural_order
 from audit.data.images.tree import files_under, names_in
 from audit.data.names import storable
 from audit.data.preparation import PixelScale
@@ -87,7 +88,7 @@ class PictureFolder:
                 self._measures[n], self._kinds[n] = stored
                 yield pixels[None]
             except BadFileError as error:
-                unreadable.append(f"{storable(name)}: {error}")
+                unreadable.append(f"{name}: {error}")
         if unreadable:
             lines = listing(unreadable, "\n  ")
             raise BadFileError(f"mend or remove the pictures that cannot be read:\n  {lines}")
@@ -102,7 +103,7 @@ class PictureFolder:
             )
         deep, trained = kinds != BYTES, np.arange(len(kinds)) < len(self.labels[0])
         for own in (deep, ~deep):
-            check_alike({SPLITS[0]: ranges[own & trained], SPLITS[1]: ranges[own & ~trained]})
+            check_alike({TRAIN: ranges[own & trained], TEST: ranges[own & ~trained]})
         black, white = black_and_white(ranges[deep], [WORD]) if deep.any() else (0, None)
         byte_white = BYTE if deep.all() else black_and_white(ranges[~deep], [BYTE])[1]
         for own, top in ((deep, white), (~deep, byte_white)):
@@ -112,7 +113,7 @@ class PictureFolder:
         return self.scale not in (guess, PixelScale())
 
     def notes(self) -> list[str]:
-        names = listing(list(map(storable, self._passed_over)))
+        names = listing(self._passed_over)
         unused = [f"not used, being no picture in train or test: {names}"] if names else []
         below = f"{counted(self._in_subfolders, 'picture')} came from subfolders of a class"
         return [*self._squarer.notes(), *unused, *[below] * bool(self._in_subfolders)]

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from audit.data.files import BadFileError
-from audit.data.images.source import listing
-from audit.data.images.split_names import TEST, TRAIN, VALIDATION, only_one, split_named
+from audit.data.images.source import TEST, TRAIN, VALIDATION, listing, only_one, split_named
 from audit.data.images.tree import folders_in, names_in
 from audit.data.names import storable
 from audit.data.preparation import TestSource
@@ -89,7 +88,7 @@ def _check_no_mask_class(split: Path) -> None:
     masks = list(filter(_COMPANION_WORD.fullmatch, names))
     if masks and any(map(_NO_CLASS.fullmatch, names)):
         raise BadFileError(
-            f"{_listed(masks)} in {storable(split.name)} could belong to the images beside it, "
+            f"{listing(masks)} in {storable(split.name)} could belong to the images beside it, "
             f"and be no class; {EXPECTED}"
         )
 
@@ -105,7 +104,7 @@ def _split_folders(folder: Path, names: Sequence[str]) -> list[str]:
         return []
     if len(names) > 1:
         missing = TEST if named[TRAIN] else TRAIN
-        raise BadFileError(f"has no folder {missing} (it holds {_listed(names)}); {EXPECTED}")
+        raise BadFileError(f"has no folder {missing} (it holds {listing(names)}); {EXPECTED}")
     return []
 
 
@@ -120,12 +119,13 @@ def _unwrapped(split: Path) -> Path:
 
 def _check_classes_only(folder: Path, names: Sequence[str]) -> None:
     if not names:
-        raise BadFileError(f"has no folders (it holds {_listed(names_in(folder))}); {EXPECTED}")
+        held = listing(names_in(folder)) or "nothing"
+        raise BadFileError(f"has no folders (it holds {held}); {EXPECTED}")
     if split_named(folder.name) == TRAIN:
         return
     if unclear := [n for n in names if _NO_CLASS.fullmatch(n) or folders_in(folder / n)]:
         raise BadFileError(
-            f"has no folders train and test, and {_listed(unclear)} could be classes or hold "
+            f"has no folders train and test, and {listing(unclear)} could be classes or hold "
             "them; name the folder that holds the classes, and call it train if they have "
             "subfolders"
         )
@@ -134,10 +134,6 @@ def _check_classes_only(folder: Path, names: Sequence[str]) -> None:
         n for n in names if (split_named(n) and n.lower() != TRAIN) or _UNLABELLED.search(n)
     ]:
         raise BadFileError(
-            f"{_listed(parts)} could be classes, or parts of the set that have no labels; move "
+            f"{listing(parts)} could be classes, or parts of the set that have no labels; move "
             "them out, or if they are classes, call the folder that holds them train"
         )
-
-
-def _listed(names: Sequence[str]) -> str:
-    return listing(list(map(storable, names))) or "nothing"

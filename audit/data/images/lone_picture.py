@@ -1,16 +1,38 @@
-"""One picture, for a network that was trained on a user's images."""
+"""One picture, for a network that was trained on a user's images, and whether it is blank."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from audit.data.files import BadFileError
-from audit.data.images.flatness import LEAST_CONTRAST, is_flat
-from audit.data.images.pictures import Squarer
+from audit.data.images.pictures import BACKGROUND, Squarer
 from audit.data.images.source import Pixels
 from audit.data.interface import DataIdentity
 from audit.data.preparation import Preparation
+
+_LEAST_CONTRAST = 8
+"""In grey levels, once the grain is smoothed away."""
+_USUAL_SHARE = 0.1
+
+
+def _is_flat(pixels: Pixels) -> bool:
+    """Between the margins that made it square, which lie on two opposite sides."""
+    own = (pixels != BACKGROUND).any(axis=2)
+    rows, columns = own.any(axis=1), own.any(axis=0)
+    if rows.all() or columns.all():
+        pixels = pixels[rows][:, columns]
+    # A 3×3 mean. Importing SciPy's would cost every worker time and memory.
+    sums = np.pad(pixels.astype(np.int32), ((1, 1), (1, 1), (0, 0)), "edge")
+    sums = sums[:-2] + sums[1:-1] + sums[2:]
+    sums = sums[:, :-2] + sums[:, 1:-1] + sums[:, 2:]
+    return bool(np.ptp(sums, axis=(0, 1)).max() / 9 < _LEAST_CONTRAST)
+
+
+def often_flat(images: Iterable[Pixels]) -> bool:
+    """More often than a stray blank explains."""
+    return bool(np.mean([_is_flat(image) for image in images]) > _USUAL_SHARE)
 
 
 def prepared_picture(
@@ -22,8 +44,8 @@ def prepared_picture(
     pixels = Squarer(side, preparation.scale).read(path)
     flat_is_usual = preparation.flat
     if flat_is_usual is None:  # Unrecorded. To a colour network, a colour may be the answer.
-        flat_is_usual = channels > 1 and np.ptp(pixels.mean(axis=(0, 1))) >= LEAST_CONTRAST
-    if not flat_is_usual and is_flat(pixels):
+        flat_is_usual = channels > 1 and np.ptp(pixels.mean(axis=(0, 1))) >= _LEAST_CONTRAST
+    if not flat_is_usual and _is_flat(pixels):
         raise BadFileError("is blank: nothing stands out from the background")
     if pixels.shape[2] > channels:
         pixels = np.asarray(Image.fromarray(pixels).convert("L"))[..., None]

@@ -18,8 +18,8 @@ from audit.atomic import remove_drafts, replacing
 from audit.data.cache import cache_directory, cache_lock, check_room, remembered_hash
 from audit.data.files import BadFileError, blaming, file_stamp
 from audit.data.images.arrays import ImageArrays
-from audit.data.images.flatness import often_flat
 from audit.data.images.folder import PictureFolder, folder_stamp
+from audit.data.images.lone_picture import often_flat
 from audit.data.images.source import MAX_PIXEL_BYTES, ImageSource, Pixels
 from audit.data.images.splitting import divide
 from audit.data.images.zipped import is_zip_of_pictures, unpack

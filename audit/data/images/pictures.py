@@ -11,8 +11,17 @@ import numpy as np
 from PIL import ExifTags, Image, ImageSequence, TiffImagePlugin, UnidentifiedImageError
 
 from audit.data.files import BadFileError
-from audit.data.images.brightness import WITHOUT_SPECK, Measures, measure
-from audit.data.images.scale import BYTE, FRACTION, WORD, black_and_white, first_holding, to_bytes
+from audit.data.images.scale import (
+    BYTE,
+    FRACTION,
+    WITHOUT_SPECK,
+    WORD,
+    Measures,
+    black_and_white,
+    first_holding,
+    measure,
+    to_bytes,
+)
 from audit.data.images.source import MAX_PICTURE_PIXELS, Pixels
 from audit.data.preparation import PixelScale
 from audit.data.wrong_files import FETCH_AGAIN, wrong_file

@@ -1,17 +1,22 @@
-"""What a folder and an .npz have in common, and the limits on both."""
+"""What a folder and an .npz have in common: the names of their splits, and the limits on both."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from typing import Protocol
+from typing import Final, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from audit.data.files import BadFileError
+from audit.data.names import storable
 from audit.data.preparation import PixelScale, TestSource
 from implementations.interface import Labels
 
-SPLITS = ("train", "test")
+TRAIN: Final = "train"
+TEST: Final = "test"
+VALIDATION: Final = "validation"
+SPELLINGS = {TRAIN: "train(ing)?", TEST: "test(ing)?", VALIDATION: "val(id(ation)?)?|dev|eval"}
+
 MIN_SIDE, MAX_SIDE = 8, 128
 MIN_CLASSES, MAX_CLASSES = 2, 1_000
 MAX_IMAGES = 1_000_000
@@ -65,7 +70,9 @@ def check_classes(splits: Sequence[Collection[str]]) -> None:
         raise BadFileError(f"has {count:,} classes, and the limit is {MAX_CLASSES:,}")
     alone = [
         f"only in {split}: {listing([repr(name) for name in sorted(names, key=natural_order)])}"
-        for split, names in zip(SPLITS, ({*train} - {*test}, {*test} - {*train}), strict=True)
+        for split, names in zip(
+            (TRAIN, TEST), ({*train} - {*test}, {*test} - {*train}), strict=True
+        )
         if names
     ]
     if alone:
@@ -82,4 +89,23 @@ def natural_order(name: str) -> tuple[str, str]:
 
 def listing(items: Sequence[str], separator: str = ", ") -> str:
     more = [f"and {len(items) - _LISTED:,} more"] if len(items) > _LISTED else []
-    return separator.join([*items[:_LISTED], *more])
+    return separator.join([*map(storable, items[:_LISTED]), *more])
+
+
+def split_named(name: str) -> str | None:
+    """Of a folder such as `Training`, `seg_test` or `valset`."""
+    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    named = [
+        split
+        for split, spelling in SPELLINGS.items()
+        if any(re.fullmatch(f"({spelling})(set|data)?", word) for word in words)
+    ]
+    return named[0] if len(named) == 1 else None
+
+
+def only_one(names: Sequence[str], usual: str) -> str | None:
+    """Among names for one thing, the usual one wins."""
+    names = [name for name in names if name.lower() == usual] or names
+    if len(names) > 1:
+        raise BadFileError(f"any of {listing(names)} could be {usual}; keep one")
+    return names[0] if names else None

@@ -49,7 +49,7 @@ def _checked_members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
         members.append(member)
     names = Counter(Path(member.filename) for member in members if not member.is_dir())
     source.check_image_count(max(len(names), len(members) - len(names)))
-    if repeated := [storable(str(name)) for name, count in names.items() if count > 1]:
+    if repeated := [str(name) for name, count in names.items() if count > 1]:
         raise BadFileError(f"holds more than one {source.listing(repeated)}")
     if (size := sum(member.file_size for member in members)) > source.MAX_PIXEL_BYTES:
         raise BadFileError(

@@ -2,8 +2,14 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare
 
-from audit.capsnet.data.multimnist import MultiMnistSettings
-from audit.capsnet.data.multimnist_pairs import Pairs, Pool, ScoredPairs, draw_pairs, training_pairs
+from audit.capsnet.data.multimnist import (
+    MultiMnistSettings,
+    Pairs,
+    Pool,
+    ScoredPairs,
+    draw_pairs,
+    training_pairs,
+)
 from audit.data.mnist.formats import Split
 from audit.data.mnist.source import load_digits
 from audit.data.registry import DATASETS

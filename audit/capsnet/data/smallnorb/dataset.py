@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from audit.capsnet.data.smallnorb.pipeline import SmallNorbPipeline
+from audit.capsnet.data.smallnorb.pipeline import SmallNorbPipeline, SmallNorbSettings
 from audit.capsnet.data.smallnorb.resized import open_resized
-from audit.capsnet.data.smallnorb.settings import SmallNorbSettings
 from audit.capsnet.data.smallnorb.source import Folder, SmallNorbFiles
 from audit.data.cache import cache_lock
 from audit.data.interface import DataIdentity, Dataset, Pipeline

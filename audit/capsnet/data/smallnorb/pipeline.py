@@ -1,9 +1,11 @@
-"""smallNORB's training batches and test views."""
+"""smallNORB's settings, training batches and test views."""
 
 from collections.abc import Iterator
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from audit.capsnet.data.smallnorb.resized import (
     SCALE,
@@ -12,9 +14,8 @@ from audit.capsnet.data.smallnorb.resized import (
     Resized,
     open_resized,
 )
-from audit.capsnet.data.smallnorb.settings import SmallNorbSettings
 from audit.capsnet.data.smallnorb.source import SmallNorbFiles
-from audit.data.interface import View
+from audit.data.interface import DataIdentity, DataSettings, View
 from audit.data.sampling import Indices, TrainingSet, fixed_stream, scored_sample
 from audit.data.streams import ChunkedView, crop, cut_batches, single_objects
 from implementations.interface import Array, Batch, Labels
@@ -25,6 +26,29 @@ _CORNERS = SIDE - PATCH + 1
 _SMALLEST_DEVIATION = 1e-3  # of a grey level; a blank image then becomes 0, not NaN
 
 Images = NDArray[np.float32]
+
+
+class SmallNorbSettings(DataSettings):
+    holdout_needs: ClassVar[str] = "training examples both of toy 9 and of other toys"
+
+    standardisation: Literal["per-split", "per-image", "training-split"] = "per-split"
+    augmentation: Literal["code", "crop"] = "code"
+    shuffle: Literal["once", "every-epoch"] = "once"
+    test_patches: Annotated[int, Field(ge=1, le=1_000)] = 1
+    """Above 1, adds the view "patches", with this many random crops of each test example."""
+
+    def acting(self, data: DataIdentity, epochs: int) -> Self:
+        settings = super().acting(data, epochs)
+        return settings.model_copy(update={"shuffle": "once"}) if epochs <= 1 else settings
+
+    def with_small_extra_views(self) -> Self:
+        return self.model_copy(update={"test_patches": 1})
+
+    def view_sizes(self, data: DataIdentity) -> dict[str, int]:
+        sizes = super().view_sizes(data)
+        if self.test_patches > 1:
+            sizes["patches"] = sizes["test"] * self.test_patches
+        return sizes
 
 
 class _Split:

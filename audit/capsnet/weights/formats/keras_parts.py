@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from audit.capsnet.weights.keras_file import CONFIG, MAX_CONFIG_BYTES, WHOLE_MODEL_WEIGHTS
+from audit.capsnet.weights.formats.keras_file import CONFIG, MAX_CONFIG_BYTES, WHOLE_MODEL_WEIGHTS
 from audit.errors import InputError
 
 

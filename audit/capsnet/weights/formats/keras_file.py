@@ -16,7 +16,7 @@ from typing import Any
 
 import h5py
 
-from audit.capsnet.weights.named_tensors import as_float32, first_misfit, fit_network
+from audit.capsnet.weights.formats.named_tensors import as_float32, first_misfit, fit_network
 from audit.counts import counted
 from audit.data.wrong_files import FETCH_AGAIN
 from audit.errors import InputError

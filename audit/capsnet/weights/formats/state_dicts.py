@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from audit.capsnet.weights.named_tensors import fit_network
+from audit.capsnet.weights.formats.named_tensors import fit_network
 from audit.errors import InputError
 from implementations.interface import Array
 from implementations.models import Description

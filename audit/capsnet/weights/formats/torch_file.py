@@ -13,8 +13,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from audit.capsnet.weights.inert_pickle import InertUnpickler, Unbuilt
-from audit.capsnet.weights.state_dicts import StateDict, models_in, the_model
+from audit.capsnet.weights.formats.inert_pickle import InertUnpickler, Unbuilt
+from audit.capsnet.weights.formats.state_dicts import StateDict, models_in, the_model
 from audit.data.wrong_files import FETCH_AGAIN
 from audit.errors import InputError
 from implementations.interface import Array

@@ -1,0 +1,1 @@
+"""The frameworks' own weights files, read without a framework and without running their code."""
