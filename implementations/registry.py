@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from implementations.interface import Backend, Device, OpenBackend
-from implementations.user_code.imports import local_imports, module_files
+from implementations.user_code.source import local_imports, module_files
 
 ENTRY_POINT_GROUP = "capsnet_audit.backends"
 

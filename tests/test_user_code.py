@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from implementations.user_code import UserCodeError, explained, load, parse_reference
+from implementations.user_code import UserCodeError, load, parse_reference
+from implementations.user_code.errors import explained
 
 
 @pytest.fixture(autouse=True)

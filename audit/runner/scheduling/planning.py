@@ -30,7 +30,7 @@ from audit.study.study import Study
 from audit.study.trial import Trial
 from implementations.interface import Device, Kernels
 from implementations.registry import BUILT_IN, is_installed
-from implementations.user_code.files.kept import BESIDE
+from implementations.user_code.files.named import BESIDE
 
 DEFAULT_CHECKPOINT_SECONDS = 60.0
 

@@ -8,38 +8,61 @@ import secrets
 import shutil
 import tempfile
 import threading
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePath
 from types import ModuleType
 from typing import Any, NoReturn
 
+from implementations.user_code.errors import UserCodeError, at_users_lines
 from implementations.user_code.files import hooks
 from implementations.user_code.files.calls import LISTINGS, PROBES, ReadingCalls, is_path_place
-from implementations.user_code.files.kept import BESIDE, INDEX, KeptFile, located, spelled
-from implementations.user_code.files.named import DECLARATION, PROBE_DECLARATION, NamedPaths
-from implementations.user_code.loading import UserCodeError, explanation
+from implementations.user_code.files.kept import INDEX, KeptFile
+from implementations.user_code.files.named import (
+    BESIDE,
+    DECLARATION,
+    PROBE_DECLARATION,
+    NamedPaths,
+    located,
+    spelled,
+)
 
 
+@dataclass
 class FileAccess:
-    """`named` are the paths that were looked for when the code was read; `files` were found."""
+    _file: Path
+    _folder: Path
+    _files: tuple[KeptFile, ...]
+    _named: NamedPaths
+    """The paths that were looked for when the code was read. `_files` were found."""
+    _calls: ReadingCalls
 
-    def __init__(
-        self, file: Path, folder: Path, files: tuple[KeptFile, ...], named: NamedPaths
-    ) -> None:
-        self._file, self._folder, self._files, self._named = file, folder, files, named
+    def __post_init__(self) -> None:
         self._modules: set[str] = set()
         self._root = Path(tempfile.gettempdir(), f"audit-files-{secrets.token_hex(8)}")
-        self._refusal: Exception | None = None
+        self._refusal: str | None = None
         self._copied = False
         self._copying = threading.Lock()
         self._depth = 0
         atexit.register(self._remove_copies)
 
-    def attach(self, module: ModuleType) -> None:
+    def watch_module(self, module: ModuleType, tree: ast.Module) -> None:
+        """Before `tree` runs in it: `np.load(x)` becomes `self.reader(np.load, "load")(x)`.
+
+        No hook sees a file that compiled code opens, so its path is changed on the way in.
+        """
+        hooks.install()
         vars(module)[hooks.ACCESS] = self
         self._modules.add(module.__name__)
+        calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+        for call in list(filter(self._calls.may_read, calls)):
+            method = ast.Attribute(ast.Name(hooks.ACCESS, ast.Load()), "reader", ast.Load())
+            chosen = ast.Call(method, [call.func, ast.Constant(self._calls.reader(call))], [])
+            call.func = ast.copy_location(chosen, call.func)
+        ast.fix_missing_locations(tree)
 
     @contextmanager
     def watched(self) -> Iterator[None]:
@@ -58,8 +81,7 @@ class FileAccess:
                 self._remove_copies()
         if refusal := self._refusal:
             self._refusal = None
-            shown = explanation(refusal, self._file, self._folder) or str(refusal)
-            raise UserCodeError(shown.replace(f"{UserCodeError.__name__}: ", "", 1))
+            raise UserCodeError(refusal)
 
     def reader(self, function: Any, name: str) -> Any:
         """What is called in place of a function that is named like a reader."""
@@ -157,7 +179,9 @@ class FileAccess:
         )
 
     def _fail(self, problem: str) -> NoReturn:
-        self._refusal = UserCodeError(problem).with_traceback(hooks.traceback_so_far())
+        with hooks.paused():
+            shown = at_users_lines(problem, traceback.extract_stack(), self._file, self._folder)
+        self._refusal = shown or problem
         raise UserCodeError(problem)
 
     def _place(self, path: str, *, stand_in: bool = False) -> Path:
@@ -175,12 +199,3 @@ class FileAccess:
         self._copied = False
         with hooks.paused():
             shutil.rmtree(self._root, ignore_errors=True)
-
-
-def with_reads_redirected(tree: ast.Module, calls: ReadingCalls) -> ast.Module:
-    """Only at run time is it known whose function a name stands for."""
-    for call in [n for n in ast.walk(tree) if isinstance(n, ast.Call) and calls.may_read(n)]:
-        method = ast.Attribute(ast.Name(hooks.ACCESS, ast.Load()), "reader", ast.Load())
-        chosen = ast.Call(method, [call.func, ast.Constant(calls.reader(call))], [])
-        call.func = ast.copy_location(chosen, call.func)
-    return ast.fix_missing_locations(tree)

@@ -6,11 +6,12 @@ import os
 import sys
 import tempfile
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, wraps
 from pathlib import Path
-from types import FrameType, TracebackType
+from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -88,19 +89,8 @@ def is_not_the_users(path: str) -> bool:
     return any(map(Path(path).is_relative_to, [Path(os.__file__).parent, *folders]))
 
 
-def traceback_so_far() -> TracebackType | None:
-    """From the outermost frame, which an exception that is caught early would never reach."""
-    trace = None
-    for frame in _frames():
-        trace = TracebackType(trace, frame, frame.f_lasti, frame.f_lineno)
-    return trace
-
-
 def _frames() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe(1)
-    while frame:
-        yield frame
-        frame = frame.f_back
+    return (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
 
 
 def _caller() -> tuple[Any, bool]:

@@ -4,18 +4,18 @@ import base64
 import glob
 import hashlib
 import os
-from collections.abc import Container, Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from implementations.user_code.loading import UserCodeError, read_source
+from implementations.user_code.errors import UserCodeError
+from implementations.user_code.files.named import NamedPaths, located
+from implementations.user_code.source import read_source
 
 # Every record and every arm of a manifest holds a copy.
 MAX_COPIED_BYTES = 1_000_000
 
-BESIDE = "{folder}/"
-"""Begins a path that the code makes from `__file__`."""
 INDEX = ".index"
 """A TensorFlow checkpoint is read by a prefix: that of this file, and of its shards."""
 MACHINE = ("/dev/", "/proc/", "/sys/")
@@ -58,46 +58,29 @@ class KeptFile:
         place.symlink_to(original)
 
 
-def spelled(path: str, folder: Path) -> str:
-    """One spelling on every machine. `folder` is the imaginary one of the code's `__file__`."""
-    if Path(path).is_relative_to(Path(*folder.parts[:2])):
-        return BESIDE + Path(os.path.relpath(path, folder)).as_posix()
-    return path
-
-
-def located(path: str, folder: Path) -> str:
-    """The absolute path that a spelling stands for, if the code is in `folder`."""
-    given = folder / path.removeprefix(BESIDE) if path.startswith(BESIDE) else path
-    return os.path.abspath(os.path.expanduser(given))  # noqa: PTH100, PTH111 (they never raise)
-
-
-def keep_files(paths: Iterable[str], folder: Path) -> tuple[KeptFile, ...]:
-    """Those that exist. The smallest are copied, as far as there is room."""
-    places = {path: located(path, folder) for path in paths}
-    for path, place in list(places.items()):
-        if os.path.isfile(place + INDEX):  # noqa: PTH113
-            parts = (place + INDEX, *glob.glob(f"{glob.escape(place)}.data-*-of-*"))  # noqa: PTH207
-            places |= {path + part.removeprefix(place): part for part in parts}
-    files = _existing(places, folder)
+def keep_files(named: NamedPaths, folder: Path) -> tuple[KeptFile, ...]:
+    """Those that exist. Of those that are read, the smallest are copied while there is room."""
+    read = _existing([*named.read, *_checkpoint_parts(named.read, folder)], folder)
     kept, room = [], MAX_COPIED_BYTES
-    for size, path in sorted((file.stat().st_size, path) for path, file in files.items()):
+    for size, path in sorted((file.stat().st_size, path) for path, file in read.items()):
         if (room := room - size) < 0:
-            kept.append(KeptFile(path, _sha256(files[path]), location=str(files[path])))
+            kept.append(KeptFile(path, _sha256(read[path]), location=str(read[path])))
         else:
-            content = read_source(files[path])
+            content = read_source(read[path])
             digest = hashlib.sha256(content).hexdigest()
             kept.append(KeptFile(path, digest, base64.b64encode(content).decode()))
-    return tuple(sorted(kept, key=lambda file: file.path))
-
-
-def note_files(
-    paths: Iterable[str], measured: Container[str], folder: Path
-) -> tuple[KeptFile, ...]:
-    """Those that exist, with nothing of what they hold."""
-    return tuple(
-        KeptFile(path, None, size=file.stat().st_size if path in measured else None)
-        for path, file in sorted(_existing(paths, folder).items())
+    tested = (
+        KeptFile(path, None, size=file.stat().st_size if path in named.measured else None)
+        for path, file in sorted(_existing(named.probed, folder).items())
     )
+    return (*sorted(kept, key=lambda file: file.path), *tested)
+
+
+def _checkpoint_parts(paths: Iterable[str], folder: Path) -> Iterator[str]:
+    for path in paths:
+        if os.path.isfile((place := located(path, folder)) + INDEX):  # noqa: PTH113
+            shards = glob.glob(f"{glob.escape(place)}.data-*-of-*")  # noqa: PTH207
+            yield from (path + part.removeprefix(place) for part in (INDEX, *shards))
 
 
 def _existing(paths: Iterable[str], folder: Path) -> dict[str, Path]:

@@ -13,8 +13,9 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from implementations.user_code.files.calls import LISTINGS, PROBES, SIZES, ReadingCalls, called_name
-from implementations.user_code.files.kept import BESIDE, spelled
 
+BESIDE = "{folder}/"
+"""Begins a path that the code makes from `__file__`."""
 DECLARATION = "READS"
 """A list in a user's file, of the paths that cannot be worked out from its text."""
 PROBE_DECLARATION = "LOOKS_FOR"
@@ -56,6 +57,19 @@ class NamedPaths:
     measured: set[str] = field(default_factory=set)
     outputs: set[str] = field(default_factory=set)
     """Tested, and written or removed, but not read. They would make each run another."""
+
+
+def spelled(path: str, folder: Path) -> str:
+    """One spelling on every machine. `folder` is the imaginary one of the code's `__file__`."""
+    if Path(path).is_relative_to(Path(*folder.parts[:2])):
+        return BESIDE + Path(os.path.relpath(path, folder)).as_posix()
+    return path
+
+
+def located(path: str, folder: Path) -> str:
+    """The absolute path that a spelling stands for, if the code is in `folder`."""
+    given = folder / path.removeprefix(BESIDE) if path.startswith(BESIDE) else path
+    return os.path.abspath(os.path.expanduser(given))  # noqa: PTH100, PTH111 (they never raise)
 
 
 def named_paths(sources: Mapping[Path, str], entry: str, folder: Path) -> NamedPaths:
