@@ -1,9 +1,11 @@
-"""Asks Git about the clone that a store lies in."""
+"""Asks Git about the clone that a folder lies in."""
 
 import subprocess
 from pathlib import Path
 
 from audit.errors import InputError
+
+_SECONDS = 60
 
 
 class GitError(InputError):
@@ -13,9 +15,17 @@ class GitError(InputError):
 def git(folder: Path, *arguments: str) -> str:
     command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
     try:
-        result = subprocess.run(command, capture_output=True, text=True, errors="surrogateescape")
+        result = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="surrogateescape",
+            timeout=_SECONDS,
+        )
     except OSError as error:
         raise GitError(f"git cannot be run: {error.strerror}") from None
+    except subprocess.TimeoutExpired:
+        raise GitError(f"git gave no answer within {_SECONDS} seconds") from None
     if result.returncode:
         # Only `merge-base` fails without a word.
         raise GitError(f"git says: {result.stderr.strip() or 'they have no commit in common'}")

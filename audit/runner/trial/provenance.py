@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from audit.store.clone import GitError, git
 from audit.version import __version__
 
 _PACKAGES = ("audit", "implementations", "protocols")
@@ -26,9 +27,8 @@ def processor() -> str:
     """Its name and, where the system tells it, the model number that the name may hide."""
     try:
         if platform.system() == "Darwin":
-            return _output_of(
-                shutil.which("sysctl") or "/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"
-            )
+            query = [shutil.which("sysctl") or "/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+            return subprocess.check_output(query, text=True, timeout=10).strip()
         lines = _CPU_INFO.read_text().splitlines()
     except (OSError, subprocess.SubprocessError):
         lines = []
@@ -72,18 +72,8 @@ def _commit(*changing: str) -> str:
     if not (root / ".git").exists():
         return "unknown"
     try:
-        commit = _git(root, "rev-list", "-1", "HEAD", "--", *changing)[:12] or "unknown"
-        changed = _git(root, "status", "--porcelain", "--", *_PACKAGES)
-    except (OSError, subprocess.SubprocessError):
+        commit = git(root, "rev-list", "-1", "HEAD", "--", *changing)[:12] or "unknown"
+        changed = git(root, "status", "--porcelain", "--", *_PACKAGES)
+    except GitError:
         return "unknown"
     return f"{commit}{_CHANGED}" if changed else commit
-
-
-def _git(root: Path, *arguments: str) -> str:
-    return _output_of("git", "--no-optional-locks", "-C", str(root), *arguments)
-
-
-def _output_of(*command: str) -> str:
-    return subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True, timeout=10
-    ).stdout.strip()
