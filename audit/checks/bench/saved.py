@@ -26,8 +26,4 @@ def saved_benchmark(backend: str, on_gpu: bool) -> Benchmark | None:
         document = Store(cache_directory()).read(BENCHMARK, _key(backend, on_gpu))
     except DamagedError:
         return None
-    if document is None:
-        return None
-    # The first release filed a CPU's speed as a GPU's wherever `nvidia-smi` listed one.
-    used = document.value.backends[backend].environment.get("device")
-    return None if on_gpu and used != "cuda" else document.value
+    return document.value if document else None
