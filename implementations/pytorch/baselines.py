@@ -1,7 +1,5 @@
-"""What the tuned backends are measured against. Prints JSON: `python -m … THREADS`."""
+"""What the tuned backends are measured against."""
 
-import json
-import sys
 import time
 from collections.abc import Callable
 
@@ -86,6 +84,6 @@ def matmul_gflops() -> dict[str, float]:
     return {name: gigaflop * _calls_per_second(work, 1.5) for name, work in products.items()}
 
 
-if __name__ == "__main__":
-    torch.set_num_threads(int(sys.argv[1]))
-    print(json.dumps({"plain_loop": plain_loop_rate(), "matmul_gflops": matmul_gflops()}))
+def measure(threads: int) -> dict[str, object]:
+    torch.set_num_threads(threads)
+    return {"plain_loop": plain_loop_rate(), "matmul_gflops": matmul_gflops()}

@@ -2,9 +2,8 @@
 
 import click
 
-from audit.capsnet.port.request import Request
+from audit.capsnet.port.request import Request, examine_in_child
 from audit.capsnet.port.text import lines
-from audit.capsnet.port.worker import examine_apart
 
 
 def check_port(
@@ -15,11 +14,10 @@ def check_port(
     roles: tuple[str, ...],
     as_json: bool,
 ) -> None:
-
     pairs = [role.partition("=") for role in roles]
     if not all(tensor for _, _, tensor in pairs):
         raise click.UsageError("--role takes ROLE=TENSOR, such as routing.weights=caps.W")
-    report = examine_apart(
+    report = examine_in_child(
         Request(
             module=module,
             network=networks[0].lower() if networks else None,

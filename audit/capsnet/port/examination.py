@@ -36,6 +36,11 @@ _NEVER_CHECKED = (
 )
 
 
+def answer(**request: Any) -> dict[str, Any]:
+    """The other end of `examine_in_child`."""
+    return examine(Request(**request)).model_dump(mode="json")
+
+
 def examine(request: Request) -> PortReport:
     """Whatever fails in the user's files, as they load or later, is theirs to mend."""
     try:

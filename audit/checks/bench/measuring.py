@@ -1,9 +1,7 @@
 """Measures the backends through the real runner, between baselines from the same run."""
 
 import itertools
-import json
-import subprocess
-import sys
+import os
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,14 +13,13 @@ from typing import Any
 from audit.checks.bench.networks import relative_efficiencies
 from audit.data.mnist.dataset import MnistSettings
 from audit.data.registry import DATASETS
-from audit.errors import AuditError
 from audit.runner.scheduling.executors import LocalExecutor
 from audit.runner.scheduling.jobs import Job
 from audit.runner.scheduling.run import train_aside
 from audit.runner.trial.provenance import timestamp
 from audit.runner.trial.task import Computation
 from audit.runner.workers.hardware import usable_cores
-from audit.runner.workers.process import child_environment
+from audit.runner.workers.process import call_in_child
 from audit.store.benchmark import BackendSpeed, Benchmark
 from audit.store.record import STOCK_KERNELS, kernels_of
 from audit.study.loading import load_protocol
@@ -100,19 +97,10 @@ def _through_the_runner(
 
 
 def _baselines() -> Any:
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "implementations.pytorch.baselines",
-        str(usable_cores()),
-    ]
     # The baselines are meant to use every core.
-    environment = {k: v for k, v in child_environment().items() if not k.endswith("_NUM_THREADS")}
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    if result.returncode:
-        raise AuditError(f"the baselines failed:\n{result.stderr[-2000:]}")
-    return json.loads(result.stdout)
+    environment = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
+    function = "implementations.pytorch.baselines:measure"
+    return call_in_child("the baselines", function, {"threads": usable_cores()}, environment)
 
 
 def _augmentation_rate() -> float:

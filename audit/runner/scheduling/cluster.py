@@ -17,7 +17,7 @@ from audit.runner.scheduling.jobs import Job
 from audit.runner.scheduling.progress import RunProgress
 from audit.runner.trial.task import Advance, Task
 from audit.runner.workers.node import close_idle_slots
-from audit.runner.workers.process import WorkerError, WorkerLostError
+from audit.runner.workers.process import WorkerLostError, error_of
 from audit.runner.workers.slot import BrokenWorkerError, OnProgress
 from audit.runner.workers.wire import Message
 from implementations.interface import Device
@@ -105,11 +105,7 @@ class ClusterSlot:
                 return {}
 
     def _set_aside(self, backend: str, reply: Message) -> None:
-        cause = (
-            InputError(reply["bad_input"])
-            if "bad_input" in reply
-            else WorkerError(reply["error"], reply["log_tail"])
-        )
+        cause = error_of(reply)
         if self._stopping.is_set():
             return
         if self._dask_workers.set_aside(backend, reply["worker"]):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from audit.runner.scheduling.executors import Executor, Slot
 from audit.runner.scheduling.job_runner import JobRunner, Result
 from audit.runner.scheduling.jobs import Job
-from audit.runner.workers.signals import ending_signals
+from audit.runner.workers.process import ending_signals
 from audit.runner.workers.slot import BrokenWorkerError
 
 _TICK_SECONDS = 0.05

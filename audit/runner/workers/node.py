@@ -7,10 +7,9 @@ from collections import Counter
 import distributed
 from pydantic import ValidationError
 
-from audit.errors import InputError
 from audit.runner.trial.task import Reading, Task
+from audit.runner.workers.child import error_message
 from audit.runner.workers.devices import Placement
-from audit.runner.workers.process import WorkerError
 from audit.runner.workers.slot import BrokenWorkerError, LocalSlot
 from audit.runner.workers.wire import Message
 from implementations.interface import Device
@@ -44,13 +43,7 @@ def advance(task_json: str, checkpoint: bytes | None, device: Device, stop: str)
                 _changed.wait()
         name = distributed.get_worker().address
         notes = [f"note: the threads of Dask worker {name} take turns: a further process fails"]
-    return _as_broken(cause)
-
-
-def _as_broken(cause: InputError | WorkerError) -> Message:
-    if isinstance(cause, InputError):
-        return {"bad_input": str(cause)}
-    return {"error": cause.message, "log_tail": cause.log_tail}
+    return error_message(cause)
 
 
 def _advance_in(

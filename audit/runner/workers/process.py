@@ -1,15 +1,16 @@
-"""The driver's handle on one worker process."""
+"""The driver's handle on a child process, such as a worker. `child` is the other end."""
 
 import contextlib
 import os
+import signal
 import site
 import subprocess
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, Self, cast
+from typing import IO, Any, cast
 
 from audit.errors import AuditError, InputError, unknown_name
 from audit.runner.workers.wire import Message, receive, send
@@ -25,6 +26,8 @@ _FRAMEWORK_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 # Huge pages save a further twentieth of a step.
 _TUNABLES = "glibc.malloc.hugetlb=1"
+
+_OnProgress = Callable[[Any], None] | None
 
 
 class WorkerError(AuditError):
@@ -51,6 +54,25 @@ def headline(error: object) -> str:
     return str(error).partition("\n")[0]
 
 
+def error_of(reply: Message, log: str = "") -> Exception:
+    """The inverse of `child.error_message`. `log` is what the child has printed."""
+    if "unusable_gpu" in reply:
+        return GpuRefusedError(reply["unusable_gpu"])
+    if "bad_input" in reply:
+        return InputError(reply["bad_input"])
+    if "unsupported" in reply:
+        return NotImplementedError(reply["unsupported"])
+    lines = (log + reply["log_tail"]).splitlines()
+    return WorkerError(reply["error"], "\n".join(lines[-_LOG_LINES:]))
+
+
+def ending_signals() -> list[signal.Signals]:
+    """Drivers and workers save their work on these, and end. `nohup` takes the hang-up out."""
+    hang_up = getattr(signal, "SIGHUP", None)
+    heeded = [hang_up] if hang_up and signal.getsignal(hang_up) != signal.SIG_IGN else []
+    return [signal.SIGTERM, *heeded]
+
+
 def checked_backend(name: str | None, *, local: bool = True) -> str:
     """The backend to use. By default the first that is installed; a cluster's may differ."""
     if local:
@@ -74,19 +96,89 @@ def _refuse_windows() -> None:
         )
 
 
-def child_environment() -> dict[str, str]:
-    """Ours, and the way to this very copy of the package, which may be an uninstalled clone."""
+class ChildProcess:
+    """`python -m COMMAND`, which answers one request at a time. `name` is for messages."""
+
+    def __init__(self, name: str, command: Sequence[str], environment: Mapping[str, str]) -> None:
+        self._name = name
+        self.process = subprocess.Popen(
+            # -P: a user's own `audit` or `protocols` folder must not shadow the package.
+            [sys.executable, "-P", "-m", *command],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env={**environment, **_search_path()},
+            # Ctrl-C goes to the driver alone, which then asks for a checkpoint.
+            process_group=0,
+        )
+        self._requests = cast(IO[bytes], self.process.stdin)
+        self._replies = cast(IO[bytes], self.process.stdout)
+        self._log: deque[bytes] = deque(maxlen=_LOG_LINES)
+        self._log_reader = threading.Thread(target=self._read_log, daemon=True)
+        self._log_reader.start()
+
+    def call(self, operation: str, arguments: Message, on_progress: _OnProgress = None) -> Any:
+        try:
+            send(self._requests, {"operation": operation, "arguments": arguments})
+            while "progress" in (reply := receive(self._replies)):
+                if on_progress:
+                    on_progress(reply["progress"])
+        except (EOFError, OSError, ValueError):
+            self.close()
+            code = self.process.returncode
+            cause = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+            raise WorkerLostError(f"{self._name} {cause}", self._printed()) from None
+        if "result" not in reply:
+            raise error_of(reply, self._printed())
+        return reply["result"]
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._requests.close()
+        try:
+            self.process.wait(timeout=5)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+        self._log_reader.join(timeout=1)
+        self._replies.close()
+
+    def _printed(self) -> str:
+        return b"".join(self._log).decode(errors="replace")
+
+    def _read_log(self) -> None:
+        with cast(IO[bytes], self.process.stderr) as log:
+            for line in log:
+                self._log.append(line)
+
+
+def _search_path() -> dict[str, str]:
+    """The way to this very copy of the package, which may be an uninstalled clone."""
     root = Path(__file__).resolve().parents[3]
     # On PYTHONPATH, a folder of installed packages would come before the standard library.
     installed = (*site.getsitepackages(), site.getusersitepackages())
     if root in {Path(folder).resolve() for folder in installed}:
-        return dict(os.environ)
-    paths = filter(None, [str(root), os.environ.get("PYTHONPATH")])
-    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+        return {}
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(root), os.getenv("PYTHONPATH")]))}
+
+
+def call_in_child(
+    name: str, function: str, arguments: Message, environment: Mapping[str, str]
+) -> Any:
+    """Call `MODULE:FUNCTION` in a process of its own, where it may load a framework or crash."""
+    command = ["audit.runner.workers.child"]
+    with contextlib.closing(ChildProcess(name, command, environment)) as child:
+        try:
+            return child.call(function, arguments)
+        except NotImplementedError as error:
+            raise WorkerError(f"{name} failed: {error}") from None
+        except KeyboardInterrupt:
+            child.process.kill()
+            raise
 
 
 class WorkerProcess:
-    """Serves one request at a time. It ends when its standard input closes, so none is orphaned."""
+    """A child that holds a backend. It ends when its standard input closes, so none is orphaned."""
 
     def __init__(
         self,
@@ -105,107 +197,42 @@ class WorkerProcess:
         self._start(device, gpu)
 
     def _start(self, device: Device, gpu: str | None = None) -> None:
-        backend, threads, self._device = self.backend, self.threads, device
-        environment = child_environment() | _ALLOCATOR
+        self._device = device
+        environment = os.environ | _ALLOCATOR
         tunables = filter(None, [_TUNABLES, os.environ.get("GLIBC_TUNABLES")])
         environment["GLIBC_TUNABLES"] = ":".join(tunables)
         # The number of threads changes results, so the caller's environment does not set it.
         environment["OPENBLAS_NUM_THREADS"] = "1"
-        environment |= dict.fromkeys(_FRAMEWORK_THREADS, str(threads))
+        environment |= dict.fromkeys(_FRAMEWORK_THREADS, str(self.threads))
         if device == "cpu" or gpu is not None:
             environment["CUDA_VISIBLE_DEVICES"] = gpu or ""
-        self._process = subprocess.Popen(
-            # -P: a user's own `audit` or `protocols` folder must not shadow the package.
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                "audit.runner.workers.server",
-                backend,
-                device,
-                str(threads),
-            ],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=environment,
-            # Ctrl-C goes to the driver alone, which then asks for a checkpoint.
-            process_group=0,
-        )
-        self._requests = cast(IO[bytes], self._process.stdin)
-        self._replies = cast(IO[bytes], self._process.stdout)
-        self._log: deque[bytes] = deque(maxlen=_LOG_LINES)
-        self._log_reader = threading.Thread(target=self._read_log, daemon=True)
-        self._log_reader.start()
+        command = ["audit.runner.workers.server", self.backend, device, str(self.threads)]
+        self._child = ChildProcess(f"the {self.backend} worker", command, environment)
 
-    def call(
-        self, operation: str, arguments: Message, on_progress: Callable[[Any], None] | None = None
-    ) -> Any:
+    def call(self, operation: str, arguments: Message, on_progress: _OnProgress = None) -> Any:
         try:
-            send(self._requests, {"operation": operation, "arguments": arguments})
-            while "progress" in (reply := receive(self._replies)):
-                if on_progress:
-                    on_progress(reply["progress"])
-        except (EOFError, OSError, ValueError):
-            self.close()
-            code = self._process.returncode
-            cause = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
-            log = b"".join(self._log).decode(errors="replace")
-            raise WorkerLostError(f"the {self.backend} worker {cause}", log) from None
-        if reason := reply.get("unusable_gpu"):
+            return self._child.call(operation, arguments, on_progress)
+        except GpuRefusedError as error:
             if self._device != "auto":
-                raise GpuRefusedError(reason)
-            self._fall_back(reason)
-            return self.call(operation, arguments, on_progress)
-        if "bad_input" in reply:
-            raise InputError(reply["bad_input"])
-        if "unsupported" in reply:
-            raise NotImplementedError(reply["unsupported"])
-        if "error" in reply:
-            lines = b"".join(self._log).decode(errors="replace") + reply["traceback"]
-            raise WorkerError(reply["error"], "\n".join(lines.splitlines()[-_LOG_LINES:]))
-        return reply["result"]
-
-    def _fall_back(self, reason: str) -> None:
-        self._release()
-        self._start("cpu")
-        # Another thread may have tried to end it between the two processes.
-        if self._ending:
-            self._process.kill()
-        self._on_fallback(reason)
+                raise
+            self._child.close()
+            self._start("cpu")
+            # Another thread may have tried to end it between the two processes.
+            if self._ending:
+                self.kill()
+            self._on_fallback(str(error))
+        return self.call(operation, arguments, on_progress)
 
     def ask_to_stop(self) -> None:
         """From any thread: have it hand back a checkpoint of any running trial, and end."""
         self._ending = True
-        self._process.terminate()
+        self._child.process.terminate()
 
     def kill(self) -> None:
         """From any thread."""
         self._ending = True
-        self._process.kill()
+        self._child.process.kill()
 
     def close(self) -> None:
         self._ending = True
-        self._release()
-
-    def _release(self) -> None:
-        with contextlib.suppress(OSError):
-            self._requests.close()
-        try:
-            self._process.wait(timeout=5)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
-        self._log_reader.join(timeout=1)
-        self._replies.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def _read_log(self) -> None:
-        with cast(IO[bytes], self._process.stderr) as log:
-            for line in log:
-                self._log.append(line)
+        self._child.close()

@@ -5,10 +5,8 @@ import queue
 import signal
 import sys
 import threading
-import traceback
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import IO, Any
 
 from pydantic import TypeAdapter
@@ -18,13 +16,13 @@ from audit.runner.trial.advancer import Advancer
 from audit.runner.trial.kernels import build_network
 from audit.runner.trial.provenance import machine_environment
 from audit.runner.trial.task import Task
-from audit.runner.workers.signals import ending_signals
+from audit.runner.workers.child import error_message, take_pipes
+from audit.runner.workers.process import ending_signals
 from audit.runner.workers.wire import Message, receive, send
 from audit.study.settings import Model
-from implementations.interface import Backend, Batch, DeviceError, Network, Precision, State
+from implementations.interface import Backend, Batch, Network, Precision, State
 from implementations.registry import open_backend, plug_in_sha256
 from implementations.unusable_gpu import UnusableGpuError
-from implementations.user_code import UserCodeError
 
 
 class Operations:
@@ -105,26 +103,8 @@ def _listen(stream: IO[bytes], requests: queue.SimpleQueue[Message]) -> None:
         os._exit(0)
 
 
-def _explained(error: Exception) -> Message:
-    if isinstance(error, UnusableGpuError):
-        return {"unusable_gpu": str(error)}
-    if isinstance(error, InputError | DeviceError):
-        return {"bad_input": str(error)}
-    if isinstance(error, NotImplementedError):
-        # It is usually raised bare, and then only its place says what is missing.
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        place = f"{frame.name} is not implemented ({Path(frame.filename).name}:{frame.lineno})"
-        return {"unsupported": str(error).strip() or place}
-    if isinstance(error, UserCodeError):
-        return {"error": str(error), "traceback": ""}
-    trace = "".join(traceback.format_exception(error))
-    return {"error": f"{type(error).__name__}: {error}".splitlines()[0], "traceback": trace}
-
-
 def main(backend_name: str, device: Any, threads: str) -> None:
-    # Whatever a framework prints must not land among the replies.
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
+    incoming, replies = take_pipes()
     requests = queue.SimpleQueue[Message]()
     stop = threading.Event()
 
@@ -135,8 +115,7 @@ def main(backend_name: str, device: Any, threads: str) -> None:
     # From the driver, or from a batch scheduler, which signals every process of a job.
     for number in ending_signals():
         signal.signal(number, finish)
-    listener = (os.fdopen(os.dup(0), "rb"), requests)
-    threading.Thread(target=_listen, args=listener, daemon=True).start()
+    threading.Thread(target=_listen, args=(incoming, requests), daemon=True).start()
 
     # The driver does the falling back, so that it can give the reason.
     warnings.simplefilter("error", UnusableGpuError)
@@ -145,7 +124,7 @@ def main(backend_name: str, device: Any, threads: str) -> None:
         backend = open_backend(backend_name, device, int(threads))
     except Exception as error:
         while requests.get():
-            send(replies, _explained(error))
+            send(replies, error_message(error))
         return
     operations = Operations(
         backend, sha256, stop, lambda progress: send(replies, {"progress": progress})
@@ -155,7 +134,7 @@ def main(backend_name: str, device: Any, threads: str) -> None:
             result = getattr(operations, request["operation"])(**request["arguments"])
             send(replies, {"result": result})
         except Exception as error:
-            send(replies, _explained(error))
+            send(replies, error_message(error))
 
 
 if __name__ == "__main__":

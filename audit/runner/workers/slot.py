@@ -14,7 +14,7 @@ OnProgress = Callable[[Reading], None]
 class BrokenWorkerError(AuditError):
     """Even a new process here cannot train the MNIST network, so the trial is not to blame."""
 
-    def __init__(self, worker: str, cause: InputError | WorkerError) -> None:
+    def __init__(self, worker: str, cause: Exception) -> None:
         super().__init__(worker, cause)
         self.worker = worker
         self.cause = cause
