@@ -7,10 +7,26 @@ from audit.store.documents import Kind
 from audit.study.study import Study
 
 
+class Registration(Frozen):
+    """How a paper's protocol stood when its study was first run in a store."""
+
+    commit: str | None
+    """The last that changed it or a file that it names. None if any was not committed."""
+    earlier_trials: int
+    """Those of its arms that were stored or begun already, for another study."""
+
+    @property
+    def before_first_trial(self) -> bool:
+        return self.commit is not None and not self.earlier_trials
+
+
 class Manifest(Frozen):
     study: Study
     trials: dict[str, dict[int, str]]
     """Arm, then seed, to trial identity. Arms that the run left out are absent."""
+    registration: Registration | None = None
+    written: str = ""
+    """Both only for a paper's protocol."""
 
     @property
     def key(self) -> str:
@@ -35,16 +51,21 @@ MANIFEST = Kind("manifest", Manifest, misfit=Manifest.misfit)
 
 def merge_manifests(manifests: Iterable[Manifest]) -> list[Manifest]:
     """One manifest for each study, holding every trial that any of its runs asked for."""
-    studies: dict[str, Study] = {}
-    trials: dict[str, dict[str, dict[int, str]]] = {}
+    runs: dict[str, list[Manifest]] = {}
     for manifest in manifests:
-        study_id = manifest.study.id
-        studies.setdefault(study_id, manifest.study)
-        for arm, seeds in manifest.trials.items():
-            trials.setdefault(study_id, {}).setdefault(arm, {}).update(seeds)
-    merged = []
-    for study_id, study in studies.items():
-        asked = trials.get(study_id, {})
-        in_order = {arm: dict(sorted(asked[arm].items())) for arm in study.arms if arm in asked}
-        merged.append(Manifest(study=study, trials=in_order))
+        runs.setdefault(manifest.study.id, []).append(manifest)
+    merged = map(_merged, runs.values())
     return sorted(merged, key=lambda m: (m.study.protocol, m.study.budget_name, m.study.id))
+
+
+def _merged(runs: list[Manifest]) -> Manifest:
+    """With the latest wording, and the least favourable registration."""
+    latest = max(runs, key=lambda run: run.written)
+    trials = {
+        arm: dict(sorted(pair for run in runs for pair in run.trials.get(arm, {}).items()))
+        for arm in latest.study.arms
+        if any(arm in run.trials for run in runs)
+    }
+    registrations = (run.registration for run in runs if run.registration)
+    registration = min(registrations, key=lambda each: each.before_first_trial, default=None)
+    return latest.model_copy(update={"trials": trials, "registration": registration})

@@ -9,7 +9,7 @@ from audit.store.admission import Admission
 from audit.store.archives import pack, unpack
 from audit.store.documents import DamagedError, NewerFormatError, seal
 from audit.store.evidence import Evidence, Found, Repeat
-from audit.store.manifest import MANIFEST, Manifest
+from audit.store.manifest import MANIFEST
 from audit.store.record import RECORD, Record
 from audit.store.side_files import WEIGHTS, decoder_tensors, is_dispensable, weights_step
 from audit.store.store import Store
@@ -66,9 +66,7 @@ def publish(store: Path, published: Path, order: Order | None = None) -> Publica
         if isinstance(study, str):
             publication.problems.append(f"{manifest.store.path(MANIFEST, manifest.key)}: {study}")
         else:
-            target.write(
-                MANIFEST, manifest.key, Manifest(study=study, trials=manifest.value.trials)
-            )
+            target.write(MANIFEST, manifest.key, manifest.value.model_copy(update={"study": study}))
             publication.files.append(target.path(MANIFEST, manifest.key))
     publication.problems += sorted(source.damaged)
     return publication

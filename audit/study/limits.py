@@ -10,6 +10,7 @@ TRIALS = 10_000
 """For each arm."""
 PLANNED_TRIALS = 100_000
 """Arms times trials, in one run."""
+CLAIMS = 100
 LOOKS = 3
 SEED = 2**32 - 1
 STEPS = 10**9

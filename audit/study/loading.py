@@ -20,13 +20,16 @@ from audit.study.grids import expand_grids
 from audit.study.protocol import PROTOCOL_FORMAT, AxisFile, Protocol
 from audit.study.references import CODE_KEYS, is_reference, move_references, read_references
 from audit.study.validation import Keys, dotted, validated
-from implementations.user_code import UserCode
+from implementations.user_code import UserCode, parse_reference
 
 Raw = dict[str, Any]
 
 # Every other string in a file is a name, and names ignore letter case.
 _PROSE = {"title", "description", "paper_says", "section", "where", "note"}
+_PROSE |= {"citation", "source", "url", "repository", "commit"}
 _PATHS = {"protocol"}
+PLAIN = "plain"
+"""The axis file of a protocol with a `[paper]`."""
 _MAX_DEPTH = 12
 # TOML's four kinds of string, and its comments. An unclosed string matches too, so no text is
 # scanned twice.
@@ -48,6 +51,8 @@ class ProtocolFile:
     """The arms that each arm with lists of values has become."""
     data: DataIdentity | None = None
     """Once it is known. The networks follow from a user's images."""
+    paths: tuple[Path, ...] = ()
+    """A user's protocol, and the files that it extends or names."""
 
     def error(self, keys: Keys, problem: str) -> InputError:
         return InputError(f"{self.source}: {dotted(keys)}: {problem}")
@@ -87,12 +92,12 @@ def _without_prose(value: Any) -> Any:
 
 def load_protocol(source: str | Path, instead_on: str | None = None) -> ProtocolFile:
     """Read a shipped protocol by name, or a file, perhaps for another data set than its own."""
-    label = str(source)
+    label, paths = str(source), list[Path]()
     if label.lower() in shipped_protocols():
         label = label.lower()
         raw = shipped_toml(f"{label}.toml")
     else:
-        raw = _extended(Path(source), label)
+        raw = _extended(Path(source), label, paths)
         raw.setdefault("name", _as_utf8(Path(source).stem).lower())
     dataset = raw.get("dataset")
     if isinstance(dataset, str) and dataset not in DATASETS:
@@ -103,15 +108,35 @@ def load_protocol(source: str | Path, instead_on: str | None = None) -> Protocol
                 f"--dataset: the arms of {label} belong to {dataset}; take a protocol whose "
                 f"dataset is {like} or {instead_on}, or give other files with --data-dir"
             )
+        if dataset not in (None, instead_on):
+            raw.pop("claims", None)  # They are about other data.
         dataset = raw["dataset"] = instead_on
+    if "claims" in raw and "paper" not in raw:
+        raise InputError(f"{label}: claims: say whose they are; add a [paper] with its title")
     if isinstance(dataset, str):
-        raw = merged({"axes": _axis_file(dataset)["axes"]}, raw)
+        if "paper" in raw:
+            _start_plain(raw, dataset, label)
+        raw = merged({"axes": _axis_file(PLAIN if "paper" in raw else dataset)["axes"]}, raw)
     code = read_references(raw, Path(source).parent, label)
     grids: dict[str, tuple[str, ...]] = {}
     if isinstance(raw.get("arms"), dict):
         raw["arms"], grids = expand_grids(raw["arms"], label)
     protocol = validated(Protocol, raw, lambda keys: f"{label}: {dotted(keys)}")
-    return ProtocolFile(protocol, _as_utf8(label), code, grids)
+    paths += [Path(source).parent / parse_reference(reference)[0] for reference in code]
+    return ProtocolFile(protocol, _as_utf8(label), code, grids, paths=tuple(paths))
+
+
+def _start_plain(raw: Raw, dataset: str, label: str) -> None:
+    plain = load_axes(PLAIN).settings.data.keys()
+    fitting = [name for name, d in DATASETS.items() if plain <= d.settings_type.model_fields.keys()]
+    if dataset not in fitting:
+        raise InputError(
+            f"{label}: dataset: {dataset} has no plain pipeline, which a [paper] starts from; "
+            f"take {' or '.join(fitting)}"
+        )
+    # The rules that choose a checkpoint need each epoch's score.
+    for budget in _tables(raw.get("budgets")).values():
+        budget.setdefault("evaluate", "every-epoch")
 
 
 @cache
@@ -209,9 +234,10 @@ def _read(path: Path) -> bytes:
     return content
 
 
-def _extended(path: Path, label: str, children: tuple[Path, ...] = ()) -> Raw:
-    """The file, laid over the protocol that it `extends`, if any."""
+def _extended(path: Path, label: str, read: list[Path], children: tuple[Path, ...] = ()) -> Raw:
+    """The file, laid over the protocol that it `extends`, if any. Each file joins `read`."""
     raw = parse(_read(path), label)
+    read.append(path)
     if type(version := raw.get("format")) is int and version > PROTOCOL_FORMAT:
         raise InputError(
             f"{label}: format {version} is newer than this release reads ({PROTOCOL_FORMAT}); "
@@ -219,7 +245,7 @@ def _extended(path: Path, label: str, children: tuple[Path, ...] = ()) -> Raw:
         )
     if (parent := raw.pop("extends", None)) is None:
         return raw
-    inherited = _parent(str(parent), (*children, path), f"{label}: extends")
+    inherited = _parent(str(parent), read, (*children, path), f"{label}: extends")
     for own in ("name", "title", "description"):
         inherited.pop(own, None)
     own_budgets, parents_budgets = (_tables(each.get("budgets")) for each in (raw, inherited))
@@ -234,7 +260,7 @@ def _extended(path: Path, label: str, children: tuple[Path, ...] = ()) -> Raw:
     return merged(inherited, raw)
 
 
-def _parent(name: str, children: tuple[Path, ...], place: str) -> Raw:
+def _parent(name: str, read: list[Path], children: tuple[Path, ...], place: str) -> Raw:
     if folded_name(name) in shipped_protocols():
         return shipped_toml(f"{folded_name(name)}.toml")
     if not os.path.isfile(path := children[-1].parent / name):  # noqa: PTH113 (it never raises)
@@ -244,7 +270,7 @@ def _parent(name: str, children: tuple[Path, ...], place: str) -> Raw:
         raise InputError(f"{place}: {path} extends itself, directly or through other files")
     if len(children) == limits.EXTENDED_FILES:
         raise InputError(f"{place}: more than the limit of {limits.EXTENDED_FILES} files in a row")
-    inherited = _extended(path, str(path), children)
+    inherited = _extended(path, str(path), read, children)
     move_references(inherited, Path(name).parent)
     return inherited
 
@@ -255,6 +281,8 @@ def _tables(value: Any) -> dict[str, Raw]:
 
 
 def _axis_file(dataset: str) -> Raw:
+    if dataset == PLAIN:
+        return shipped_toml(f"axes/{PLAIN}.toml")
     like = DATASETS[dataset].axes_like
     under = {"axes": _axis_file(like)["axes"]} if like else shipped_toml("axes/common.toml")
     return merged(under, shipped_toml(f"axes/{dataset}.toml"))

@@ -6,7 +6,7 @@ from dataclasses import asdict, fields
 from audit.data.interface import DataIdentity, DataSettings
 from audit.data.registry import DATASETS
 from audit.errors import InputError, unknown_name
-from audit.study.loading import Raw, load_axes, merged
+from audit.study.loading import PLAIN, Raw, load_axes, merged
 from audit.study.protocol import SECTIONS, Patch
 from audit.study.references import PARTS, is_reference
 from audit.study.settings import Settings
@@ -40,13 +40,15 @@ def resolve_settings(
     owner: str,
     code: Mapping[str, UserCode] | None = None,
     on: DataIdentity | None = None,
+    *,
+    plain: bool = False,
 ) -> Settings:
     """Later patches win. A problem that no single patch caused is put down to `owner`.
 
     `code` holds what each `FILE.py:NAME` among them names.
     """
     code = code or {}
-    own = load_axes(dataset).settings
+    own = load_axes(PLAIN if plain else dataset).settings
     network = own_network = NETWORKS[str(own.network)]
     raw = own.model_dump(include=set(SECTIONS))
     for origin, patch in patches:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from typing import Annotated, Literal, Self
+from urllib.parse import quote, urlsplit
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
@@ -19,7 +20,16 @@ def _checked_name(name: str) -> str:
     return name
 
 
+def _checked_address(address: str) -> str:
+    parts = urlsplit(address := address.strip())
+    if address and not (parts.scheme in ("http", "https") and parts.netloc):
+        raise ValueError("expected a web address that begins with https://")
+    # So that it cannot end a Markdown link.
+    return quote(address, safe=":/?#=&%+@,;")
+
+
 Name = Annotated[str, AfterValidator(_checked_name)]
+Address = Annotated[str, AfterValidator(_checked_address)]
 Table = dict[str, JsonValue]
 Keep = Literal["scores", "weights"]
 
@@ -142,12 +152,54 @@ class Budget(Frozen):
         return counted(self.epochs, "epoch") if self.epochs else "the whole schedule"
 
 
+class Publication(Frozen):
+    """The table `[paper]`."""
+
+    title: str = Field(min_length=1)
+    citation: str = ""
+    url: Address = ""
+    """Of the version that is audited."""
+    repository: Address = ""
+    commit: str = ""
+
+    @property
+    def tree_url(self) -> str:
+        return self._in_repository("tree")
+
+    def code_url(self, place: str) -> str:
+        """For `path`, `path:line` or `path:first-last`. Empty without a repository."""
+        path, _, lines = place.strip().partition(":")
+        anchor = "#L" + quote(lines).replace("-", "-L") if lines else ""
+        return self.repository and f"{self._in_repository('blob')}/{quote(path)}{anchor}"
+
+    def _in_repository(self, view: str) -> str:
+        home = self.repository.rstrip("/").removesuffix(".git")
+        return home and f"{home}/{view}/{quote(self.commit.strip() or 'HEAD')}"
+
+
+class ClaimDefinition(Frozen):
+    """A published test error, in percent."""
+
+    value: float = Field(gt=0, lt=100)
+    margin: float = Field(gt=0, lt=100)
+    arm: Name
+    second_arm: Name | None = None
+    """For the verdict on held-out data. By default, one that is `arm` with a holdout."""
+    runs: int | None = Field(None, ge=1)
+    """Behind the published figure."""
+    title: str = ""
+    source: str = ""
+
+
 class Protocol(Frozen):
     format: Literal[1] = 1
     name: Name
     title: str = ""
     description: str = ""
     dataset: Name
+    paper: Publication | None = None
+    """With one, the settings start plain, and not as Efficient-CapsNet's."""
+    claims: dict[Name, ClaimDefinition] = Field(default_factory=dict, max_length=limits.CLAIMS)
     reference: Name = "code"
     settings: Patch = Patch()
     """Applied to every arm."""

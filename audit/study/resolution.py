@@ -7,6 +7,7 @@ from audit.data.interface import DataIdentity
 from audit.data.registry import DATASETS, OFFICIAL
 from audit.errors import InputError, unknown_name
 from audit.study.arms import ExpandedArm, check_levels_hold, expand_arms, level_patches
+from audit.study.decidability import decidable_claims
 from audit.study.loading import ProtocolFile, folded_name, is_shipped
 from audit.study.patching import PlacedPatch, data_settings, resolve_settings
 from audit.study.plateau import FIRST_ACTIVE_EPOCH
@@ -36,11 +37,14 @@ def arm_settings(file: ProtocolFile, budget_name: str | None = None) -> dict[str
     settings = {}
     for name, arm in expand_arms(file).items():
         patches = [*shared, *level_patches(file, arm.levels), *arm.own_patches]
-        settings[name] = resolve_settings(
-            protocol.dataset, patches, f"{file.source}: arms.{name}", file.code, file.data
-        )
+        settings[name] = _resolved(file, patches, f"{file.source}: arms.{name}")
         check_levels_hold(file, name, arm, patches)
     return settings
+
+
+def _resolved(file: ProtocolFile, patches: list[PlacedPatch], owner: str) -> Settings:
+    dataset, plain = file.protocol.dataset, file.protocol.paper is not None
+    return resolve_settings(dataset, patches, owner, file.code, file.data, plain=plain)
 
 
 def resolve_study(
@@ -51,14 +55,22 @@ def resolve_study(
     data_dir: Path | None = None,
 ) -> Study:
     protocol = file.protocol
-    budget_name = _budget_name(file, budget_name)
+    file = replace(file, data=DATASETS[protocol.dataset].identify(data_dir))
+    study = _study(file, _budget_name(file, budget_name), stop, backend)
+    if not protocol.claims:
+        return study
+    budgets = [_study(file, name, None, backend) for name in protocol.budgets]
+    return study.model_copy(update={"claims": decidable_claims(file, budgets)})
+
+
+def _study(file: ProtocolFile, budget_name: str, stop: Stop | None, backend: str) -> Study:
+    protocol, data = file.protocol, file.data
+    assert data is not None
     planned = protocol.budgets[budget_name]
     budget = planned.model_copy(update=vars(stop)) if stop else planned
     if overridden := budget != planned:
         # Another stop is exploratory: what was fixed for the budget's own does not carry over.
         budget = budget.model_copy(update={"looks": (), "against": {}})
-    data = DATASETS[protocol.dataset].identify(data_dir)
-    file = replace(file, data=data)
     settings = arm_settings(file, budget_name)
     _check_unused_parts(file)
     expanded = {
@@ -94,11 +106,13 @@ def resolve_study(
             contrast=baseline is not None and not (same_trial and _only_chooses(own, other)),
             first_acts_at_epoch=_first_active_epoch(own, other, data) if same_trial else None,
             same_trials_as=None if first == name else first,
-            whole_schedule=_whole_schedule(own, trial, budget),
+            whole_schedule=_whole_schedule(own, trial, budget, protocol.paper is not None),
             whole_test=data_settings(data.name, own.data).whole_test(data),
             keep=_kept(arm.definition.keep, own),
         )
     used = {axis for arm in arms.values() for axis in arm.levels}
+    # A difference that the auditor cites is shown, whether or not an arm measures it.
+    used |= {n for n, a in protocol.axes.items() if protocol.paper and (a.where or a.paper_says)}
     shipped = is_shipped(protocol)
     return Study(
         protocol=protocol.name,
@@ -114,6 +128,7 @@ def resolve_study(
         reference=protocol.reference,
         axes={name: axis for name, axis in protocol.axes.items() if name in used},
         arms=arms,
+        paper=protocol.paper,
     )
 
 
@@ -144,7 +159,7 @@ def _check_unused_parts(file: ProtocolFile) -> None:
     """A slip in a budget or level that this run leaves out should not wait for a later one."""
     protocol = file.protocol
     for name in protocol.budgets:
-        resolve_settings(protocol.dataset, [_budget_patch(file, name)], file.source)
+        _resolved(file, [_budget_patch(file, name)], file.source)
     used = {pair for arm in expand_arms(file).values() for pair in arm.levels.items()}
     for axis_name, axis in protocol.axes.items():
         for name, level in axis.levels.items():
@@ -153,7 +168,7 @@ def _check_unused_parts(file: ProtocolFile) -> None:
                 raise file.error(keys, "the code's level changes nothing; use [settings] for that")
             if name != axis.code and (axis_name, name) not in used:
                 patches = level_patches(file, {**level.needs, axis_name: name})
-                resolve_settings(protocol.dataset, patches, patches[-1][0], file.code, file.data)
+                _resolved(file, patches, patches[-1][0])
 
 
 def _possible_on(
@@ -204,11 +219,12 @@ def _first_active_epoch(settings: Settings, baseline: Settings, data: DataIdenti
     return shared_epochs + 1 if own.epochs != other.epochs else None
 
 
-def _whole_schedule(settings: Settings, trial: Trial, budget: Budget) -> bool:
+def _whole_schedule(settings: Settings, trial: Trial, budget: Budget, plain: bool) -> bool:
+    chooses = settings.analysis.selection != "last" or trial.data_settings.holdout
     return (
         trial.steps == settings.training.epochs * trial.steps_per_epoch
         and trial.data_settings.train_examples is None
-        and budget.evaluate == "every-epoch"
+        and (budget.evaluate == "every-epoch" or (plain and not chooses))
     )
 
 

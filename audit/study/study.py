@@ -1,8 +1,10 @@
 """A protocol resolved for one budget, backend and copy of the data."""
 
+from pydantic import Field
+
 from audit.data.interface import DataIdentity
 from audit.schema import Frozen, content_hash
-from audit.study.protocol import Axis, Budget, Keep
+from audit.study.protocol import Axis, Budget, ClaimDefinition, Keep, Publication
 from audit.study.settings import Settings
 from audit.study.trial import Trial
 
@@ -26,7 +28,7 @@ class Arm(Frozen):
     same_trials_as: str | None
     """The first arm that trains the same at this budget, if that is another."""
     whole_schedule: bool
-    """Whether it runs every epoch on all its training data, and is scored after each."""
+    """Whether it runs every epoch on all its training data, and is scored as its rule needs."""
     whole_test: bool
     keep: tuple[Keep, ...]
 
@@ -36,7 +38,7 @@ class Study(Frozen):
     source: str
     """A shipped protocol's name, or the name of the user's file."""
     shipped: bool
-    """Whether the protocol is one of the package's own. Only those can decide a claim."""
+    """Whether the protocol is one of the package's own. Only those decide our claims."""
     title: str
     description: str
     data: DataIdentity
@@ -47,8 +49,11 @@ class Study(Frozen):
     stop_overridden: bool
     reference: str
     axes: dict[str, Axis]
-    """Those that some arm sets."""
+    """Those that some arm sets, and a paper's that cite it."""
     arms: dict[str, Arm]
+    paper: Publication | None = None
+    claims: dict[str, ClaimDefinition] = Field(default_factory=dict)
+    """The protocol's own, which no other protocol's study can decide."""
 
     @property
     def runs_users_code(self) -> bool:
@@ -64,7 +69,9 @@ class Study(Frozen):
         fixed = (self.budget_name, self.budget.trials, self.budget.margin, self.stop_overridden)
         # Left out where there are none, so that such studies keep the identity they had.
         looks = (self.budget.looks,) if self.budget.looks else ()
-        return content_hash((self.protocol, self.shipped, fixed, arms, *looks))[:12]
+        stated = {name: (c.value, c.margin, c.arm, c.second_arm) for name, c in self.claims.items()}
+        claims = (stated,) if self.paper else ()
+        return content_hash((self.protocol, self.shipped, fixed, arms, *looks, *claims))[:12]
 
 
 def _departures(arm: Arm) -> object:

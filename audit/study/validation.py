@@ -44,6 +44,9 @@ def _follow(root: dict[str, Any], location: Keys) -> tuple[Keys, dict[str, Any]]
     keys: list[str | int] = []
     schema = root
     for key in location:
+        options = [option for option in schema.get("anyOf", ()) if option != {"type": "null"}]
+        if len(options) == 1 and "$ref" in options[0]:
+            schema = root["$defs"][options[0]["$ref"].rpartition("/")[2]]
         if "discriminator" in schema:
             schema = {"$ref": schema["discriminator"]["mapping"][key]}
         elif isinstance(key, int):

@@ -11,6 +11,7 @@ from audit.data.registry import DATASETS
 from audit.errors import InputError, unknown_name
 from audit.runner.scheduling.data_notes import data_notes
 from audit.runner.scheduling.jobs import Holding, Job, holding
+from audit.runner.scheduling.registration import registered
 from audit.runner.scheduling.reuse import refusing_copies, reusable, sparing_scores
 from audit.runner.trial.keeping import Keeping, model_rule
 from audit.runner.trial.task import Computation
@@ -128,6 +129,7 @@ def make_plan(options: RunOptions) -> Plan:
         )
     manifest, jobs = _expand(study, arms, seeds, options)
     store = Store(Path(options.store))
+    manifest = registered(manifest, file.paths, store)
     reuse = not study.shipped if options.reuse is None else options.reuse
     if options.reuse is False:
         jobs = refusing_copies(jobs, store)
@@ -143,6 +145,9 @@ def make_plan(options: RunOptions) -> Plan:
         if holdings[job.id].complete
         for problem in holdings[job.id].lacking
     ]
+    if study.claims and manifest.registration and not manifest.registration.before_first_trial:
+        late = "the protocol is not committed before its first trial, and the report will say so"
+        notes.append(late)
     notes += _file_notes(study, arms)
     notes += data_notes(study, arms, options.data_path)
     data_files = DATASETS[study.data.name].files(options.data_path)

@@ -158,9 +158,10 @@ def _open_executor(options: RunOptions) -> Executor:
 def write_manifest(store: Store, manifest: Manifest, progress: RunProgress) -> None:
     key = manifest.key
     try:
-        # The data may have been given another name since.
         stored = store.read(MANIFEST, key)
-        if stored and stored.value.study.data.title == manifest.study.data.title:
+        # The data may have been given another name since, and a paper's citations corrected.
+        named = stored and stored.value.study.data.title == manifest.study.data.title
+        if named and not manifest.study.paper:
             return
     except DamagedError as error:
         progress.say(f"{error}; moved to {store.set_aside(store.path(MANIFEST, key))}")
