@@ -69,15 +69,15 @@ def as_latex(table: Element) -> str:
     if layout.shares:
         cells = [list(map(_wrapped, row, layout.shares)) for row in cells]
     (heading, *body), label = cells, f"tab:{table.attrib['name']}"
-    text = "% Needs \\usepackage{booktabs}.\n"
+    text, kind = "% Needs \\usepackage{booktabs}.\n", "table*" if layout.wide else "table"
     title = f"\\caption{{{_latex(caption)}}}\n\\label{{{label}}}"
     for page in layout.pages:
         tabular = pd.DataFrame(body[page], columns=heading).to_latex(
             index=False, escape=False, column_format="l" * len(heading)
         )
         text += (
-            f"\\begin{{table}}\n\\centering\\{layout.size}\\setlength{{\\tabcolsep}}{{3pt}}\n"
-            f"{title}\n{tabular}\\end{{table}}\n"
+            f"\\begin{{{kind}}}\n\\centering\\{layout.size}\\setlength{{\\tabcolsep}}{{3pt}}\n"
+            f"{title}\n{tabular}\\end{{{kind}}}\n"
         )
         title = rf"\tablename~\ref{{{label}}}, continued.\par\smallskip"
     return text

@@ -1,4 +1,7 @@
-"""Fits a table to the article class, by counting characters: its type, columns and pages."""
+"""Fits a table to the article class, by counting characters: its type, columns and pages.
+
+With tabulary or xltabular, long words overrun their cells, and longtable fails in two columns.
+"""
 
 import re
 import textwrap
@@ -13,6 +16,7 @@ class _Room(NamedTuple):
 
 # About so much fills a line and a page, with some left for the rules and for wide letters.
 _ROOM = {"small": _Room(76, 42), "footnotesize": _Room(84, 48), "scriptsize": _Room(92, 57)}
+_NARROW_CHARACTERS = 48  # in one of a paper's two columns
 _CAPTION_CHARACTERS = 60
 _LONGEST_WORD = 24
 _MANY_ROWS = 14
@@ -25,22 +29,26 @@ class TableLayout:
     """Each column's share of the line. Empty if the table fits without wrapping."""
     pages: list[slice]
     """The rows of the body on each page, since LaTeX cuts off a float that is taller."""
+    wide: bool
+    """Whether it must span both columns of a paper that has two."""
 
 
 def lay_out(rows: list[list[str]], caption: str) -> TableLayout:
     """The first row is the heading, which every page repeats."""
-    size, shares = _columns(list(zip(*rows, strict=True)))
+    columns = list(zip(*rows, strict=True))
+    whole = [max(map(len, column)) + 2 for column in columns]
+    size, shares = _columns(columns, whole)
     heading, *body = (_lines(row, shares, _ROOM[size].characters) for row in rows)
     starts, used = [0], heading + len(textwrap.wrap(caption, _CAPTION_CHARACTERS))
     for index, lines in enumerate(body):
         if index and used + lines > _ROOM[size].lines:
             starts, used = [*starts, index], heading + 1
         used += lines
-    return TableLayout(size, shares, list(map(slice, starts, [*starts[1:], len(body)])))
+    pages = list(map(slice, starts, [*starts[1:], len(body)]))
+    return TableLayout(size, shares, pages, wide=sum(whole) > _NARROW_CHARACTERS)
 
 
-def _columns(columns: list[tuple[str, ...]]) -> tuple[str, list[float]]:
-    whole = [max(map(len, column)) + 2 for column in columns]
+def _columns(columns: list[tuple[str, ...]], whole: list[int]) -> tuple[str, list[float]]:
     if sum(whole) <= _ROOM["small"].characters:
         return "small", []
     # A column needs its longest word, which may be bold, and gets some of the rest by its length.

@@ -75,8 +75,9 @@ def test_a_latex_table_taller_than_a_page_continues_under_its_heading(rows, word
     body = "".join(f"<tr><td>row{n}</td><td>{'word ' * words}</td></tr>" for n in range(rows))
     heading = "<caption>Long.</caption><tr><th>Name</th><th>Text</th></tr>"
     latex = as_latex(parse(f'<table name="t">{heading}{body}</table>')[0])
-    assert latex.count(r"\begin{table}") == latex.count("Name") == floats
+    assert latex.count(r"\begin{table") == latex.count("Name") == floats
     assert re.findall(r"row(\d+)", latex) == list(map(str, range(rows)))
+    assert (r"\begin{table*}" in latex) == (words > 1)
     assert latex.count(r"\label{tab:t}") == 1
     assert latex.count(r"\ref{tab:t}, continued") == floats - 1
 

@@ -106,9 +106,11 @@ def test_html_and_markdown(out, twins):
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="there is no pdflatex on the PATH")
-def test_the_latex_compiles(out, tmp_path):
+@pytest.mark.parametrize("columns", ["onecolumn", "twocolumn"])
+def test_the_latex_compiles(out, tmp_path, columns):
     # Another script than Latin is for the paper's own preamble to provide.
-    preamble = r"\documentclass{article}\usepackage{booktabs}\DeclareUnicodeCharacter{6F22}{?}"
+    preamble = rf"\documentclass[{columns}]{{article}}"
+    preamble += r"\usepackage{booktabs}\DeclareUnicodeCharacter{6F22}{?}"
     tables = "\\clearpage\n".join(path.read_text() for path in sorted(out.glob("tables/*.tex")))
     (tmp_path / "a.tex").write_text(f"{preamble}\\begin{{document}}\n{tables}\\end{{document}}")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "a.tex"]
