@@ -1,4 +1,7 @@
-"""A page's tree as Markdown, as GitHub reads it. Text never becomes markup."""
+"""A page's tree as Markdown, as GitHub reads it. Text never becomes markup.
+
+markdownify leaves `$`, bare addresses and a cell's `|` in code live, and drops anchors and folds.
+"""
 
 import re
 from html import escape

@@ -1,4 +1,7 @@
-"""Linux's limits on this process, which containers and batch schedulers set."""
+"""Linux's limits on this process, which containers and batch schedulers set.
+
+loky's `cpu_count` reads only the root group, where a batch job's quota is not, and no memory limit.
+"""
 
 import contextlib
 import math

@@ -1,7 +1,8 @@
 """Reads what `torch.save` wrote, without PyTorch, and runs nothing from the file.
 
 A pickle describes the tensors, whose values are in storages. These are the members of a zip
-archive, or follow the pickle in the legacy format.
+archive, or follow the pickle in the legacy format. `torch.load(weights_only=True)` would need
+PyTorch, and refuses a checkpoint that also holds a `Namespace`, a `Path` or a NumPy number.
 """
 
 import io
