@@ -1,4 +1,8 @@
-"""Says what a file is, and what to do, when it is not the data or weights that were expected."""
+"""Says what a file is, and what to do, when it is not the data or weights that were expected.
+
+puremagic names the common formats. It knows few of machine learning's, and takes any zip archive
+for an Office document, so those are told here.
+"""
 
 import gzip
 import io
@@ -9,15 +13,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+import puremagic
+
 FileOrBytes = Path | bytes
 """A file, or its content."""
 
 GZIP_MAGIC = b"\x1f\x8b"
-ZIP_MAGIC = b"PK\x03\x04"
 SAFETENSORS_START = rb'.{4}\0{4}\{"'
 FETCH_AGAIN = "Download or copy it again"
 
-HEAD_BYTES = 512
+_HEAD_BYTES = 512
 _UNPACK = "Unpack it, and use what is inside"
 _OTHER_FILE = "Check that it is the file you meant"
 _SAVE_STATE = "From PyTorch 1.6 on, `torch.save(model.state_dict(), FILE)` writes weights we read"
@@ -33,21 +38,14 @@ _BEGINNINGS = (
     ),
     (rb"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull` in its repository"),
     (rb"[./\w]*/annex/objects/", "a git-annex pointer", "Run `git annex get` in its repository"),
-    (rb"\xfd7zXZ\0", "compressed with xz", _UNPACK),
-    (rb"BZh[1-9]", "compressed with bzip2", _UNPACK),
-    (rb"\x28\xb5\x2f\xfd", "compressed with Zstandard", _UNPACK),
-    (rb"7z\xbc\xaf\x27\x1c", "a 7-Zip archive", _UNPACK),
-    (rb"Rar!\x1a\x07", "a RAR archive", _UNPACK),
-    (rb".{257}ustar", "a tar archive", _UNPACK),
     (rb"\x89HDF\r\n", "an HDF5 file, such as Keras weights", _OTHER_FILE),
     (rb"\x93NUMPY", "a single NumPy array (.npy)", _OTHER_FILE),
     (rb"\x80\x02\x8a\x0al\xfc\x9c", "a PyTorch file in the old format", _SAVE_STATE),
     (rb"\x80[\x02-\x05]", "a Python pickle, which could run code", "Save it in another format"),
     (SAFETENSORS_START, "a safetensors file", _OTHER_FILE),
     (rb"\0\0[\x08-\x0e][\x01-\x04]", "an IDX file", _OTHER_FILE),
-    (rb"[\x51-\x56]\x4c\x3d\x1e", "a smallNORB matrix", _OTHER_FILE),
+    (rb"[\x51-\x56]\x4c\x3d\x1e", "a binary matrix in NORB's format", _OTHER_FILE),
     (rb"MATLAB \d", "a MATLAB file", _OTHER_FILE),
-    (rb"\x89PNG|\xff\xd8\xff", "a picture", _OTHER_FILE),
 )
 # A member that gives a zip archive away.
 _MEMBERS = (
@@ -61,28 +59,21 @@ _MEMBERS = (
 
 def wrong_file(source: FileOrBytes, expected: str) -> str:
     """The message for a file that is not `expected`, to follow its name."""
-    what, advice = _recognise(source) or (
-        f"of no kind that we know ({_opening(source)})",
-        _OTHER_FILE,
-    )
+    unknown = f"of no kind that we know (it begins with {_head(source)[:24]!r})"
+    what, advice = _recognise(source) or (unknown, _OTHER_FILE)
     return f"not {expected}: it is {what}. {advice}"
-
-
-def is_recognised(head: bytes) -> bool:
-    """Whether content that begins so is of a kind named here, and so no table of numbers."""
-    return head.startswith((GZIP_MAGIC, ZIP_MAGIC)) or _recognise_head(head) is not None
 
 
 def _recognise(source: FileOrBytes) -> tuple[str, str] | None:
     """What the file is and what to do, from its first bytes and any list of members."""
     head = _head(source)
-    if head.startswith(ZIP_MAGIC):
+    if head.startswith(b"PK\x03\x04"):
         return _recognise_zip(source)
     if not head.startswith(GZIP_MAGIC):
         return _recognise_head(head)
     try:
         with _opened(source) as file, gzip.open(file) as unzipped:
-            head = unzipped.read(HEAD_BYTES)
+            head = unzipped.read(_HEAD_BYTES)
     except (OSError, EOFError, zlib.error):
         return "gzipped, and cut short or damaged", FETCH_AGAIN
     if head.startswith(GZIP_MAGIC):
@@ -106,8 +97,16 @@ def zip_members(source: FileOrBytes) -> list[str] | None:
 
 
 def _recognise_head(head: bytes) -> tuple[str, str] | None:
-    matches = (row[1:] for row in _BEGINNINGS if re.match(row[0], head, re.DOTALL))
-    return next(matches, None)
+    for beginning, what, advice in _BEGINNINGS:
+        if re.match(beginning, head, re.DOTALL):
+            return what, advice
+    with suppress(LookupError):  # no match
+        best = puremagic.magic_string(head)[0]
+        # Two bytes, or a byte-order mark, begin all kinds of text.
+        if len(best.byte_match) > 2 and best.extension:
+            packed = re.search("(?i)archive|compressed", best.name)
+            return f"a file of the type {best.name!r}", _UNPACK if packed else _OTHER_FILE
+    return None
 
 
 def _recognise_zip(source: FileOrBytes) -> tuple[str, str]:
@@ -123,8 +122,4 @@ def _opened(source: FileOrBytes) -> IO[bytes]:
 
 def _head(source: FileOrBytes) -> bytes:
     with _opened(source) as file:
-        return file.read(HEAD_BYTES)
-
-
-def _opening(source: FileOrBytes) -> str:
-    return f"it begins with {_head(source)[:24]!r}"
+        return file.read(_HEAD_BYTES)

@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import tarfile
 
 import pytest
 
@@ -81,8 +82,10 @@ def test_other_names_and_gzip(tmp_path):
         (lambda text: text[:-20], "line 10 has 775 columns; expected 785"),
         (lambda text: text + "0," * 20_000, "line 11 is longer than"),
         (lambda text: text * 2, "more than the limit of 15 examples"),
+        (lambda text: f"label,{PIXELS}", "has no examples"),
         (lambda text: "", "it is empty"),
         (lambda text: "<!DOCTYPE html>" + " " * 100_000, "it is a web page"),
+        (lambda text: tarfile.TarInfo("a").tobuf().decode() + text, "Unpack it"),
     ],
 )
 def test_a_fault_is_named_with_its_place(tmp_path, monkeypatch, change, message):

@@ -1,4 +1,8 @@
-"""Digits as CSV: on each line a label and 784 pixels, with or without a header."""
+"""Digits as CSV: on each line a label and 784 pixels, with or without a header.
+
+pandas parses the values, but the lines are found here: it detects no encoding, takes the separator
+from a title line, and has no limit on a line's length.
+"""
 
 import io
 import json
@@ -15,11 +19,12 @@ from numpy.typing import NDArray
 from audit.counts import counted
 from audit.data import files
 from audit.data.files import BadFileError
-from audit.data.wrong_files import HEAD_BYTES, is_recognised, wrong_file
+from audit.data.wrong_files import wrong_file
 
 _SEPARATORS = ",;\t|"
 _LABEL_HEADINGS = {"label", "labels", "class", "digit", "target", "y"}
 _INDEX_HEADINGS = {"", "unnamed: 0", "index", "id"}
+_HEAD_BYTES = 512
 _MOST_LINES_ABOVE = 10
 _LONGEST_LINE = 32_768
 _LINES_AT_ONCE = 2_000
@@ -43,9 +48,10 @@ def read_table(
 ) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
     """Each example's pixels, and the labels."""
     with files.open_content(path) as stream:
-        if is_recognised(head := stream.read(HEAD_BYTES)):
-            raise BadFileError(wrong_file(path, "a CSV file"))
+        head = stream.read(_HEAD_BYTES)
         encoding = json.detect_encoding(head)
+        if re.search(r"\A\s*<|\0", head.decode(encoding, "ignore")):  # a web page, or no text
+            raise BadFileError(wrong_file(path, "a CSV file"))
         stream.seek(0)
         lines = _filled_lines(io.TextIOWrapper(stream, encoding, errors="replace"))  # type: ignore[type-var]
         header = None
@@ -54,7 +60,9 @@ def read_table(
                 break
             header = first
         else:
-            raise BadFileError(wrong_file(path, f"a table of labels and pixels to {_BRIGHTEST}"))
+            if header and len(_cells(header)) >= pixels:
+                raise BadFileError(f"has no examples with pixels from 0 to {_BRIGHTEST}")
+            raise BadFileError(wrong_file(path, "a table of labels and pixels"))
         layout = _layout(header, first, pixels)
         lines, parts, count = chain([first], lines), [], 0
         while some := list(islice(lines, _LINES_AT_ONCE)):
@@ -125,7 +133,7 @@ def _values(lines: list[_Line], layout: _Layout, classes: int) -> NDArray[np.uin
     for line in lines:
         if (width := line.text.count(layout.separator) + 1) != layout.columns:
             raise BadFileError(
-                f"line {line.number:,} has {width:,} columns; expected {layout.columns}"
+                f"line {line.number:,} has {counted(width, 'column')}; expected {layout.columns}"
             )
     # Without quotes, one line is one row whatever it holds. A NUL would end its cell early.
     text = "\n".join(line.text for line in lines).replace('"', "").replace("\0", "?")

@@ -68,6 +68,7 @@ def test_first_use_downloads_once_into_the_cache(server, cache, capsys):
     output = capsys.readouterr()
     assert output.out == ""
     assert all(name in output.err for name in NAMES)
+    assert "%" not in output.err
 
 
 def test_only_missing_files_are_fetched_into_the_named_folder(server, tmp_path):
@@ -79,8 +80,7 @@ def test_only_missing_files_are_fetched_into_the_named_folder(server, tmp_path):
 
 
 def test_a_terminal_gets_a_progress_bar(server, monkeypatch, capsys):
-    monkeypatch.setenv("FORCE_COLOR", "1")
-    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     NORB.prepare(None)
     assert "100%" in capsys.readouterr().err
 

@@ -1,12 +1,11 @@
 """Fetching official files. Imported only when one is missing, since pooch is slow to import."""
 
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import pooch
-from rich.console import Console
-from rich.progress import DownloadColumn, Progress
 
 from audit.capsnet.data.smallnorb import official
 from audit.errors import InputError
@@ -22,27 +21,20 @@ def download(wanted: Sequence[str], directory: Path) -> None:
     checksums = {f"{name}.gz": official.HASHES[name].gzipped for name in wanted}
     store = pooch.Pooch(directory, url, checksums, retry_if_failed=_RETRIES)
     pooch.get_logger().setLevel("WARNING")
+    downloader = pooch.HTTPDownloader(
+        progressbar=sys.stderr.isatty(), chunk_size=1 << 16, timeout=_TIMEOUT_SECONDS
+    )
     names = list(checksums)
     for done, name in enumerate(names):
+        print(f"Downloading {url}{name}", file=sys.stderr)
         try:
-            _fetch(store, name)
+            store.fetch(name, downloader=downloader)
         except (OSError, ValueError) as error:
             listing = "".join(f"\n  {url}{left}" for left in names[done:])
             raise InputError(
                 f"could not download {name}: {_reason(error)}.\nPut these files, unzipped or "
                 f"not, in {directory}, or in another folder that --data-dir names:{listing}"
             ) from error
-
-
-def _fetch(store: pooch.Pooch, name: str) -> None:
-    console = Console(stderr=True)
-    console.print(f"Downloading {store.get_url(name)}", markup=False, soft_wrap=True)
-    columns = (*Progress.get_default_columns(), DownloadColumn())
-    with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
-        downloader = pooch.HTTPDownloader(
-            progressbar=_Bar(progress), chunk_size=1 << 16, timeout=_TIMEOUT_SECONDS
-        )
-        store.fetch(name, downloader=downloader)
 
 
 def _reason(error: Exception) -> str:
@@ -55,29 +47,3 @@ def _reason(error: Exception) -> str:
     while inner := cause.__cause__ or cause.__context__:
         cause = inner
     return getattr(cause, "strerror", None) or str(cause)
-
-
-class _Bar:
-    """The part of tqdm's interface that pooch drives."""
-
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
-        self._task = progress.add_task("", total=None)
-
-    @property
-    def total(self) -> float | None:
-        return self._progress.tasks[0].total
-
-    @total.setter
-    def total(self, size: int) -> None:
-        """Set at the start of every attempt."""
-        self._progress.reset(self._task, total=size or None)
-
-    def update(self, size: int) -> None:
-        self._progress.advance(self._task, size)
-
-    def reset(self) -> None:
-        self._progress.reset(self._task)
-
-    def close(self) -> None:
-        self._progress.refresh()
