@@ -19,6 +19,12 @@ if TYPE_CHECKING:
     from audit.store.manifest import Manifest
     from implementations.interface import Device
 
+ABOUT = "A reproducibility audit of Efficient-CapsNet (Mazzia et al., 2021)."
+# A newcomer is pointed to it, and `audit bench` times its arm `code`.
+FIRST_PROTOCOL = "mnist-discrepancies"
+# Flags of `audit campaign` that measure the published seeds, in place of training.
+MEASUREMENTS = {"table-5": "run the paper's Table 5 on each published seed that lacks it."}
+
 VERBS: Mapping[str, str] = {
     "evaluate": "Score a weights file on a test set.",
     "equivariance": "Run the paper's Table 5 experiment on a weights file.",
@@ -55,20 +61,20 @@ def stored_kinds() -> "tuple[Kind[Any], ...]":
 
 def port_check() -> Callable[..., None]:
     """Behind `audit crosscheck --module`."""
-    from audit.capsnet.cli.port import check_port
+    from audit.capsnet.cli.crosscheck import check_port
 
     return check_port
 
 
-def table_5() -> "Callable[[Path, str, Device, Path | None], None]":
-    """Behind `audit campaign --table-5`."""
-    from audit.capsnet.cli.table_5 import measure_table_5
+def measurement(flag: str) -> "Callable[[Path, str, Device, Path | None], None]":
+    """One of `MEASUREMENTS`. It takes the evidence, a backend, a device and the data's place."""
+    from audit.capsnet.cli.campaign import measure_table_5
 
-    return measure_table_5
+    return {"table-5": measure_table_5}[flag]
 
 
-def weights_hint() -> "Callable[[RunOptions, Manifest], str | None]":
-    """The command with which `audit run` ends."""
-    from audit.capsnet.cli.run_hint import evaluate_command
+def weights_hint() -> "Callable[[RunOptions, Manifest, bool], str | None]":
+    """The line with which `audit run` ends."""
+    from audit.capsnet.cli.run import weights_hint
 
-    return evaluate_command
+    return weights_hint

@@ -59,7 +59,9 @@ class Verbs(click.Group):
             sys.exit(EXIT_INTERRUPTED)
 
 
-@click.group(cls=Verbs, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=Verbs, help=registry.ABOUT, context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(__version__)
 def main() -> None:
-    """A reproducibility audit of Efficient-CapsNet (Mazzia et al., 2021)."""
+    """The root of every verb."""

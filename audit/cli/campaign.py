@@ -15,6 +15,11 @@ from audit.store.locations import CAMPAIGN_STORE, PUBLISHED_STORE
 from audit.store.publishing import PUBLISHED_BYTES, publish, published_bytes, published_files
 from audit.study.order import Order, load_order
 
+_MEASUREMENTS = [
+    click.option(f"--{flag}", "measurement", flag_value=flag, help=f"Train nothing: {what}")
+    for flag, what in registry.MEASUREMENTS.items()
+]
+
 
 @click.command("campaign")
 @click.option(
@@ -43,12 +48,7 @@ from audit.study.order import Order, load_order
     is_flag=True,
     help="Train nothing: copy finished trials into the evidence, and write its report again.",
 )
-@click.option(
-    "--table-5",
-    "table_5",
-    is_flag=True,
-    help="Train nothing: run the paper's Table 5 on each published seed that lacks it.",
-)
+@options.together(*_MEASUREMENTS)
 @click.option(
     "--out",
     type=options.FOLDER,
@@ -61,7 +61,7 @@ def command(
     order: Path | None,
     dry_run: bool,
     publishing: bool,
-    table_5: bool,
+    measurement: str | None,
     out: Path | None,
     **machine: Any,
 ) -> None:
@@ -69,21 +69,19 @@ def command(
 
     Stop it at any time, and run it again to go on. --publish is safe while it runs.
     """
-    if dry_run + publishing + table_5 > 1:
-        raise InputError("give only one of --dry-run, --publish and --table-5")
+    if dry_run + publishing + bool(measurement) > 1:
+        others = " and ".join(f"--{flag}" for flag in registry.MEASUREMENTS)
+        raise InputError(f"give only one of --dry-run, --publish and {others}")
     if out and not publishing:
         raise InputError("--out acts only with --publish")
     if publishing:
-        _publish(
-            store,
-            evidence,
-            out or evidence.parent / "published",
-            load_order(order) if order else None,
-        )
+        out = out or evidence.parent / "published"
+        _publish(store, evidence, out, load_order(order) if order else None)
         return
     work = load_order(order)
-    if table_5:
-        registry.table_5()(evidence, work.backend, machine["device"], machine["data_dir"])
+    if measurement:
+        measure = registry.measurement(measurement)
+        measure(evidence, work.backend, machine["device"], machine["data_dir"])
         return
     campaign = Campaign(work, evidence, RunOptions(work.steps[0].protocol, store=store, **machine))
     if not dry_run:

@@ -1,15 +1,16 @@
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from audit import registry
+from audit.checks.crosscheck.cases import select_cases
+from audit.checks.crosscheck.pairing import pair_backends
+from audit.checks.crosscheck.running import crosscheck, save
 from audit.cli import options
-
-if TYPE_CHECKING:
-    from audit.store.crosscheck import Check, Crosscheck
-    from implementations.interface import Device
+from audit.store.crosscheck import Check, Crosscheck
+from audit.store.store import Store
+from implementations.interface import Device
 
 
 @click.command("crosscheck")
@@ -82,11 +83,6 @@ def command(
         return
     if loss or optimiser or roles:
         raise click.UsageError("--loss, --optimiser and --role need --module")
-    from audit.checks.crosscheck.cases import select_cases
-    from audit.checks.crosscheck.pairing import pair_backends
-    from audit.checks.crosscheck.running import crosscheck, save
-    from audit.store.store import Store
-
     cases = select_cases(networks, names)
     if only_list:
         listed = [case.name for case in cases]

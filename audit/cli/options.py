@@ -6,12 +6,18 @@ from typing import Any
 
 import click
 
+from audit.errors import InputError
 from audit.store.locations import DEFAULT_STORE
 
 Command = Callable[..., Any]
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
 EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+
+_FORMATS = {
+    *(".safetensors", ".pt", ".pth", ".ckpt", ".bin", ".pkl", ".onnx", ".h5", ".hdf5", ".keras"),
+    *(".tflite", ".npy", ".npz", ".mat", ".csv", ".tsv", ".txt", ".json", ".zip"),
+}
 
 store = click.option(
     "--store", type=FOLDER, default=DEFAULT_STORE, show_default=True, help="Where results are kept."
@@ -56,3 +62,13 @@ def together(*options: Callable[[Command], Command]) -> Callable[[Command], Comm
         return command
 
     return decorate
+
+
+def check_suffix(flag: str, path: Path | None, suffix: str) -> None:
+    """An option that writes one format takes no name that promises another."""
+    if path and path.suffix.lower() not in ("", suffix):
+        # The end of `model-v1.2` is part of the name.
+        stem = path.with_suffix("") if path.suffix.lower() in _FORMATS else path
+        raise InputError(
+            f"{flag} writes only {suffix} files, not {path.suffix}; name it {stem}{suffix}"
+        )

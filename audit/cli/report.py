@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from audit.cli import options
-from audit.cli.unlisted import unlisted_line
+from audit.store.evidence import unlisted_line
 from audit.store.locations import default_stores
 
 

@@ -16,11 +16,8 @@ def command(**values: Any) -> None:
     options = RunOptions(**values)
     summary, manifest = run_with_manifest(options)
     print_summary(summary)
-    if hint := registry.weights_hint()(options, manifest):
-        click.echo(f"To use the weights: {hint}", err=True)
-    elif summary.finished and not (options.save_weights or manifest.study.runs_users_code):
-        how = "`audit evaluate --protocol NAME --arm NAME`"
-        click.echo(f"No weights were kept. With --save-weights, {how} can use them.", err=True)
+    if hint := registry.weights_hint()(options, manifest, summary.finished > 0):
+        click.echo(hint, err=True)
 
 
 def print_summary(summary: RunSummary) -> None:

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import click
 
+from audit import registry
 from audit.analysis.completion import OpenTraining, completions
 from audit.checks.verify.integrity import check_integrity
 from audit.cli import options
 from audit.cli.tables import print_table
-from audit.cli.unlisted import unlisted_line
 from audit.durations import format_duration
 from audit.store.documents import fault
-from audit.store.evidence import Evidence
+from audit.store.evidence import Evidence, unlisted_line
 from audit.store.locations import default_stores
 
 
@@ -44,7 +44,8 @@ def command(stores: tuple[Path, ...], as_json: bool) -> None:
             ),
         )
     elif not (unlisted or damaged):
-        click.echo("No runs are stored. Start one with: audit run --protocol mnist-discrepancies")
+        start = f"audit run --protocol {registry.FIRST_PROTOCOL}"
+        click.echo(f"No runs are stored. Start one with: {start}")
     for study in studies:
         for training in (*study.unfinished, *study.failed):
             click.echo(f"{study.protocol} {_open_line(training)}")

@@ -15,11 +15,10 @@ from audit.checks.verify.replay import DEFAULT_MAX_STEPS, DEFAULT_SAMPLE, Replay
 from audit.checks.verify.rescoring import Rescore, rescore
 from audit.cli import options
 from audit.cli.progress import shown_progress
-from audit.cli.unlisted import unlisted_line
 from audit.counts import counted
 from audit.errors import InputError
 from audit.runner.scheduling.executors import LocalExecutor
-from audit.store.evidence import Evidence, Repeat
+from audit.store.evidence import Evidence, Repeat, unlisted_line
 from audit.store.locations import PUBLISHED_STORE, default_stores
 from audit.store.record import RECORD
 from implementations.interface import Device

@@ -20,6 +20,15 @@ UNLISTED_REMEDY = (
     "Copy manifests/ from the store that they came from, or repeat the run that made "
     "them, which trains nothing that is stored"
 )
+_MOST_NAMED = 20
+
+
+def unlisted_line(trials: Sequence[str]) -> str:
+    names, more = ", ".join(trials[:_MOST_NAMED]), len(trials) - _MOST_NAMED
+    rest = f" and {more:,} more" if more > 0 else ""
+    return (
+        f"in no readable manifest, so not counted: the records of {names}{rest}. {UNLISTED_REMEDY}"
+    )
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def command(*arguments):
 
     with (
         mock.patch("audit.capsnet.probes.probe.RemoteBackend", shared),
-        mock.patch("audit.capsnet.probes.prediction.RemoteBackend", shared),
+        mock.patch("audit.capsnet.prediction.predict.RemoteBackend", shared),
     ):
         return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 

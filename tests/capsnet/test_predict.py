@@ -38,7 +38,7 @@ def predict(*arguments):
     def shared(name, device):
         return nullcontext(worker(name or "torch"))
 
-    with mock.patch("audit.capsnet.probes.prediction.RemoteBackend", shared):
+    with mock.patch("audit.capsnet.prediction.predict.RemoteBackend", shared):
         return CliRunner().invoke(main, ["predict", *map(str, arguments)], catch_exceptions=False)
 
 

@@ -1,6 +1,6 @@
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -14,10 +14,9 @@ from audit.capsnet.cli.probing import (
     seed_label,
 )
 from audit.capsnet.cli.weights_options import weights_options
+from audit.capsnet.probes.equivariance import Resampling, measure_equivariance, save_equivariance
+from audit.capsnet.stored import Equivariance, VarianceShares
 from audit.counts import counted
-
-if TYPE_CHECKING:
-    from audit.capsnet.stored import Equivariance, VarianceShares
 
 
 @click.command("equivariance")
@@ -43,12 +42,6 @@ def command(as_json: bool, interpolation: str, border: str, **options: Any) -> N
     The result is stored for the report. Each test image is moved in 73 ways, so this costs 73 times
     as much as `audit evaluate`.
     """
-    from audit.capsnet.probes.equivariance import (
-        Resampling,
-        measure_equivariance,
-        save_equivariance,
-    )
-
     request = read_request(**options, every_seed=True)
     measure = partial(measure_equivariance, resampling=Resampling(interpolation, border))
     if len(request.chosen.files) == 1:

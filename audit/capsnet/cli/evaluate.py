@@ -1,9 +1,10 @@
 import io
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+import numpy as np
 
 from audit.atomic import write_atomically
 from audit.capsnet.cli.probing import (
@@ -15,14 +16,13 @@ from audit.capsnet.cli.probing import (
     read_request,
     seed_label,
 )
-from audit.capsnet.cli.suffixes import check_suffix
 from audit.capsnet.cli.weights_options import weights_options
+from audit.capsnet.probes.evaluation import evaluate, part_scores
+from audit.capsnet.probes.probe import Setup
+from audit.capsnet.stored import WEIGHTS_SCORE, WeightsScore
+from audit.cli.options import check_suffix
 from audit.counts import counted
 from audit.errors import InputError
-
-if TYPE_CHECKING:
-    from audit.capsnet.probes.probe import Setup
-    from audit.capsnet.stored import WeightsScore
 
 
 @click.command("evaluate")
@@ -43,12 +43,6 @@ if TYPE_CHECKING:
 def command(as_json: bool, scores: Path | None, **options: Any) -> None:
     """Score a weights file, or an arm's seeds, on a test set, and store that for the report."""
     check_suffix("--scores", scores, ".npy")
-
-    import numpy as np
-
-    from audit.capsnet.probes.evaluation import evaluate
-    from audit.capsnet.stored import WEIGHTS_SCORE
-
     request = read_request(**options, every_seed=True)
     first, *others = request.chosen.files
     if others and scores:
@@ -70,9 +64,6 @@ def command(as_json: bool, scores: Path | None, **options: Any) -> None:
 
 
 def _every_seed(request: ProbeRequest, as_json: bool) -> None:
-    from audit.capsnet.probes.evaluation import evaluate
-    from audit.capsnet.stored import WEIGHTS_SCORE
-
     seeds, lines = [], []
     for score, _ in request.measured(evaluate):
         request.store.write(WEIGHTS_SCORE, score.subject.key(), score)
@@ -87,8 +78,6 @@ def _every_seed(request: ProbeRequest, as_json: bool) -> None:
 
 def _shown(score: "WeightsScore", setup: "Setup") -> tuple[str, dict[str, Any]]:
     """As text, and as JSON."""
-    from audit.capsnet.probes.evaluation import part_scores
-
     subject, outcome = score.subject, score.outcome
     errors = int(score.errors) if score.errors % 1 == 0 else score.errors
     percent = 100 * errors / subject.examples

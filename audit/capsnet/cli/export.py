@@ -4,8 +4,9 @@ from typing import Any
 import click
 
 from audit.atomic import write_atomically
-from audit.capsnet.cli.suffixes import check_suffix
 from audit.capsnet.cli.weights_options import choose_weights, weights_options
+from audit.capsnet.weights.packaging import packaged_files
+from audit.capsnet.weights.reading import load_weights
 from audit.cli import options
 from audit.errors import InputError
 from audit.store.locations import default_stores
@@ -28,11 +29,7 @@ _USAGE = (
 @options.stores
 def command(out: Path | None, package: bool, stores: tuple[Path, ...], **weights: Any) -> None:
     """Write trained weights as safetensors, which `pretrained(path)` loads on either backend."""
-    check_suffix("--out", out, ".safetensors")
-
-    from audit.capsnet.weights.packaging import packaged_files
-    from audit.capsnet.weights.reading import load_weights
-
+    options.check_suffix("--out", out, ".safetensors")
     if package and not out and all(value is None for value in weights.values()):
         files = packaged_files(stores or default_stores())
     elif package or not out or (weights["weights"] and stores):

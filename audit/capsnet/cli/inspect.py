@@ -4,6 +4,8 @@ import click
 
 from audit.capsnet.cli.probing import print_result, probe_options, read_request
 from audit.capsnet.cli.weights_options import weights_options
+from audit.capsnet.probes.inspection import inspect
+from audit.capsnet.stored import INSPECTION
 from audit.cli.progress import shown_progress
 
 
@@ -18,9 +20,6 @@ from audit.cli.progress import shown_progress
 )
 def command(as_json: bool, live_decoder: bool, **options: Any) -> None:
     """Record the inside of the capsules. `audit report` then draws it as capsules.html."""
-    from audit.capsnet.probes.inspection import inspect
-    from audit.capsnet.stored import INSPECTION
-
     request = read_request(**options)
     (weights,), setup, store = request.weights(), request.setup, request.store
     with shown_progress() as progress:

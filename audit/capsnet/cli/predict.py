@@ -6,6 +6,11 @@ from typing import Any
 import click
 
 from audit.capsnet.cli.weights_options import choose_weights, weights_options
+from audit.capsnet.prediction.predict import (
+    predict,
+    trained_on_other_digits,
+    weights_to_predict_with,
+)
 from audit.cli import options
 from audit.errors import InputError
 from implementations.interface import Device
@@ -39,12 +44,6 @@ def command(
     A picture that is unreadable or not of one digit is named, the others are answered, and the
     exit status is 2.
     """
-    from audit.capsnet.probes.prediction import (
-        predict,
-        trained_on_other_digits,
-        weights_to_predict_with,
-    )
-
     chosen = choose_weights(**weights, stores=stores)
     if not chosen.arm and (stores or chosen.dataset or chosen.data_dir):
         raise InputError("--store, --dataset and --data-dir act only with --protocol and --arm")

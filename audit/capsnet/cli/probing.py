@@ -4,22 +4,24 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
 from audit.capsnet.cli.weights_options import ChosenWeights, choose_weights
+from audit.capsnet.probes.probe import Prober, Progress, Setup, probe_each
+from audit.capsnet.stored import PRIORS_MISFIT, Subject
+from audit.capsnet.weights.reading import Weights, load_weights
+from audit.capsnet.weights.switches import parse_switches
 from audit.cli import options
 from audit.cli.progress import shown_progress
+from audit.data.files import naming_lines
+from audit.data.registry import DATASETS
 from audit.errors import InputError
+from audit.stats.estimators import estimate
 from audit.store.locations import DEFAULT_STORE
+from audit.store.store import Store
 from implementations.interface import Device
-
-if TYPE_CHECKING:
-    from audit.capsnet.probes.probe import Prober, Progress, Setup
-    from audit.capsnet.stored import Subject
-    from audit.capsnet.weights.reading import Weights
-    from audit.store.store import Store
 
 T = TypeVar("T")
 
@@ -58,8 +60,6 @@ class ProbeRequest:
     store: "Store"
 
     def weights(self) -> Iterator["Weights"]:
-        from audit.capsnet.weights.reading import load_weights
-
         for path in self.chosen.files:
             weights = load_weights(path, self.chosen.dataset, self.note)
             named = self.chosen.arm
@@ -67,8 +67,6 @@ class ProbeRequest:
 
     def measured(self, measure: Callable[["Weights", "Prober", "Progress"], T]) -> Iterator[T]:
         """Each file's result, as it comes."""
-        from audit.capsnet.probes.probe import probe_each
-
         with shown_progress() as progress:
             count = len(self.chosen.files)
             yield from probe_each(self.weights(), count, self.setup, measure, progress)
@@ -85,10 +83,6 @@ def read_request(
     partners: int | None = None,
     **weights: Any,
 ) -> ProbeRequest:
-    from audit.capsnet.probes.probe import Setup
-    from audit.capsnet.weights.switches import parse_switches
-    from audit.store.store import Store
-
     switched = parse_switches(switches)
     chosen = choose_weights(**weights, stores=[store] if store else [])
     if not chosen.files:
@@ -134,8 +128,6 @@ def print_seeds(
 
 def over_seeds(values: Iterable[float], most: float) -> dict[str, Any]:
     """The mean of two or more, with its 95 % interval cut to what a value can be."""
-    from audit.stats.estimators import estimate
-
     found = estimate(values)
     interval = found.interval() if found else None
     assert found is not None
@@ -153,9 +145,6 @@ def seed_label(subject: "Subject") -> str:
 def _print(
     subject: "Subject", setup: "Setup", text: str, values: Mapping[str, Any], as_json: bool
 ) -> None:
-    from audit.capsnet.stored import PRIORS_MISFIT
-    from audit.data.files import naming_lines
-
     if subject.trained_on_other_data:
         click.echo("warning: these weights were trained on other data than this", err=True)
     if subject.priors_misfit:
@@ -169,8 +158,6 @@ def _print(
 
 
 def _data_files(subject: "Subject", setup: "Setup") -> tuple[Path, ...]:
-    from audit.data.registry import DATASETS
-
     return DATASETS[subject.data.name].files(setup.data_dir)
 
 

@@ -4,15 +4,15 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from audit.capsnet.weights.by_name import ArmQuery, ArmWeights, find_weights
 from audit.cli import options
+from audit.data.images import UserImages
+from audit.data.registry import OFFICIAL
 from audit.errors import InputError
-
-if TYPE_CHECKING:
-    from audit.capsnet.weights.by_name import ArmWeights
 
 
 def weights_options(seeds: str) -> Callable[[options.Command], options.Command]:
@@ -69,9 +69,6 @@ def choose_weights(
     **name: Any,
 ) -> ChosenWeights:
     """Takes the values of `weights_options`, and says on standard error what a name stands for."""
-    from audit.data.images import UserImages
-    from audit.data.registry import OFFICIAL
-
     # With --data-dir, it can only be a name.
     named = not dataset or dataset.lower() in OFFICIAL or data_dir
     if dataset and not named and os.path.exists(dataset):  # noqa: PTH110
@@ -87,9 +84,6 @@ def choose_weights(
     for root in stores:
         if not root.is_dir():
             raise InputError(f"--store: there is no store at {root}")
-
-    from audit.capsnet.weights.by_name import ArmQuery, find_weights
-
     query = ArmQuery(**name, stores=stores, dataset=dataset, data_dir=data_dir)
     arm = find_weights(query, every_seed=every_seed)
     for note in arm.notes:

@@ -10,6 +10,7 @@ from functools import partial
 from statistics import median
 from typing import Any
 
+from audit import registry
 from audit.checks.bench.networks import relative_efficiencies
 from audit.data.mnist.dataset import MnistSettings
 from audit.data.registry import DATASETS
@@ -80,7 +81,7 @@ def _through_the_runner(
     backend: str, device: Device, steps: int, jobs: int, computation: Computation
 ) -> BackendSpeed:
     """One `code` trial for each worker, all at once, each scored on the whole test set."""
-    study = resolve_study(load_protocol("mnist-discrepancies"), "standard", Stop(steps), backend)
+    study = resolve_study(load_protocol(registry.FIRST_PROTOCOL), "standard", Stop(steps), backend)
     trial = study.arms["code"].trial
     work = [Job.of(f"{backend} seed {n}", trial.with_seed(n), study.data) for n in range(jobs)]
     work = [replace(job, computation=computation) for job in work]

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from audit.capsnet.handwriting import NoDigitError, as_mnist
+from audit.capsnet.prediction.handwriting import NoDigitError, as_mnist
 from tests.capsnet.handwriting.on_paper import PAPERS, ink_on, ruling, several
 from tests.capsnet.handwriting.pasted import STYLES, first_digits, painted
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from audit.capsnet.cli.crosscheck import lines
 from audit.capsnet.port.findings import PortReport
-from audit.capsnet.port.text import lines
 from audit.cli import main
 from implementations.registry import is_installed
 

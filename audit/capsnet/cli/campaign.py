@@ -11,7 +11,6 @@ from implementations.interface import Device
 
 
 def measure_table_5(evidence: Path, backend: str, device: Device, data_dir: Path | None) -> None:
-
     with shown_progress() as progress:
         for path in measure_every_seed(evidence, Setup(backend, device, data_dir), progress):
             click.echo(path)

@@ -4,11 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from audit.capsnet.handwriting.field import in_field
-from audit.capsnet.handwriting.marks import card_of, check_one_digit, without_specks
-from audit.capsnet.handwriting.paper import contrast, ink_of, without_soft_edge
-from audit.capsnet.handwriting.planes import BOX, MARKED, NoDigitError, Plane, extent
-from audit.capsnet.handwriting.ruling import without_ruling
+from audit.capsnet.prediction.handwriting.field import in_field
+from audit.capsnet.prediction.handwriting.marks import card_of, check_one_digit, without_specks
+from audit.capsnet.prediction.handwriting.paper import contrast, ink_of, without_soft_edge
+from audit.capsnet.prediction.handwriting.planes import BOX, MARKED, NoDigitError, Plane, extent
+from audit.capsnet.prediction.handwriting.ruling import without_ruling
 
 __all__ = ["NoDigitError", "as_mnist"]
 

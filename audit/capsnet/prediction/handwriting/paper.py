@@ -4,7 +4,13 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from audit.capsnet.handwriting.planes import NoDigitError, Plane, edges_reached, extent, rim
+from audit.capsnet.prediction.handwriting.planes import (
+    NoDigitError,
+    Plane,
+    edges_reached,
+    extent,
+    rim,
+)
 
 _SAMPLES = 48
 # Ink stands out by this many grey levels, and by this many times the paper's grain.

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from audit.capsnet.handwriting.planes import (
+from audit.capsnet.prediction.handwriting.planes import (
     BOX,
     MARKED,
     Box,

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from audit.capsnet.handwriting.paper import LEAST_CONTRAST
-from audit.capsnet.handwriting.planes import (
+from audit.capsnet.prediction.handwriting.paper import LEAST_CONTRAST
+from audit.capsnet.prediction.handwriting.planes import (
     Mask,
     NoDigitError,
     Plane,

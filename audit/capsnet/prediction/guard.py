@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from audit.capsnet.handwriting.planes import extent
+from audit.capsnet.prediction.handwriting.planes import extent
 from audit.capsnet.probes.live_decoder import masked
 from implementations.interface import Array, Network, capsule_lengths
 

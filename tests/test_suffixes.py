@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from audit.capsnet.cli.suffixes import check_suffix
+from audit.cli.options import check_suffix
 from audit.errors import InputError
 
 

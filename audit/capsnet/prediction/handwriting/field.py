@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-from audit.capsnet.handwriting.planes import BOX, FIELD, MARKED, Plane
+from audit.capsnet.prediction.handwriting.planes import BOX, FIELD, MARKED, Plane
 
 # In pixels of the field. A pen's line is widened to it; nearly all of MNIST's are wider.
 _LEAST_STROKE = 1.6

@@ -1,4 +1,4 @@
-"""The command that `audit run` suggests for the weights that it has stored."""
+"""What `audit run` says of the weights that it has stored, or has not."""
 
 import shlex
 from contextlib import suppress
@@ -13,7 +13,16 @@ from audit.store.record import RECORD
 from audit.store.side_files import weights_step
 
 
-def evaluate_command(options: RunOptions, manifest: Manifest) -> str | None:
+def weights_hint(options: RunOptions, manifest: Manifest, trained: bool) -> str | None:
+    if command := _evaluate_command(options, manifest):
+        return f"To use the weights: {command}"
+    if trained and not (options.save_weights or manifest.study.runs_users_code):
+        how = "`audit evaluate --protocol NAME --arm NAME`"
+        return f"No weights were kept. With --save-weights, {how} can use them."
+    return None
+
+
+def _evaluate_command(options: RunOptions, manifest: Manifest) -> str | None:
     """For the first arm that has weights which `audit evaluate` takes, if any has."""
     store = Path(options.store)
     side_files = (path.name.split(".") for path in (store / RECORD.folder).glob("*.*.npz"))

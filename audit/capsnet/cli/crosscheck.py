@@ -1,8 +1,37 @@
-"""A port's report as the terminal shows it."""
+"""`audit crosscheck --module`: checks a user's port, and prints the report."""
 
 import json
 
+import click
+
 from audit.capsnet.port.findings import PortReport
+from audit.capsnet.port.request import Request, examine_in_child
+from audit.counts import counted
+
+
+def check_port(
+    module: str,
+    networks: tuple[str, ...],
+    loss: str | None,
+    optimiser: str | None,
+    roles: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    pairs = [role.partition("=") for role in roles]
+    if not all(tensor for _, _, tensor in pairs):
+        raise click.UsageError("--role takes ROLE=TENSOR, such as routing.weights=caps.W")
+    report = examine_in_child(
+        Request(
+            module=module,
+            network=networks[0].lower() if networks else None,
+            loss=loss,
+            optimiser=optimiser,
+            roles=tuple((role.strip(), tensor.strip()) for role, _, tensor in pairs),
+        )
+    )
+    click.echo(report.model_dump_json(indent=2) if as_json else "\n".join(lines(report)))
+    if not report.passed:
+        raise SystemExit(1)
 
 
 def lines(report: PortReport) -> list[str]:
@@ -11,10 +40,7 @@ def lines(report: PortReport) -> list[str]:
     for n, difference in enumerate(report.differences, start=1):
         if difference.part != part:
             part = difference.part
-            text += [
-                "",
-                f"Differences in the {part}" if part != "training" else "Differences in training",
-            ]
+            text += ["", f"Differences in {part if part == 'training' else f'the {part}'}"]
         text.append(f"{n:3}. {difference.message}")
         if difference.port_lines:
             text.append(f"     yours: {_by_file(difference.port_lines)}")
@@ -50,5 +76,5 @@ def _verdict(report: PortReport) -> str:
     if report.passed:
         return "passed: nothing that was checked differs from the authors' code"
     if count := len(report.differences):
-        return f"FAILED: {count} difference{'s' * (count > 1)} from the authors' code (at 4b337f5)"
+        return f"FAILED: {counted(count, 'difference')} from the authors' code (at 4b337f5)"
     return "FAILED: not all of the network could be checked"

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from audit.capsnet.handwriting import as_mnist
-from audit.capsnet.probes.digit_guard import doubt, reconstruction_errors
-from audit.capsnet.probes.picture_files import pictures_in, save_input
+from audit.capsnet.prediction.files import pictures_in, save_input
+from audit.capsnet.prediction.guard import doubt, reconstruction_errors
+from audit.capsnet.prediction.handwriting import as_mnist
 from audit.capsnet.weights.reading import Weights, load_weights
 from audit.data.files import blaming
 from audit.data.images import UserImages
