@@ -11,7 +11,7 @@ from PIL import Image
 from scipy import stats
 
 from audit.analysis.selection import RULES, select
-from audit.capsnet.cli.run_hint import evaluate_command
+from audit.capsnet.cli.run import evaluate_command
 from audit.capsnet.weights.by_name import ArmQuery, find_weights
 from audit.capsnet.weights.reading import load_weights
 from audit.errors import InputError

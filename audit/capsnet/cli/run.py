@@ -14,7 +14,7 @@ from audit.store.side_files import weights_step
 
 
 def weights_hint(options: RunOptions, manifest: Manifest, trained: bool) -> str | None:
-    if command := _evaluate_command(options, manifest):
+    if command := evaluate_command(options, manifest):
         return f"To use the weights: {command}"
     if trained and not (options.save_weights or manifest.study.runs_users_code):
         how = "`audit evaluate --protocol NAME --arm NAME`"
@@ -22,7 +22,7 @@ def weights_hint(options: RunOptions, manifest: Manifest, trained: bool) -> str 
     return None
 
 
-def _evaluate_command(options: RunOptions, manifest: Manifest) -> str | None:
+def evaluate_command(options: RunOptions, manifest: Manifest) -> str | None:
     """For the first arm that has weights which `audit evaluate` takes, if any has."""
     store = Path(options.store)
     side_files = (path.name.split(".") for path in (store / RECORD.folder).glob("*.*.npz"))
