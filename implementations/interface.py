@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from implementations.models import Description
+from implementations.user_code import UserCode
 
 Array = NDArray[np.floating[Any]]
 Labels = NDArray[np.int64]
@@ -47,6 +48,19 @@ class State:
     step: int = 0
     first_moments: Mapping[str, Array] = field(default_factory=dict)
     second_moments: Mapping[str, Array] = field(default_factory=dict)
+    user_training: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    """What a user's optimiser, scheduler and loss hold. If it is empty, they start afresh."""
+
+
+@dataclass(frozen=True)
+class UserTraining:
+    """What takes the place of Adam, of the loss, or of both."""
+
+    optimiser: UserCode | None
+    """Its own rate holds, and `train_step`'s is ignored. A scheduler steps once an epoch."""
+    loss: UserCode | None
+    """Of the output and the labels. A decoder's weighted error is still added to it."""
+    steps_per_epoch: int
 
 
 class Network(Protocol):
@@ -133,6 +147,16 @@ class UserCodeBackend(Protocol):
 
         The state holds the user's tensors too, by names of the backend's choosing.
         """
+
+
+@runtime_checkable
+class UserTrainingBackend(Protocol):
+    """Optional: a backend that can train any description with a user's optimiser or loss."""
+
+    def build_with_user_training(
+        self, description: Description, seed: int, training: UserTraining
+    ) -> Network:
+        """As `build_with_user_code`, though the description need have no code of its own."""
 
 
 class OpenBackend(Protocol):

@@ -13,6 +13,7 @@ from audit.data.interface import DataIdentity, DataSettings, View
 from audit.data.sampling import Indices, TrainingSet, scored_sample
 from audit.data.streams import BLOCK_IMAGES, CHUNK_IMAGES, ChunkedView, cut_batches, single_objects
 from implementations.interface import Array, Batch, Labels
+from implementations.user_code import UserCode
 
 _MNIST_PIXELS = 28 * 28
 
@@ -38,7 +39,8 @@ class LabelledImages:
 
 
 class SingleImageSettings(DataSettings):
-    augmentation: Literal["code", "byerly", "none"] = "code"
+    augmentation: Literal["code", "byerly", "none"] | UserCode = "code"
+    """A user's function takes the place of ours, and is applied by `AugmentedPipeline`."""
     pixel_scale: PositiveInt = 256
 
 
@@ -61,7 +63,7 @@ class SingleImagePipeline:
     def batches(self, seed: int, epoch: int, batch_size: int, first: int = 0) -> Iterator[Batch]:
         variant = self._settings.augmentation
         augment = None
-        if variant != "none":
+        if isinstance(variant, str) and variant != "none":
             augment = registry.augmentation()(variant, seed, epoch, len(self._train.labels))
 
         def render(examples: Indices) -> Batch:

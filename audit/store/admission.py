@@ -58,7 +58,7 @@ def as_shipped(study: Study) -> Study | None:
 
 def _users_code(study: Study) -> str | None:
     for name, arm in study.arms.items():
-        for code in arm.trial.model.user_code.values():
+        for code in arm.trial.user_code.values():
             return f"its study holds a user's code, {code}, in the arm {name}"
     # An axis is stored with the levels that no arm sets too, and they name their files by path.
     for name, axis in study.axes.items():

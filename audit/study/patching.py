@@ -9,7 +9,7 @@ from audit.errors import InputError, unknown_name
 from audit.study.loading import PLAIN, Raw, load_axes, merged
 from audit.study.protocol import SECTIONS, Patch
 from audit.study.references import PARTS, is_reference
-from audit.study.settings import Settings
+from audit.study.settings import RATE_KEYS, Settings
 from audit.study.validation import Keys, dotted, validated
 from implementations.models import NETWORKS, Description, UserNetworkDescription, listed
 from implementations.models.base import CapsuleNetwork
@@ -66,9 +66,12 @@ def resolve_settings(
     if isinstance(network, UserNetworkDescription):
         _check_model_keys_act(patches, network)
         raw["model"] = {key: value for key, value in raw["model"].items() if key in _AROUND_NETWORK}
-    for part in PARTS:
-        if is_reference(value := raw["model"].get(part)):
-            raw["model"][part] = asdict(code[value])
+    for section, key in PARTS:
+        if is_reference(value := raw[section].get(key)):
+            raw[section][key] = asdict(code[value])
+    if isinstance(raw["training"].get("optimiser"), dict):
+        _check_no_rate_is_set(patches)
+        raw["training"] = {k: v for k, v in raw["training"].items() if k not in RATE_KEYS}
 
     def place(keys: Keys) -> str:
         setters = [origin for origin, patch in patches if _sets(patch, keys)]
@@ -107,6 +110,16 @@ def _check_model_keys_act(patches: Sequence[PlacedPatch], network: UserNetworkDe
         shared = origin.endswith(": settings") and patch.network is None
         for key in () if shared else sorted(patch.model.keys() - _AROUND_NETWORK):
             raise InputError(f"{origin}.model.{key}: does not act on {network.network}; remove it")
+
+
+def _check_no_rate_is_set(patches: Sequence[PlacedPatch]) -> None:
+    optimiser = [p.training["optimiser"] for _, p in patches if "optimiser" in p.training][-1]
+    for origin, patch in patches:
+        for key in filter(patch.training.__contains__, RATE_KEYS):
+            raise InputError(
+                f"{origin}.training.{key}: does not act on the optimiser {optimiser}, whose own "
+                "rate holds; set the rate and its schedule there, and remove this key"
+            )
 
 
 def _sets(patch: Patch, keys: Keys) -> bool:

@@ -8,8 +8,14 @@ from audit.errors import InputError
 from audit.study.validation import Keys, dotted
 from implementations.user_code import UserCode, UserCodeError, parse_reference
 
-PARTS = ("squash", "coupling", "activation")
-CODE_KEYS = ("network", *PARTS)
+PARTS = (
+    *(("model", part) for part in ("squash", "coupling", "activation")),
+    ("training", "optimiser"),
+    ("training", "loss"),
+    ("data", "augmentation"),
+)
+"""Each section and key, beside `network`, that takes code."""
+CODE_KEYS = ("network", *(key for _, key in PARTS))
 
 
 def is_reference(value: object) -> TypeGuard[str]:
@@ -48,13 +54,17 @@ def read_references(raw: dict[str, Any], folder: Path, label: str) -> dict[str, 
 def _places(raw: dict[str, Any]) -> Iterator[tuple[Keys, dict[str, Any], str]]:
     """The file is not validated yet, so anything may stand where a table should."""
     patches = [(("settings",), raw.get("settings")), *_inside(raw, ("arms",))]
+    patches += _inside(raw, ("budgets",))
     for keys, axis in _inside(raw, ("axes",)):
         patches += _inside(axis, (*keys, "levels"))
     for keys, patch in patches:
-        if isinstance(patch, dict) and "network" in patch:
+        if not isinstance(patch, dict):
+            continue
+        if "network" in patch:
             yield (*keys, "network"), patch, "network"
-        if isinstance(patch, dict) and isinstance(model := patch.get("model"), dict):
-            yield from (((*keys, "model", part), model, part) for part in PARTS if part in model)
+        for section, key in PARTS:
+            if isinstance(table := patch.get(section), dict) and key in table:
+                yield (*keys, section, key), table, key
 
 
 def _inside(table: Any, keys: tuple[str, ...]) -> list[tuple[tuple[str, ...], Any]]:

@@ -1,16 +1,26 @@
 """Everything that an arm can set. Every default is the authors' code's value."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, JsonValue
+from pydantic import (
+    AfterValidator,
+    Field,
+    JsonValue,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+)
 
 from audit.schema import Frozen
 from audit.study import limits
 from implementations.models import Description, listed
+from implementations.user_code import UserCode
 
 Rule = Literal["best-test", "best-validation", "last"]
 Metric = Literal["per-object", "all-objects"]
 Model = Annotated[Description, Field(discriminator="kind"), AfterValidator(listed)]
+
+RATE_KEYS = ("learning_rate", "lr_decay", "lr_floor", "plateau")
+"""What a user's optimiser decides for itself."""
 
 
 class Training(Frozen):
@@ -20,6 +30,19 @@ class Training(Frozen):
     lr_decay: float = Field(0.97, gt=0, le=1)
     lr_floor: float = Field(5e-5, ge=0)
     plateau: bool = False
+    optimiser: Literal["adam"] | UserCode = "adam"
+    loss: Literal["default"] | UserCode = "default"
+    """By default, cross-entropy for logits and the margin loss for capsules."""
+
+    @property
+    def user_code(self) -> dict[str, UserCode]:
+        return {key: value for key, value in vars(self).items() if isinstance(value, UserCode)}
+
+    @model_serializer(mode="wrap")
+    def _only_what_acts(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        idle = {"optimiser", "loss"} - self.user_code.keys()
+        idle.update(RATE_KEYS if "optimiser" in self.user_code else ())
+        return {key: value for key, value in dump(self).items() if key not in idle}
 
     def rate(self, epoch: int) -> float:
         """The rate in an epoch counted from 0, before any plateau factor."""

@@ -1,5 +1,7 @@
 """A protocol resolved for one budget, backend and copy of the data."""
 
+from typing import Any
+
 from pydantic import Field
 
 from audit.data.interface import DataIdentity
@@ -77,4 +79,6 @@ class Study(Frozen):
 def _departures(arm: Arm) -> object:
     """Those that have not acted yet too. Defaults stay out, as they do of a trial's identity."""
     data = arm.trial.changed_data(arm.settings.data)
-    return data, arm.settings.model_dump(include={"training", "analysis"}, exclude_defaults=True)
+    # A user's optimiser and loss are in the trial's identity already, without their file's name.
+    left_out: dict[str, Any] = {"model": True, "data": True, "training": {"optimiser", "loss"}}
+    return data, arm.settings.model_dump(exclude=left_out, exclude_defaults=True)

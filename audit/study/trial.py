@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable
 from typing import Any, Self
 
-from pydantic import Field, JsonValue, PositiveInt, model_validator
+from pydantic import Field, JsonValue, PositiveInt, TypeAdapter, model_validator
 from pydantic_core import PydanticKnownError
 
 from audit.data.interface import DataIdentity, DataSettings
@@ -18,8 +18,10 @@ from audit.study.settings import Model, Settings
 from audit.version import NUMERICS_VERSION
 from implementations.models import listed
 from implementations.registry import BUILT_IN
+from implementations.user_code import UserCode
 
 _ID_LENGTH = 20
+_USER_CODE = TypeAdapter(UserCode)
 
 
 class Trial(Frozen):
@@ -36,11 +38,13 @@ class Trial(Frozen):
     steps: PositiveInt
     steps_per_epoch: PositiveInt
     rates: tuple[float, ...]
-    """For each epoch that starts before the stop."""
+    """For each epoch that starts before the stop. A user's optimiser has its own instead."""
     plateau: bool
     evaluation_steps: tuple[int, ...]
     backend_sha256: str | None = None
     """Of a plug-in's code. The numerics version answers for the built-in backends."""
+    optimiser: UserCode | None = Field(None, exclude_if=lambda code: code is None)
+    loss: UserCode | None = Field(None, exclude_if=lambda code: code is None)
 
     @model_validator(mode="before")
     @classmethod
@@ -63,14 +67,25 @@ class Trial(Frozen):
     def changed_data(self, values: dict[str, JsonValue]) -> dict[str, JsonValue]:
         """Those of these settings of its data set that are not at their default."""
         defaults = self.data_defaults
-        return {
-            k: value for k, value in values.items() if k not in defaults or defaults[k] != value
-        }
+        changed = {k: v for k, v in values.items() if k not in defaults or defaults[k] != v}
+        code = _augmentation(values)
+        return changed | {"augmentation": _named(code)} if code else changed
+
+    @property
+    def user_code(self) -> dict[str, UserCode]:
+        """All that it runs, by the key that each was given for."""
+        own = {"optimiser": self.optimiser, "loss": self.loss}
+        own["augmentation"] = _augmentation(self.data)
+        return self.model.user_code | {key: code for key, code in own.items() if code}
+
+    def rate(self, epoch: int) -> float:
+        """NaN beside a user's optimiser, which does not read it."""
+        return math.nan if self.optimiser else self.rates[epoch]
 
     @property
     def runs_users_code(self) -> bool:
-        """In its network, or as its backend."""
-        return bool(self.model.user_code) or self.backend not in BUILT_IN
+        """In its network or its training, or as its backend."""
+        return bool(self.user_code) or self.backend not in BUILT_IN
 
     @property
     def id(self) -> str:
@@ -90,13 +105,23 @@ class Trial(Frozen):
         # Defaults stay out, so that adding a setting leaves the stored trials their identity.
         identity = self.model_dump(mode="json", exclude_defaults=True, exclude={"data_defaults"})
         identity["model"]["kind"] = listed(self.model).kind
-        for part, code in self.model.user_code.items():
-            identity["model"][part] = {"name": code.name, "sha256": code.sha256}
+        identity["model"] |= {part: _named(code) for part, code in self.model.user_code.items()}
+        identity |= {key: _named(code) for key, code in self.user_code.items() if key in identity}
         identity["data"] = self.changed_data(self.data)
         return identity
 
     def with_seed(self, seed: int) -> "Trial":
         return self.model_copy(update={"seed": seed})
+
+
+def _augmentation(data: dict[str, JsonValue]) -> UserCode | None:
+    value = data.get("augmentation")
+    return _USER_CODE.validate_python(value) if isinstance(value, dict) else None
+
+
+def _named(code: UserCode) -> dict[str, JsonValue]:
+    """Its file's name and place are no part of an identity."""
+    return {"name": code.name, "sha256": code.sha256}
 
 
 def make_trial(
@@ -107,7 +132,7 @@ def make_trial(
     backend_sha256: str | None = None,
 ) -> Trial:
     """The trial for seed 0: the beginning of the real schedule, up to the budget's stop."""
-    training = settings.training
+    training, code = settings.training, settings.training.user_code
     values = data_settings(data.name, settings.data)
     steps_per_epoch = math.ceil(values.epoch_size(data) / training.batch_size)
     schedule = training.epochs * steps_per_epoch
@@ -133,7 +158,9 @@ def make_trial(
         batch_size=training.batch_size,
         steps=steps,
         steps_per_epoch=steps_per_epoch,
-        rates=tuple(map(training.rate, range(epochs))),
+        rates=() if "optimiser" in code else tuple(map(training.rate, range(epochs))),
         plateau=plateau,
         evaluation_steps=tuple(sorted(points)),
+        optimiser=code.get("optimiser"),
+        loss=code.get("loss"),
     )

@@ -14,6 +14,7 @@ from implementations.interface import (
     Device,
     Network,
     Precision,
+    UserTraining,
 )
 from implementations.models import (
     CapsNetDescription,
@@ -27,6 +28,7 @@ from implementations.pytorch.efficient_capsnet import EfficientCapsNet
 from implementations.pytorch.gpu import takes_gpu
 from implementations.pytorch.kernels import choice
 from implementations.pytorch.user_models import SeededNetwork, UserModel, WithUserParts
+from implementations.pytorch.user_training import UserTrainedNetwork
 
 MODELS: dict[type, Callable[..., CapsuleModel]] = {
     EfficientCapsNetDescription: EfficientCapsNet,
@@ -60,8 +62,16 @@ class TorchBackend:
         return choice.on_stock_kernels(model)
 
     def build_with_user_code(self, description: Description, seed: int) -> Network:
-        model = USER_MODELS[type(description)](description, seed).to(self.device)
-        return SeededNetwork(choice.with_fast_dense_layers(model), seed)
+        return SeededNetwork(self._new_model(description, seed), seed)
+
+    def build_with_user_training(
+        self, description: Description, seed: int, training: UserTraining
+    ) -> Network:
+        return UserTrainedNetwork(self._new_model(description, seed), seed, training)
+
+    def _new_model(self, description: Description, seed: int) -> CapsuleModel:
+        make = (USER_MODELS if description.user_code else MODELS)[type(description)]
+        return choice.with_fast_dense_layers(make(description, seed=seed).to(self.device))
 
     def build_compiled(
         self, description: Description, weights: Mapping[str, Array], cache: Path

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from implementations.interface import Array, Batch, State
 from implementations.pytorch.base import CapsuleModel
-from implementations.pytorch.optimiser import KerasAdam
+from implementations.pytorch.optimiser import KerasAdam, gradient_of
 from implementations.pytorch.taps import Stages
 from implementations.pytorch.weights import TensorPlace, read, slots, to_array
 
@@ -23,9 +24,12 @@ class TorchNetwork:
         model.store_channels_last()
         self._model = model
         self._trainable = {name: s for name, s in slots(model).items() if s.tensor.requires_grad}
-        self._optimiser = KerasAdam(self._trainable)
         parameter = next(model.parameters())
         self._device, self._dtype = parameter.device, parameter.dtype
+
+    @cached_property
+    def _optimiser(self) -> KerasAdam:
+        return KerasAdam(self._trainable)
 
     def train_step(self, batch: Batch, learning_rate: float) -> float:
         loss = self._backpropagate(batch)
@@ -55,9 +59,7 @@ class TorchNetwork:
         with self._statistics_kept():
             self._backpropagate(batch)
         trainable = self._trainable.items()
-        return read(
-            {name: TensorPlace(p.grad, axes) for name, (p, axes) in trainable if p.grad is not None}
-        )
+        return read({name: TensorPlace(gradient_of(p), axes) for name, (p, axes) in trainable})
 
     def state(self) -> State:
         return State(self._model.weights(), self._optimiser.steps, *self._optimiser.moments())

@@ -25,7 +25,7 @@ class KerasAdam:
     def step(self, learning_rate: float) -> None:
         """Update the parameters from their `grad`."""
         parameters = _tensors(self._parameters)
-        gradients = [p.grad for p in parameters if p.grad is not None]
+        gradients = list(map(gradient_of, parameters))
         counts = parameters[0].new_full((len(parameters),), self.steps, dtype=torch.float32)
         self.steps += 1
         with torch.no_grad():
@@ -62,6 +62,11 @@ class KerasAdam:
                 for tensor in _tensors(moments):
                     tensor.zero_()
         self.steps = steps
+
+
+def gradient_of(parameter: Tensor) -> Tensor:
+    """Zero for one that the loss does not depend on."""
+    return torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
 
 
 def _zeros_like(parameters: Mapping[str, TensorPlace]) -> dict[str, TensorPlace]:

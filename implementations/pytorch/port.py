@@ -30,10 +30,10 @@ from implementations.port import (
     Value,
     attributes,
     label_argument,
-    required_arguments,
     snapshot,
     users_line,
 )
+from implementations.pytorch.user_optimiser import end_epoch, make_optimiser
 from implementations.user_code import UserCodeError
 
 _KINDS: dict[str, OperationKind] = {
@@ -203,18 +203,7 @@ class ModelPort:
         return None
 
     def make_optimiser(self, make: Callable[..., Any]) -> Sequence[Any]:
-        arguments = required_arguments(make)[:1]
-        wants_model = arguments and re.search("model|net|module", arguments[0], re.IGNORECASE)
-        made = make(self._model if wants_model else list(self._model.parameters()))
-        optimiser, *schedulers = made if isinstance(made, tuple | list) else (made,)
-        if not isinstance(optimiser, torch.optim.Optimizer):
-            raise UserCodeError(
-                f"--optimiser: NAME returned {type(optimiser).__name__}, not a torch optimiser"
-            )
-        for scheduler in schedulers:
-            if not hasattr(scheduler, "step"):
-                raise UserCodeError(f"--optimiser: {type(scheduler).__name__} is not a scheduler")
-        return optimiser, *schedulers
+        return make_optimiser(make, self._model, "--optimiser: NAME")
 
     def optimiser(
         self, made: Sequence[Any] | None, epochs: int, steps_per_epoch: int
@@ -288,9 +277,8 @@ def _rates(optimiser: torch.optim.Optimizer, schedulers: Sequence[Any], epochs: 
     with warnings.catch_warnings(action="ignore"):
         for _ in range(epochs):
             rates.append(float(optimiser.param_groups[0]["lr"]))
-            for scheduler in schedulers:
-                # One that watches a metric sees a metric that never improves.
-                scheduler.step(*[1.0 for _ in required_arguments(scheduler.step)])
+            # One that watches a metric sees a metric that never improves.
+            end_epoch(schedulers, 1.0)
     return rates
 
 

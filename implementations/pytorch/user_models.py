@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from implementations.interface import Array, Batch
+from implementations.interface import Array, Batch, State
 from implementations.models import EfficientCapsNetDescription, UserNetworkDescription
 from implementations.pytorch.base import CapsuleModel
 from implementations.pytorch.efficient_capsnet import EfficientCapsNet
@@ -27,7 +27,7 @@ class Part(nn.Module):
         self.function = found() if isinstance(found, type) else found
 
     def forward(self, x: Tensor) -> Tensor:
-        y = _tensor_from(self.code, self.function(x if self.role == "activation" else _plain(x)))
+        y = tensor_from(self.code, self.function(x if self.role == "activation" else _plain(x)))
         self.code.check_shape(self.role, tuple(x.shape), tuple(y.shape))
         return y
 
@@ -44,7 +44,7 @@ class WithUserParts(EfficientCapsNet):
             "activation": self._install_activation,
         }
         for role, code in description.user_code.items():
-            install[role](code, _loaded(code, seed))
+            install[role](code, loaded(code, seed))
         # Lazy modules make their tensors on the first call.
         with torch.no_grad():
             self.eval()(_trial_images(description))
@@ -78,19 +78,19 @@ class UserModel(CapsuleModel):
     def __init__(self, description: UserNetworkDescription, seed: int) -> None:
         super().__init__()
         code = description.network
-        found = _loaded(code, seed)
+        found = loaded(code, seed)
         network = found if isinstance(found, nn.Module) else found()
         if not isinstance(network, nn.Module):
             raise UserCodeError(f"{code} returns a {type(network).__name__}, not a torch.nn.Module")
         images = _trial_images(description)
         with torch.no_grad():
-            output = _tensor_from(code, network.eval()(images))
+            output = tensor_from(code, network.eval()(images))
         self.description = description.fitted(output.numpy(force=True), len(images))
         self._complete(seed, None)
         self.user = network
 
     def forward(self, images: Tensor) -> Tensor:
-        output = _tensor_from(self.description.network, self.user(_plain(images)))
+        output = tensor_from(self.description.network, self.user(_plain(images)))
         # A bare `squeeze()` takes away the batch's axis too, when there is one image.
         axes = 2 if self.description.returns_logits else 3
         return output[None] if len(images) == 1 and output.ndim == axes - 1 else output
@@ -112,25 +112,33 @@ class SeededNetwork(TorchNetwork):
 
     def __init__(self, model: CapsuleModel, seed: int) -> None:
         super().__init__(model)
-        self._seed = seed
-        for layer in model.get_submodule("user").modules():
-            if isinstance(layer, _BatchNorm):
+        self._seed, self._steps = seed, 0
+        for name, layer in model.named_modules():
+            if name.startswith("user") and isinstance(layer, _BatchNorm):
                 layer.register_forward_pre_hook(_spare_a_lone_value)
 
+    def train_step(self, batch: Batch, learning_rate: float) -> float:
+        loss = self._update(batch, learning_rate)
+        self._steps += 1
+        return loss
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._steps = state.step
+
     def predict(self, images: Array) -> Array:
-        _seed_everything(self._seed, "scoring", self._optimiser.steps)
+        _seed_everything(self._seed, "scoring", self._steps)
         # Not inference mode, in which a tensor that the code caches could never be trained with.
         with torch.no_grad():
             predictor = self._model.predictor()
             return self._in_chunks(lambda chunk: predictor(chunk.movedim(-1, -3)), images)
 
+    def _update(self, batch: Batch, learning_rate: float) -> float:
+        return super().train_step(batch, learning_rate)
+
     def _backpropagate(self, batch: Batch) -> Tensor:
-        _seed_everything(self._seed, "step", self._optimiser.steps)
-        loss = super()._backpropagate(batch)
-        for parameter, _ in self._trainable.values():
-            if parameter.grad is None:
-                parameter.grad = torch.zeros_like(parameter)
-        return loss
+        _seed_everything(self._seed, "step", self._steps)
+        return super()._backpropagate(batch)
 
 
 def _spare_a_lone_value(layer: _BatchNorm, inputs: tuple[Tensor, ...]) -> None:
@@ -143,7 +151,7 @@ def _spare_a_lone_value(layer: _BatchNorm, inputs: tuple[Tensor, ...]) -> None:
         layer.eval()
 
 
-def _loaded(code: UserCode, seed: int) -> Callable[..., Any]:
+def loaded(code: UserCode, seed: int) -> Callable[..., Any]:
     _seed_everything(seed, "loading")
     found = code.load()
     # Again, because a file that fixes a seed of its own would make every trial start alike.
@@ -168,7 +176,7 @@ def _plain(x: Tensor) -> Tensor:
     return x.clone(memory_format=torch.contiguous_format)
 
 
-def _tensor_from(code: UserCode, output: object) -> Tensor:
+def tensor_from(code: UserCode, output: object) -> Tensor:
     first = output[0] if isinstance(output, tuple | list) and output else output
     if not isinstance(first, Tensor):
         raise UserCodeError(f"{code} returns a {type(first).__name__}, not a tensor")

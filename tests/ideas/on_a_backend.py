@@ -7,7 +7,6 @@ import pytest
 
 from audit.data.registry import DATASETS
 from audit.runner.trial.advancer import Advancer
-from audit.runner.trial.first_batch import try_first_batch
 from audit.runner.trial.keeping import Keeping
 from audit.runner.trial.task import Task
 from audit.study.loading import load_protocol
@@ -34,8 +33,8 @@ data = { train_examples = TRAIN, test_examples = TEST }
 """
 
 
-class Promises:
-    """A subclass gives `backend`, and `SOURCE`: a file with the names that are used here."""
+class WithAFile:
+    """A subclass gives `backend`, and `SOURCE`: a file with the names that its tests use."""
 
     SOURCE: str
 
@@ -56,6 +55,8 @@ class Promises:
         task = Task(trial=trial, keep=Keeping(), data_dir=None, seconds=seconds, **options)
         return Advancer(backend, {}, threading.Event(), lambda _: None).advance(task, checkpoint)
 
+
+class Promises(WithAFile):
     @pytest.mark.parametrize("order", ["after-activation", "before-activation"])
     def test_our_own_levels_written_by_a_user_compute_as_they_do(self, backend, order):
         levels = {"squash": "sabour", "coupling": "uniform", "activation": "leaky-relu"}
@@ -88,10 +89,10 @@ class Promises:
         np.testing.assert_allclose(shares.sum(axis=1), 1, rtol=1e-5)
         expected = -np.log(np.take_along_axis(shares, batch.labels, axis=1)).mean()
         assert network.train_step(batch, 0.01) == pytest.approx(expected, rel=1e-5)
-        assert try_first_batch(network, trial.model, batch, 0.01) == [
+        assert self.advance(backend, trial, preflight=True).notice == (
             "Idea.py:linear has 7,850 parameters, and returns logits, which train with "
             "cross-entropy"
-        ]
+        )
 
     def test_capsules_train_with_the_margin_loss_and_the_decoder(self, backend):
         trial = self.trial('network = "Idea.py:capsules"', "model.reconstruction_weight = 0")

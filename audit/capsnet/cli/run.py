@@ -28,7 +28,7 @@ def evaluate_command(options: RunOptions, manifest: Manifest) -> str | None:
     side_files = (path.name.split(".") for path in (store / RECORD.folder).glob("*.*.npz"))
     with_weights = {parts[0] for parts in side_files if weights_step(parts[1]) is not None}
     for arm, trials in manifest.trials.items():
-        needs_code = manifest.study.arms[arm].trial.model.user_code
+        needs_code = manifest.study.arms[arm].trial.user_code
         if needs_code or with_weights.isdisjoint(trials.values()):
             continue
         if naming := _naming(options, manifest, arm):

@@ -20,6 +20,7 @@ from audit.data.streams import ChunkedView, crop, cut_batches
 from audit.errors import InputError
 from implementations.interface import Array, Batch, Labels
 from implementations.randomness import random_stream
+from implementations.user_code import UserCode
 
 Uniform = NDArray[np.float64]
 
@@ -37,6 +38,8 @@ class MultiMnistSettings(DigitSettings):
     """Any further, and the middle of a digit could leave the canvas."""
     partners: PositiveInt = 1
     """Pairs for each test digit in the views "shift-6" and "shift-4"."""
+    augmentation: UserCode | None = Field(None, exclude_if=lambda code: code is None)
+    """Applied to the overlaid image. The authors' code has none but the shifts."""
 
     def held_out(self, data: DataIdentity) -> int:
         return super().held_out(data) // PAIRS_PER_DIGIT

@@ -110,7 +110,7 @@ def estimate(plan: Plan, on_gpu: Callable[[str], bool], jobs: int, *, local: boo
         disk_bytes=disk_bytes,
         jobs=jobs,
         measured=all(speed.measured for speed in speeds.values())
-        and not any(job.trial.model.user_code for job in pending),
+        and not any(job.trial.user_code for job in pending),
         job_seconds=job_seconds,
     )
 

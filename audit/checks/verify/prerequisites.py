@@ -31,7 +31,7 @@ class Prerequisites:
             return "they have another numerics version"
         if trial.dataset not in DATASETS:
             return f"this release cannot read their data set, {trial.dataset}"
-        if trial.model.user_code and not self._run_code:
+        if trial.user_code and not self._run_code:
             return "they hold a user's code, which only --run-code runs"
         if not is_installed(trial.backend):
             return f"{trial.backend} is not installed"

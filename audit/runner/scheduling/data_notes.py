@@ -39,13 +39,14 @@ def data_notes(study: Study, arms: Sequence[str], place: Path | None) -> list[st
 
 
 def _augmentation(study: Study, arms: Sequence[str]) -> str:
-    used = {name: study.arms[name].trial.data["augmentation"] for name in arms}
+    trials = {name: study.arms[name].trial for name in arms}
+    used = {n: str((t.data | t.user_code)["augmentation"]) for n, t in trials.items()}
     usual = used.get(study.reference) or next(iter(used.values()), "none")
     others = ", ".join(f"{name} ({level})" for name, level in used.items() if level != usual)
     but = f", except in {others}" if others else ""
-    if usual == "none":
-        return f"augmentation: none{but}"
+    if usual not in _AUGMENTATIONS:
+        return f"augmentation: {usual}{but}"
     return (
-        f"augmentation: {_AUGMENTATIONS[str(usual)]}{but}. To turn it off, put "
+        f"augmentation: {_AUGMENTATIONS[usual]}{but}. To turn it off, put "
         'data.augmentation = "none" under the protocol\'s [settings]'
     )

@@ -188,7 +188,7 @@ def _runnable_arms(
 
 def _other_framework(trial: Trial) -> str | None:
     """Found without running the code, since two frameworks can crash in one process."""
-    for code in trial.model.user_code.values():
+    for code in trial.user_code.values():
         if trial.backend in BUILT_IN and (needed := code.backend) not in (None, trial.backend):
             return f"it would run on {trial.backend}, but {code} is written for {needed}"
     return None
@@ -203,7 +203,7 @@ def _reuse_notes(manifest: Manifest, reused: Set[str]) -> list[str]:
 
 def _file_notes(study: Study, arms: list[str]) -> list[str]:
     """Records get shared, so their owner should know what goes into them."""
-    codes = (code for arm in arms for code in study.arms[arm].trial.model.user_code.values())
+    codes = (code for arm in arms for code in study.arms[arm].trial.user_code.values())
     notes = []
     for code in dict.fromkeys(codes):
         kept = defaultdict[str, list[str]](list)
@@ -252,7 +252,7 @@ def _expand(
                         weights=options.save_weights or (seed == 0 and "weights" in keep[leader]),
                         models=frozenset(models[leader]),
                     ),
-                    computation=stock if trial.model.user_code else options.computation,
+                    computation=stock if trial.user_code else options.computation,
                     retrain_for_weights=options.save_weights,
                     retrain_for_side_files=options.repair,
                 )

@@ -21,7 +21,7 @@ def run_preflight(
     """One job for each network and set of batch sizes. It stores nothing."""
     kinds: dict[object, Job] = {}
     for job in jobs:
-        if job.trial.model.user_code:
+        if job.trial.user_code:
             kinds.setdefault(_kind(job), job)
     firsts = list(kinds.values())
     if not firsts:
@@ -39,7 +39,14 @@ def run_preflight(
 def _kind(job: Job) -> object:
     trial = job.trial
     sizes = (trial.batch_size, trial.data_sha256, trial.data_settings, bool(job.keep.models))
-    return trial.backend, trial.model, sizes, trial.steps >= trial.steps_per_epoch
+    return (
+        trial.backend,
+        trial.model,
+        trial.optimiser,
+        trial.loss,
+        sizes,
+        trial.steps >= trial.steps_per_epoch,
+    )
 
 
 def _try_in(slot: Slot, firsts: Sequence[Job], runner: JobRunner, deadline: float | None) -> None:

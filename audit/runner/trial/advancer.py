@@ -12,21 +12,24 @@ import numpy as np
 
 from audit.data.interface import DataIdentity, Pipeline
 from audit.data.registry import DATASETS
+from audit.data.user_augmentation import AugmentedPipeline
 from audit.errors import InputError
 from audit.runner.trial.first_batch import (
     at_the_users_lines,
     put_down_to_the_user,
+    step_and_gradients,
     trainable_parameters,
     try_first_batch,
     try_other_seed,
 )
-from audit.runner.trial.kernels import Built, build_network
+from audit.runner.trial.kernels import Built, build_network, build_with_user_code
 from audit.runner.trial.loop import TrialLoop
 from audit.runner.trial.other_sizes import try_other_sizes
 from audit.runner.trial.task import Advance, Reading, Task
+from audit.study.settings import Training
 from audit.study.trial import Trial
 from audit.version import NUMERICS_VERSION
-from implementations.interface import Backend, Batch, Kernels, State, UserCodeBackend
+from implementations.interface import Backend, Batch, Kernels, State
 from implementations.models import MNIST, Description
 from implementations.randomness import random_stream
 
@@ -41,7 +44,7 @@ class _UsersNetwork(NamedTuple):
     trial: Trial
     built: Built
     start: State
-    parameters: int
+    parameters: int | None
 
 
 class Advancer:
@@ -62,8 +65,8 @@ class Advancer:
     def advance(self, task: Task, checkpoint: bytes | None) -> Advance:
         with ExitStack() as explaining:
             if task.preflight:
-                explaining.enter_context(put_down_to_the_user(task.trial.model))
-            explaining.enter_context(at_the_users_lines(task.trial.model))
+                explaining.enter_context(put_down_to_the_user(task.trial))
+            explaining.enter_context(at_the_users_lines(task.trial))
             return self._advance(task, checkpoint)
 
     def _advance(self, task: Task, checkpoint: bytes | None) -> Advance:
@@ -71,7 +74,9 @@ class Advancer:
         trial = task.trial
         data, pipeline = _open_data(trial, Path(task.data_dir) if task.data_dir else None)
         start = parameters = None
-        if trial.model.user_code:
+        if augmentation := trial.user_code.get("augmentation"):
+            pipeline = AugmentedPipeline(pipeline, augmentation, trial.seed)
+        if trial.user_code:
             _, (network, kernels, notice), start, parameters = self._with_user_code(task, pipeline)
         else:
             network, kernels, notice = self._network(trial, pipeline, task.computation.kernels)
@@ -104,7 +109,7 @@ class Advancer:
             weights, kernels = MNIST.initial_weights(0), task.computation.kernels
             network = build_network(self._backend, MNIST, weights, kernels).network
             for _ in range(_SELF_TEST_STEPS):
-                network.train_step(batch, task.trial.rates[0])
+                network.train_step(batch, Training().learning_rate)
             network.predict(images)
 
     def _network(self, trial: Trial, pipeline: Pipeline, kernels: Kernels) -> Built:
@@ -125,21 +130,19 @@ class Advancer:
         trial = task.trial
         if self._users_network and self._users_network.trial == trial and not task.preflight:
             return self._users_network
-        if not isinstance(self._backend, UserCodeBackend):
-            raise InputError(f"the backend {trial.backend} cannot run FILE.py:NAME")
         self._users_network = None
-        network = self._backend.build_with_user_code(trial.model, trial.seed)
-        start, batch = network.state(), next(pipeline.batches(trial.seed, 0, trial.batch_size))
-        notes = []
+        network = build_with_user_code(self._backend, trial)
+        start, notes, parameters = network.state(), [], None
         if task.preflight:
-            notes = try_first_batch(network, trial.model, batch, trial.rates[0])
+            notes = try_first_batch(network, trial, pipeline)
             try_other_sizes(network, task, pipeline)
-            notes += try_other_seed(self._backend, trial.model, trial.seed, start)
+            notes += try_other_seed(self._backend, trial, start)
         else:
+            batch = next(pipeline.batches(trial.seed, 0, trial.batch_size))
             network.predict(batch.images)
-            network.train_step(batch, trial.rates[0])
+            parameters = trainable_parameters(step_and_gradients(network, trial, batch)[1])
         built = Built(network, notice="\n".join(notes) or None)
-        ready = _UsersNetwork(trial, built, start, trainable_parameters(network.state()))
+        ready = _UsersNetwork(trial, built, start, parameters)
         self._users_network = None if task.preflight else ready
         return ready
 

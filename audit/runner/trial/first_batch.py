@@ -1,59 +1,70 @@
-"""Tries a network that has a user's code in it on one batch, before any trial is begun."""
+"""Tries a user's code on one batch, before any trial is begun."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 import numpy as np
 
+from audit.data.interface import Pipeline
 from audit.errors import AuditError
-from implementations.interface import Array, Batch, Network, State, UserCodeBackend
-from implementations.models import Description, UserNetworkDescription
+from audit.runner.trial.kernels import build_with_user_code
+from audit.study.trial import Trial
+from implementations.interface import Array, Backend, Batch, Network, State
+from implementations.models import UserNetworkDescription
 from implementations.user_code import UserCodeError
 
 
 @contextmanager
-def at_the_users_lines(model: Description) -> Iterator[None]:
+def at_the_users_lines(trial: Trial) -> Iterator[None]:
     with ExitStack() as explaining:
-        for code in model.user_code.values():
+        for code in trial.user_code.values():
             explaining.enter_context(code.explained())
         yield
 
 
 @contextmanager
-def put_down_to_the_user(model: Description) -> Iterator[None]:
+def put_down_to_the_user(trial: Trial) -> Iterator[None]:
     """For failures that pass through no line of theirs, as a `Sequential`'s or a gradient's."""
     try:
         yield
     except (UserCodeError, AuditError):
         raise
     except Exception as error:
-        places = " or ".join(f"{code.place} ({code.name})" for code in model.user_code.values())
-        side, _, channels = model.image_shape
+        places = " or ".join(f"{code.place} ({code.name})" for code in trial.user_code.values())
+        side, _, channels = trial.model.image_shape
         raise UserCodeError(
             f"{places}: {type(error).__name__}: {str(error).strip()}\n"
-            f"  the images are {side}×{side}×{channels}, in {model.classes:,} classes"
+            f"  the images are {side}×{side}×{channels}, in {trial.model.classes:,} classes"
         ) from error
 
 
-def try_first_batch(network: Network, model: Description, batch: Batch, rate: float) -> list[str]:
+def try_first_batch(network: Network, trial: Trial, pipeline: Pipeline) -> list[str]:
     """What the user should know. Raises `UserCodeError`, or whatever the framework does."""
-    code, start = _names(model), network.state()
-    capsules = checked_output(network, model, batch.images)
-    after = checked_step(network, model, batch, rate)
-    if not any(moment.any() for moment in _classifier_moments(after)):
-        raise UserCodeError(f"{code}: no gradient reaches any of the classifier's parameters")
+    code, start = _names(trial), network.state()
 
-    notes = []
-    if isinstance(model, UserNetworkDescription):
-        decoder = "" if model.decoder == "none" else " and the decoder"
-        output = "logits, which train with cross-entropy"
-        if (dimension := capsules.shape[2]) > 1:
-            output = f"capsules of {dimension}, which train with the margin loss{decoder}"
-        notes.append(f"{code} has {trainable_parameters(after):,} parameters, and returns {output}")
-    network.restore(start)
-    network.train_step(batch, rate)
-    if not all(map(np.array_equal, after.weights.values(), network.state().weights.values())):
+    def first_batch() -> Batch:
+        return next(pipeline.batches(trial.seed, 0, trial.batch_size))
+
+    output = checked_output(network, trial, first_batch().images)
+    gradients = checked_step(network, trial, first_batch())
+    if not any(gradient.any() for gradient in _of_classifier(gradients)):
+        raise UserCodeError(f"{code}: no gradient reaches any of the classifier's parameters")
+    notes = _how_it_trains(trial, output.shape[2], gradients)
+
+    def after_a_step(state: State) -> State:
+        network.restore(state)
+        network.train_step(first_batch(), trial.rate(0))
+        return network.state()
+
+    after = network.state()
+    if trial.optimiser:
+        # From the state that it now has, and at an epoch's end, where its scheduler steps.
+        start = replace(after, step=max(1, trial.steps_per_epoch - 1))
+        after = after_a_step(start)
+    first, second = after.weights, after_a_step(start).weights
+    if not all(np.array_equal(first[name], second[name], equal_nan=True) for name in first):
         notes.append(
             f"{code} gave two results from the same state and batch, so its trials will not "
             "resume or replay exactly"
@@ -61,52 +72,85 @@ def try_first_batch(network: Network, model: Description, batch: Batch, rate: fl
     return notes
 
 
-def checked_output(network: Network, model: Description, images: Array) -> Array:
-    code, capsules = _names(model), network.predict(images)
-    if capsules.shape[:2] != (expected := (len(images), model.classes)):
-        raise UserCodeError(
-            f"{code}: the output's shape begins {capsules.shape[:2]}, not {expected}"
+def _how_it_trains(trial: Trial, dimension: int, gradients: Mapping[str, Array]) -> list[str]:
+    notes, model = [], trial.model
+    decodes = any(name.startswith("decoder.") for name in gradients)
+    if isinstance(model, UserNetworkDescription):
+        output = f"capsules of {dimension}" if dimension > 1 else "logits"
+        loss = trial.loss or ("the margin loss" if dimension > 1 else "cross-entropy")
+        notes.append(
+            f"{model.network} has {trainable_parameters(gradients):,} parameters, and returns "
+            f"{output}, which train with {loss}{' and the decoder' * decodes}"
         )
-    if not np.isfinite(capsules).all():
+    if trial.loss and decodes:
+        notes.append(
+            f"{trial.loss} replaces the margin loss, and {model.reconstruction_weight:g} × the "
+            'decoder\'s error is still added; model.decoder = "none" leaves that out'
+        )
+    if trial.optimiser:
+        notes.append(f"{trial.optimiser} sets the rate; any scheduler steps after each epoch")
+    if (augmentation := trial.user_code.get("augmentation")) and decodes and model.objects > 1:
+        notes.append(f"the decoder still draws each object as it was before {augmentation}")
+    return notes
+
+
+def checked_output(network: Network, trial: Trial, images: Array) -> Array:
+    code, output = _names(trial), network.predict(images)
+    if output.shape[:2] != (expected := (len(images), trial.model.classes)):
+        raise UserCodeError(f"{code}: the output's shape begins {output.shape[:2]}, not {expected}")
+    if not np.isfinite(output).all():
         raise UserCodeError(f"{code}: the network's output is NaN or infinite")
-    return capsules
+    return output
 
 
-def checked_step(network: Network, model: Description, batch: Batch, rate: float) -> State:
-    code = _names(model)
-    if not math.isfinite(network.train_step(batch, rate)):
+def step_and_gradients(
+    network: Network, trial: Trial, batch: Batch
+) -> tuple[float, Mapping[str, Array]]:
+    """The loss, and the gradients or, after Adam's first step, a multiple of them."""
+    gradients = network.gradients(batch) if trial.optimiser else None
+    return network.train_step(batch, trial.rate(0)), gradients or network.state().first_moments
+
+
+def checked_step(network: Network, trial: Trial, batch: Batch) -> Mapping[str, Array]:
+    """Returns the gradients."""
+    code, (loss, gradients) = _names(trial), step_and_gradients(network, trial, batch)
+    if not math.isfinite(loss):
         raise UserCodeError(f"{code}: the loss is NaN or infinite")
-    after = network.state()
-    # After one step, the first moments are a multiple of the gradients.
-    if unsound := [name for name, m in after.first_moments.items() if not np.isfinite(m).all()]:
+    if unsound := _not_finite(gradients):
         raise UserCodeError(
             f"{code}: the output is finite, but the gradient of {unsound[-1]} is NaN or infinite "
             "(as that of a root is at zero)"
         )
-    return after
+    if trial.optimiser:
+        weights = network.state().weights
+        if unsound := _not_finite({name: weights[name] for name in gradients}):
+            raise UserCodeError(f"{trial.optimiser}: its step makes {unsound[-1]} NaN or infinite")
+    return gradients
 
 
-def try_other_seed(
-    backend: UserCodeBackend, model: Description, seed: int, start: State
-) -> list[str]:
+def try_other_seed(backend: Backend, trial: Trial, start: State) -> list[str]:
     """A note if the user's network ignores the seed, which would hide part of the spread."""
-    if not isinstance(model, UserNetworkDescription):
+    if not isinstance(trial.model, UserNetworkDescription):
         return []
-    other = backend.build_with_user_code(model, seed + 1).state().weights
+    other = build_with_user_code(backend, trial.with_seed(trial.seed + 1)).state().weights
     own = (name for name in other if name.startswith("user.") and other[name].dtype.kind == "f")
     if all(np.array_equal(other[name], start.weights.get(name, ())) for name in own):
-        return [f"{model.network} starts from the same weights under every seed"]
+        return [f"{trial.model.network} starts from the same weights under every seed"]
     return []
 
 
-def trainable_parameters(state: State) -> int:
-    """The classifier's. Known once it has taken a step."""
-    return sum(moment.size for moment in _classifier_moments(state))
+def trainable_parameters(gradients: Mapping[str, Array]) -> int:
+    """The classifier's."""
+    return sum(gradient.size for gradient in _of_classifier(gradients))
 
 
-def _classifier_moments(state: State) -> list[Array]:
-    return [m for name, m in state.first_moments.items() if not name.startswith("decoder.")]
+def _of_classifier(tensors: Mapping[str, Array]) -> list[Array]:
+    return [tensor for name, tensor in tensors.items() if not name.startswith("decoder.")]
 
 
-def _names(model: Description) -> str:
-    return ", ".join(map(str, model.user_code.values()))
+def _not_finite(tensors: Mapping[str, Array]) -> list[str]:
+    return [name for name, tensor in tensors.items() if not np.isfinite(tensor).all()]
+
+
+def _names(trial: Trial) -> str:
+    return ", ".join(map(str, trial.user_code.values()))

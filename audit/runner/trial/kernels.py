@@ -1,10 +1,12 @@
-"""Asks a backend for its compiled kernels, and takes its stock operations if there are none."""
+"""Asks a backend for a network: on its compiled kernels if it can be, or with a user's code."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from audit.data.cache import cache_directory
+from audit.errors import InputError
 from audit.store.record import STOCK_KERNELS
+from audit.study.trial import Trial
 from implementations.interface import (
     Array,
     Backend,
@@ -12,6 +14,9 @@ from implementations.interface import (
     CompilingBackend,
     Kernels,
     Network,
+    UserCodeBackend,
+    UserTraining,
+    UserTrainingBackend,
 )
 from implementations.models import Description
 
@@ -36,3 +41,18 @@ def build_network(
         except CompilationError as error:
             notice = f"using the stock kernels, which are slower: {error}"
     return Built(backend.build(model, weights), notice=notice)
+
+
+def build_with_user_code(backend: Backend, trial: Trial) -> Network:
+    """On the stock kernels, at the trial's initial state."""
+    model, seed = trial.model, trial.seed
+    if trial.optimiser or trial.loss:
+        if isinstance(backend, UserTrainingBackend):
+            training = UserTraining(trial.optimiser, trial.loss, trial.steps_per_epoch)
+            return backend.build_with_user_training(model, seed, training)
+    elif not model.user_code:
+        return backend.build(model, model.initial_weights(seed))
+    elif isinstance(backend, UserCodeBackend):
+        return backend.build_with_user_code(model, seed)
+    keys = " and ".join(key for key in trial.user_code if key != "augmentation")
+    raise InputError(f"the backend {trial.backend} cannot run FILE.py:NAME as the {keys}")

@@ -25,7 +25,7 @@ from audit.study.trial import Trial
 from implementations.interface import Network, State
 
 _EVERY_POINT = ("test", "validation")
-_STATE_PARTS = ("weights", "first_moments", "second_moments")
+_STATE_PARTS = ("weights", "first_moments", "second_moments", "user_training")
 
 
 class _DivergedError(Exception):
@@ -154,8 +154,8 @@ class TrialLoop:
         self._scoring = checkpoint.scoring
         self.scored_images = checkpoint.scored_images
         self._earlier = checkpoint.record.provenance
-        weights, first, second = (_state_part(arrays, part) for part in _STATE_PARTS)
-        self._network.restore(State(weights, int(arrays["adam_step"]), first, second))
+        parts = {part: _state_part(arrays, part) for part in _STATE_PARTS}
+        self._network.restore(State(step=int(arrays["adam_step"]), **parts))
 
     def _train_until(self, stop: int) -> Iterator[None]:
         trial = self.trial
@@ -176,7 +176,7 @@ class TrialLoop:
     def _rate(self, epoch: int) -> float:
         trial = self.trial
         if not trial.plateau:
-            return trial.rates[epoch]
+            return trial.rate(epoch)
         epoch_ends = (e for e in self._evaluations if e.step % trial.steps_per_epoch == 0)
         outcomes = (evaluation.views["validation"] for evaluation in epoch_ends)
         return plateau_rate(trial.rates[epoch], [1 - o.errors() / o.examples for o in outcomes])

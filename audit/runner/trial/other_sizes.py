@@ -11,8 +11,8 @@ from audit.runner.trial.first_batch import (
     put_down_to_the_user,
 )
 from audit.runner.trial.task import Task
+from audit.study.trial import Trial
 from implementations.interface import Network
-from implementations.models import Description
 from implementations.user_code import UserCodeError
 
 LATER = "on a later batch"
@@ -26,8 +26,8 @@ def try_other_sizes(network: Network, task: Task, pipeline: Pipeline) -> None:
         if (size := len(last.images)) != trial.batch_size:
             even = (trial.steps_per_epoch - 1) * trial.batch_size
             remedy = f"change training.batch_size, or set data.train_examples = {even}"
-            with _explained(model, f"each epoch ends with a batch of {size}", remedy):
-                checked_step(network, model, last, trial.rates[0])
+            with _explained(trial, f"each epoch ends with a batch of {size}", remedy):
+                checked_step(network, trial, last)
 
     views = dict(pipeline.views)
     if task.keep.models:
@@ -40,14 +40,14 @@ def try_other_sizes(network: Network, task: Task, pipeline: Pipeline) -> None:
                 tried.add(len(images))
                 cause = f"scoring cuts {len(images):,} {name} images into batches of other sizes"
                 remedy = f"change data.{name if name in ('train', 'validation') else 'test'}"
-                with _explained(model, cause, f"{remedy}_examples"):
-                    checked_output(network, model, images)
+                with _explained(trial, cause, f"{remedy}_examples"):
+                    checked_output(network, trial, images)
 
 
 @contextmanager
-def _explained(model: Description, cause: str, remedy: str) -> Iterator[None]:
+def _explained(trial: Trial, cause: str, remedy: str) -> Iterator[None]:
     try:
-        with put_down_to_the_user(model), at_the_users_lines(model):
+        with put_down_to_the_user(trial), at_the_users_lines(trial):
             yield
     except UserCodeError as error:
         raise UserCodeError(

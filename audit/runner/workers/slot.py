@@ -96,7 +96,7 @@ class LocalSlot:
 
     def _keep_code_apart(self, task: Task) -> None:
         """A user's file can change the framework's settings, and so the next trial's result."""
-        files = {code.sha256 for code in task.trial.model.user_code.values()}
+        files = {code.sha256 for code in task.trial.user_code.values()}
         if self._users_files and self._users_files != files:
             self.close()
         self._users_files = files

@@ -20,6 +20,7 @@ from audit.data.sampling import Indices, TrainingSet, fixed_stream, scored_sampl
 from audit.data.streams import ChunkedView, crop, cut_batches, single_objects
 from implementations.interface import Array, Batch, Labels
 from implementations.randomness import random_stream
+from implementations.user_code import UserCode
 
 PATCH = 48
 _CORNERS = SIDE - PATCH + 1
@@ -32,7 +33,8 @@ class SmallNorbSettings(DataSettings):
     holdout_needs: ClassVar[str] = "training examples both of toy 9 and of other toys"
 
     standardisation: Literal["per-split", "per-image", "training-split"] = "per-split"
-    augmentation: Literal["code", "crop"] = "code"
+    augmentation: Literal["code", "crop"] | UserCode = "code"
+    """A user's function is applied after the random crop, in place of the relighting."""
     shuffle: Literal["once", "every-epoch"] = "once"
     test_patches: Annotated[int, Field(ge=1, le=1_000)] = 1
     """Above 1, adds the view "patches", with this many random crops of each test example."""

@@ -1,0 +1,100 @@
+"""A network that trains with a user's optimiser, loss, or both."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from implementations.interface import Batch, State, UserTraining
+from implementations.port import required_arguments
+from implementations.pytorch.base import CapsuleModel
+from implementations.pytorch.object_state import ObjectState
+from implementations.pytorch.taps import Stages
+from implementations.pytorch.user_models import SeededNetwork, UserModel, loaded, tensor_from
+from implementations.pytorch.user_optimiser import end_epoch, make_optimiser
+from implementations.user_code import UserCode, UserCodeError
+
+
+class UserTrainedNetwork(SeededNetwork):
+    def __init__(self, model: CapsuleModel, seed: int, training: UserTraining) -> None:
+        super().__init__(model, seed)
+        self._training = training
+        self._loss = _loss(training.loss, seed, self._device) if training.loss else None
+        self._made = _optimiser(training.optimiser, seed, model) if training.optimiser else ()
+        self._takes_closure = bool(self._made and required_arguments(self._made[0].step))
+        self._epoch_loss = torch.zeros((), dtype=torch.float64)
+        self._held = ObjectState([*self._made, self._loss, self._epoch_loss], model)
+        self._held_at_first = self._held.arrays()
+
+    def _update(self, batch: Batch, learning_rate: float) -> float:
+        if not self._made:
+            return super()._update(batch, learning_rate)
+        optimiser, *schedulers = self._made
+        loss = self._backpropagate(batch).item()
+        optimiser.step(*[lambda: self._backpropagate(batch)] * self._takes_closure)
+        self._epoch_loss += loss
+        if (self._steps + 1) % (steps := self._training.steps_per_epoch) == 0:
+            end_epoch(schedulers, self._epoch_loss.item() / steps)
+            self._epoch_loss.zero_()
+        return loss
+
+    def state(self) -> State:
+        state = State(self._model.weights(), self._steps) if self._made else super().state()
+        return replace(state, user_training=self._held.arrays())
+
+    def restore(self, state: State) -> None:
+        # First, since the optimiser may hold views of the weights.
+        self._held.restore(state.user_training or self._held_at_first)
+        if self._made:
+            self._model.load_weights(state.weights)
+            self._steps = state.step
+        else:
+            super().restore(state)
+
+    def _losses(self, output: Tensor, batch: Batch) -> Stages:
+        if self._loss is None or (code := self._training.loss) is None:
+            return super()._losses(output, batch)
+        labels = torch.tensor(batch.labels, dtype=torch.int64, device=self._device).squeeze(1)
+        loss = tensor_from(code, self._loss(output.contiguous(), labels))
+        if loss.numel() != 1:
+            raise UserCodeError(
+                f"{code} returns the shape {tuple(loss.shape)}; the loss must be a scalar, "
+                "such as the mean over the batch"
+            )
+        if output.requires_grad and not loss.requires_grad:
+            raise UserCodeError(f"{code} returns a value that no gradient can pass through")
+        if self._model.decoder is None:
+            return {"loss": loss.reshape(())}
+        stages, weight = (
+            super()._losses(output, batch),
+            self._model.description.reconstruction_weight,
+        )
+        return stages | {"loss": loss.reshape(()) + weight * stages["reconstruction_mse"]}
+
+
+def _loss(code: UserCode, seed: int, device: torch.device) -> Callable[..., Any]:
+    found = loaded(code, seed)
+    loss: Callable[..., Any] = found() if isinstance(found, type) else found
+    if isinstance(loss, torch.nn.Module) and any(
+        parameter.requires_grad for parameter in loss.to(device).parameters()
+    ):
+        raise UserCodeError(
+            f"{code} has parameters, which would not train; put them in the network"
+        )
+    return loss
+
+
+def _optimiser(code: UserCode, seed: int, model: CapsuleModel) -> Sequence[Any]:
+    """A user's network is handed over as they wrote it, unless a decoder trains beside it."""
+    own = model.user if isinstance(model, UserModel) and model.decoder is None else model
+    optimiser, *schedulers = made = make_optimiser(loaded(code, seed), own, str(code))
+    given = {id(parameter) for group in optimiser.param_groups for parameter in group["params"]}
+    if given.isdisjoint(map(id, model.parameters())):
+        raise UserCodeError(f"{code} optimises none of the parameters that it was given")
+    if any(getattr(scheduler, "mode", None) == "max" for scheduler in schedulers):
+        raise UserCodeError(
+            f'{code}: a scheduler is given each epoch\'s mean training loss, so it needs mode="min"'
+        )
+    return made
