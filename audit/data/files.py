@@ -3,10 +3,12 @@
 import gzip
 import io
 import lzma
+import math
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -99,6 +101,37 @@ def file_stamp(path: Path) -> Stamp:
     return Stamp(str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
+@dataclass(frozen=True)
+class StoredArray:
+    """An array whose header has been read, so that it can be refused before its content is."""
+
+    stream: Stream
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    fortran_order: bool = False
+
+    def read(self) -> NDArray[Any]:
+        return np.ascontiguousarray(self._whole())
+
+    def blocks(self) -> Iterator[NDArray[Any]]:
+        """A megabyte or so each. In Fortran order rows are interleaved, so all is held at once."""
+        rows = max(1, PIECE // (math.prod(self.shape[1:]) * self.dtype.itemsize))
+        starts = range(0, self.shape[0], rows)
+        if self.fortran_order:
+            whole = self._whole()
+            yield from (whole[start : start + rows] for start in starts)
+            return
+        for start in starts:
+            shape = (min(rows, self.shape[0] - start), *self.shape[1:])
+            yield read_array(self.stream, self.dtype, shape)
+        _expect_end(self.stream)
+
+    def _whole(self) -> NDArray[Any]:
+        array = read_array(self.stream, self.dtype, self.shape)
+        _expect_end(self.stream)
+        return array.reshape(self.shape[::-1]).T if self.fortran_order else array
+
+
 def read_array(stream: Stream, dtype: DTypeLike, shape: tuple[int, ...]) -> NDArray[Any]:
     """The next array in the stream. The caller has checked `shape` against its limits."""
     array = np.empty(shape, dtype)
@@ -112,7 +145,7 @@ def read_array(stream: Stream, dtype: DTypeLike, shape: tuple[int, ...]) -> NDAr
     return array
 
 
-def expect_end(stream: Stream) -> None:
+def _expect_end(stream: Stream) -> None:
     # One byte is enough to tell, so surplus data is never unzipped.
     if stream.read(1):
         raise BadFileError("holds more data than its header declares")

@@ -4,48 +4,15 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from audit.data import files
-from audit.data.files import BadFileError, Stream
+from audit.data.files import BadFileError, StoredArray, Stream
 from audit.data.wrong_files import wrong_file, zip_members
 
 SPLIT_ARRAYS = ("x_train", "y_train", "x_test", "y_test")
-
-
-@dataclass(frozen=True)
-class StoredArray:
-    """An array whose header has been read, so that it can be refused before its content is."""
-
-    stream: Stream
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    fortran_order: bool = False
-
-    def read(self) -> NDArray[Any]:
-        return np.ascontiguousarray(self._whole())
-
-    def blocks(self, rows: int) -> Iterator[NDArray[Any]]:
-        """In Fortran order the rows are interleaved, so such an array is held whole."""
-        starts = range(0, self.shape[0], rows)
-        if self.fortran_order:
-            whole = self._whole()
-            yield from (whole[start : start + rows] for start in starts)
-            return
-        for start in starts:
-            shape = (min(rows, self.shape[0] - start), *self.shape[1:])
-            yield files.read_array(self.stream, self.dtype, shape)
-        files.expect_end(self.stream)
-
-    def _whole(self) -> NDArray[Any]:
-        array = files.read_array(self.stream, self.dtype, self.shape)
-        files.expect_end(self.stream)
-        return array.reshape(self.shape[::-1]).T if self.fortran_order else array
 
 
 def array_names(path: Path) -> list[str]:

@@ -115,7 +115,7 @@ class ImageArrays:
     def _stored_blocks(self, name: str) -> Iterator[NDArray[Any]]:
         """(n, height, width, channels)"""
         with npz.open_array(self._path, name) as stored:
-            for block in stored.blocks(max(1, files.PIECE // math.prod(stored.shape[1:]))):
+            for block in stored.blocks():
                 yield block.transpose(_axes(block.shape)) if block.ndim == 4 else block[..., None]
 
     def _measure(self) -> tuple[float, float]:
@@ -208,7 +208,7 @@ def _axes(shape: tuple[int, ...]) -> tuple[int, ...]:
     raise BadFileError(f"has the shape {found}; expected {_SHAPES}")
 
 
-def _names_or_numbers(stored: npz.StoredArray) -> NDArray[Any]:
+def _names_or_numbers(stored: files.StoredArray) -> NDArray[Any]:
     if stored.dtype.kind not in "biufSU" or not 0 < stored.dtype.itemsize <= _LABEL_BYTES:
         raise BadFileError(
             f"has the type {stored.dtype}; save whole numbers, or short names with astype(str)"

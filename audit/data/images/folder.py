@@ -84,8 +84,8 @@ class PictureFolder:
         self._squarer, unreadable = Squarer(self.side, self.scale), []
         for n, name in enumerate(n for split in self._pictures for names in split for n in names):
             try:
-                pixels, stored = self._squarer.read_and_measure(self._root / name)
-                self._measures[n], self._kinds[n] = stored
+                read = self._squarer.read_and_measure(self._root / name)
+                pixels, self._measures[n], self._kinds[n] = read
                 yield pixels[None]
             except BadFileError as error:
                 unreadable.append(f"{name}: {error}")

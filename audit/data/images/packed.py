@@ -93,10 +93,11 @@ def _pack(place: Path, path: Path, stamp: str) -> PackedCopy:
             shape = (source.side, source.side, _decode(source, decoded))
             images = _images(decoded, math.prod(shape), range(count))
             digests = np.fromiter((hashlib.sha256(i).digest() for i in images), "S16", count)
-            train, test, leaked = divide(digests, source.labels, source.class_names)
+            train, test = divide(digests, source.labels, source.class_names)
         except BadFileError as error:
             raise InputError(f"{place}: {error}") from None
         order, labels = np.concatenate([train, test]), np.concatenate(source.labels)
+        leaked = count - len(order)
         classes = (train[labels[train] == label] for label in range(len(source.class_names)))
         flat = any(often_flat(_sample(decoded, shape, own)) for own in classes)
         with replacing(path) as file:

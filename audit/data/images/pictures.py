@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageSequence, TiffImagePlugin, UnidentifiedImageError
@@ -89,14 +88,6 @@ def upright_picture(path: Path, enough_side: int) -> Iterator[Image.Image]:
         yield _eight_bit(picture, None) if _is_deep(picture) else picture
 
 
-class Stored(NamedTuple):
-    """A picture's values before they are scaled."""
-
-    measures: Measures
-    kind: int
-    """`BYTES`, wider `INTEGERS` or `FLOATS`."""
-
-
 class Squarer:
     """Makes pictures (side, side, 1 or 3), and counts what it does to them."""
 
@@ -108,7 +99,8 @@ class Squarer:
     def read(self, path: Path) -> Pixels:
         return self.read_and_measure(path)[0]
 
-    def read_and_measure(self, path: Path) -> tuple[Pixels, Stored]:
+    def read_and_measure(self, path: Path) -> tuple[Pixels, Measures, int]:
+        """With its values before scaling, and whether they are `BYTES`, `INTEGERS` or `FLOATS`."""
         with _decoded(path, 2 * self.side) as picture:
             deep = _is_deep(picture)
             shown = picture if deep else _plain(picture)
@@ -123,13 +115,10 @@ class Squarer:
                 if shown.mode == "RGBA":
                     scaled.putalpha(shown.getchannel("A"))
                 shown = scaled
-            return self.square(shown), Stored(measures, kind)
+            return self.square(shown), measures, kind
 
     def square(self, picture: Image.Image) -> Pixels:
-        return self._squared(self._opaque(picture))
-
-    def _squared(self, picture: Image.Image) -> Pixels:
-        side = self.side
+        picture, side = self._opaque(picture), self.side
         if (edge := max(picture.size)) != side:
             self._changes["down" if edge > side else "up"] += 1
             width, height = (max(1, round(length * side / edge)) for length in picture.size)

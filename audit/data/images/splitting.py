@@ -1,7 +1,6 @@
 """Which images are trained on and which are tested, so that none is both."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,15 +13,10 @@ from implementations.interface import Labels
 _TESTED_ONE_IN = 5
 
 
-class Division(NamedTuple):
-    train: Indices
-    test: Indices
-    """Both are positions among all the images, in their order."""
-    leaked: int
-
-
-def divide(digests: NDArray[np.bytes_], splits: Sequence[Labels], names: Sequence[str]) -> Division:
-    """`digests` are of each image's pixels. With one split, a test set is taken from it."""
+def divide(
+    digests: NDArray[np.bytes_], splits: Sequence[Labels], names: Sequence[str]
+) -> tuple[Indices, Indices]:
+    """Training and test positions, by the pixels' `digests`. One split gives up a test set."""
     distinct, contents = np.unique(digests, return_inverse=True)
     if len(distinct) == 1:
         raise BadFileError("all its images decode to the same pixels; check how they were saved")
@@ -36,7 +30,7 @@ def divide(digests: NDArray[np.bytes_], splits: Sequence[Labels], names: Sequenc
         raise BadFileError(
             f"every training image of these classes is also a test image: {listing(emptied)}"
         )
-    return Division(train, test, len(labels) - len(train) - len(test))
+    return train, test
 
 
 def _stratified_test(contents: Indices, labels: Labels, names: Sequence[str]) -> Indices:

@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from audit.data import files, npz
-from audit.data.files import BadFileError
-from audit.data.npz import StoredArray
+from audit.data.files import BadFileError, StoredArray
 from audit.data.single_images import Split
 from audit.data.wrong_files import wrong_file
 

@@ -1,7 +1,6 @@
 """smallNORB's binary matrix format, which is not MATLAB's."""
 
 import hashlib
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from audit.data import files
-from audit.data.files import BadFileError, Stream
+from audit.data.files import BadFileError, StoredArray, Stream
 from audit.data.wrong_files import wrong_file
 
 MAX_EXAMPLES = 250_000
@@ -29,27 +28,27 @@ class Matrix:
 
     def check_count(self, path: Path, labels: int) -> None:
         with files.open_content(path) as stream:
-            files.check_count(self._header(path, stream)[0], labels)
+            files.check_count(self._header(path, stream)[0].shape[0], labels)
 
     def read(self, path: Path) -> NDArray[Any]:
-        return np.concatenate(list(self.blocks(path)))
+        with files.open_content(path) as stream:
+            return self._header(path, stream)[0].read()
 
     def blocks(self, path: Path) -> Iterator[NDArray[Any]]:
-        """The examples, about a megabyte at a time."""
         with files.open_content(path) as stream:
-            yield from self._body(stream, self._header(path, stream)[0])
+            yield from self._header(path, stream)[0].blocks()
 
     def sha256(self, path: Path) -> str:
         """The hash of the uncompressed file, which is checked on the way."""
         with files.open_content(path) as stream:
-            count, header = self._header(path, stream)
+            stored, header = self._header(path, stream)
             digest = hashlib.sha256(header)
-            for block in self._body(stream, count):
+            for block in stored.blocks():
                 digest.update(block.data)
         return digest.hexdigest()
 
-    def _header(self, path: Path, stream: Stream) -> tuple[int, bytes]:
-        """The number of examples, and the bytes that were read."""
+    def _header(self, path: Path, stream: Stream) -> tuple[StoredArray, bytes]:
+        """The array that follows, and the bytes that were read."""
         start = stream.read(8)
         magic, dimensions = (int.from_bytes(start[n : n + 4], "little") for n in (0, 4))
         if magic != self.magic or not 1 <= dimensions <= _MOST_SIZES:
@@ -57,14 +56,9 @@ class Matrix:
                 wrong_file(path, f"a smallNORB matrix of {np.dtype(self.dtype).name}")
             )
         sizes = files.read_array(stream, "<i4", (max(_FEWEST_SIZES, dimensions),))
-        files.check_shape(tuple(sizes[:dimensions].tolist()), self.example, MAX_EXAMPLES)
-        return int(sizes[0]), start + sizes.tobytes()
-
-    def _body(self, stream: Stream, count: int) -> Iterator[NDArray[Any]]:
-        step = files.PIECE // (math.prod(self.example) * np.dtype(self.dtype).itemsize)
-        for start in range(0, count, step):
-            yield files.read_array(stream, self.dtype, (min(step, count - start), *self.example))
-        files.expect_end(stream)
+        shape = tuple(sizes[:dimensions].tolist())
+        files.check_shape(shape, self.example, MAX_EXAMPLES)
+        return StoredArray(stream, np.dtype(self.dtype), shape), start + sizes.tobytes()
 
 
 IMAGES = Matrix(_BYTES_MAGIC, "u1", (2, 96, 96))
