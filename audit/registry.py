@@ -14,9 +14,12 @@ if TYPE_CHECKING:
 
     from audit.capsnet.data.augmentation import Augmentation
     from audit.data.interface import Dataset
+    from audit.report.view import Report
     from audit.runner.scheduling.planning import RunOptions
     from audit.store.documents import Kind
+    from audit.store.evidence import Evidence
     from audit.store.manifest import Manifest
+    from audit.study.paper import Paper
     from implementations.interface import Device
 
 ABOUT = "A reproducibility audit of Efficient-CapsNet (Mazzia et al., 2021)."
@@ -78,3 +81,17 @@ def weights_hint() -> "Callable[[RunOptions, Manifest, bool], str | None]":
     from audit.capsnet.cli.run import weights_hint
 
     return weights_hint
+
+
+def paper() -> "Paper":
+    """The one that a protocol is about, unless it has a `[paper]` of its own."""
+    from audit.capsnet.paper import load_paper
+
+    return load_paper()
+
+
+def report(evidence: "Evidence", protocol: str | None) -> "Report":
+    """On that paper, or on one protocol's studies of its network."""
+    from audit.capsnet.report.view import capsnet_report
+
+    return capsnet_report(evidence, protocol)

@@ -41,7 +41,18 @@ def test_the_parts_of_audit_import_only_downwards():
     edges = {(part, name[1]) for part, name in imports("audit") if name[0] == "audit"}
     assert ("runner", "store") in edges
     upwards = {(a, b) for a, b in edges if a != b and DEPTH[a] >= DEPTH[b]}
-    assert {a for a, _ in upwards} <= {"registry", "analysis", "report"}
+    assert {a for a, _ in upwards} == {"registry"}
+
+
+def test_only_the_registry_names_the_paper():
+    importers = {part for part, name in imports("audit") if name[:2] == ["audit", "capsnet"]}
+    assert importers == {"capsnet", "registry"}
+    named = [p for p in (ROOT / "audit").rglob("*.py") if "audit.capsnet" in p.read_text("utf-8")]
+    assert {path.relative_to(ROOT / "audit").parts[0] for path in named} == {"capsnet", "registry.py"}
+
+
+def test_the_statistics_know_of_no_record():
+    assert {name[1] for _, name in imports("audit/stats") if name[0] == "audit"} == {"stats"}
 
 
 def test_the_runner_imports_from_scheduling_to_workers_to_the_trial():

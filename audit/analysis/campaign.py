@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from audit import registry
 from audit.analysis.effects import paired_effects
 from audit.analysis.results import StudyResults, results_of
 from audit.errors import InputError, unknown_name
@@ -10,7 +11,9 @@ from audit.stats import looks
 from audit.store.evidence import Evidence
 from audit.study.loading import load_protocol
 from audit.study.order import Order, OrderStep, load_order
+from audit.study.paper import ErrorClaim, stated_paper
 from audit.study.resolution import resolve_study
+from audit.study.study import Study
 
 
 @dataclass(frozen=True)
@@ -22,13 +25,6 @@ class Stage:
     arms: tuple[str, ...]
     seeds: tuple[int, ...]
     """Those without a finished or diverged trial, in order. There may be gaps."""
-
-
-def next_stage(
-    evidence: Evidence, order: Order | None = None, data_dir: Path | None = None
-) -> Stage | None:
-    """What is to be trained next. None when the rules ask for nothing more."""
-    return next(iter(certain_stages(evidence, order, data_dir)), None)
 
 
 def certain_stages(
@@ -65,12 +61,25 @@ def _needed(step: OrderStep, results: StudyResults) -> dict[str, int]:
     arm, budget = results.arms[step.arm], results.study.budget
     if step.seeds:
         return {step.arm: step.seeds}
-    if step.target:
+    if step.until_claim:
         errors = arm.errors(arm.design.settings.analysis.selection)
-        found = looks.examine_claim(budget, errors, *step.target)
+        found = looks.examine_claim(budget, errors, *_target(step.until_claim, results.study))
         return {step.arm: found.next_look} if found.next_look and not found.deciding else {}
     if (effect := paired_effects(results).get(step.arm)) is None:
         raise InputError(f"{step.protocol}: the arm {step.arm} has no effect to wait for")
     if effect.decided or not effect.next_look:
         return {}
     return dict.fromkeys((effect.baseline, step.arm), effect.next_look)
+
+
+def _target(name: str, study: Study) -> tuple[float, float]:
+    """The claim's value and margin."""
+    paper = stated_paper(study) if study.paper else registry.paper()
+    decidable = {
+        key: (claim.value, claim.margin)
+        for key, claim in paper.claims.items()
+        if isinstance(claim, ErrorClaim) and claim.kind == "error" and claim.margin
+    }
+    if name not in decidable:
+        raise InputError(f"{study.source}: until_claim: {unknown_name('claim', name, decidable)}")
+    return decidable[name]

@@ -1,7 +1,7 @@
 """Seed-paired effects of arms on test error at the last checkpoint, in points."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -17,8 +17,7 @@ from audit.stats.estimators import (
     smallest_detectable,
 )
 from audit.stats.looks import Examination
-from audit.study.claims import load_claims
-from audit.study.protocol import Axis, Budget
+from audit.study.protocol import Budget
 from audit.study.settings import Rule
 
 State = Literal["tested", "few-pairs", "too-short", "not-yet-acting", "same-trials", "not-run"]
@@ -78,11 +77,11 @@ class Additivity:
     """None until the last look, its only one."""
 
 
-def paired_effects(results: StudyResults) -> dict[str, Effect]:
-    """One for each contrast on the protocol's list."""
-    budget = results.study.budget
+def paired_effects(results: StudyResults, slow_axes: Collection[str] = ()) -> dict[str, Effect]:
+    """One for each contrast on the protocol's list. `slow_axes` cannot matter early in training."""
+    budget, counted = results.study.budget, results.counted
     effects = {
-        name: _measured(results.counted(name), results.counted(arm.design.baseline), budget)
+        name: _measured(counted(name), counted(arm.design.baseline), budget, slow_axes)
         for name, arm in results.arms.items()
         if arm.design.contrast and arm.design.baseline
     }
@@ -124,17 +123,6 @@ def _with_outcome(effect: Effect, adjusted: list[float], budget: Budget, contras
     )
 
 
-def choice_effect(arm: ArmResults, baseline: ArmResults) -> Estimate | None:
-    """For an arm that only picks another of its baseline's checkpoints: each under its own rule."""
-    own, other = (a.errors(a.design.settings.analysis.selection) for a in (arm, baseline))
-    return estimate(differences(own, other).values())
-
-
-def seed_differences(results: StudyResults, effect: Effect) -> dict[int, float]:
-    """Those of which the effect is the mean."""
-    return _paired(results.counted(effect.arm), results.counted(effect.baseline))
-
-
 def single_changes(results: StudyResults, axis: str) -> list[ArmResults]:
     """For each level of the axis, the plainest arm that departs from its baseline in that alone."""
     found: dict[str, ArmResults] = {}
@@ -145,18 +133,6 @@ def single_changes(results: StudyResults, axis: str) -> list[ArmResults]:
             if alone and arm.design.trial.backend == baseline.trial.backend:
                 found.setdefault(level, arm)
     return list(found.values())
-
-
-def changed_levels(results: StudyResults, effect: Effect) -> set[tuple[str, str]]:
-    """The axes and levels that its arm has, and its baseline has not."""
-    own, other = (results.arms[name].design.levels for name in (effect.arm, effect.baseline))
-    return own.items() - other.items()
-
-
-def changed_axes(results: StudyResults, effect: Effect) -> list[Axis]:
-    """Those on which its arm and its baseline differ."""
-    own, other = (results.arms[name].design.levels for name in (effect.arm, effect.baseline))
-    return [axis for name, axis in results.study.axes.items() if own.get(name) != other.get(name)]
 
 
 def additivity(results: StudyResults, effects: Mapping[str, Effect]) -> list[Additivity]:
@@ -206,7 +182,9 @@ def _paired(arm: ArmResults, baseline: ArmResults, rule: Rule = "last") -> dict[
     return differences(arm.errors(rule), baseline.errors(rule))
 
 
-def _measured(arm: ArmResults, baseline: ArmResults, budget: Budget) -> Effect:
+def _measured(
+    arm: ArmResults, baseline: ArmResults, budget: Budget, slow_axes: Collection[str]
+) -> Effect:
     if arm.reading == baseline.reading:
         waits = arm.design.first_acts_at_epoch
         return Effect(arm.name, baseline.name, "not-yet-acting" if waits else "same-trials")
@@ -234,7 +212,7 @@ def _measured(arm: ArmResults, baseline: ArmResults, budget: Budget) -> Effect:
         },
         at_looks=tuple(at_looks),
         unpaired_standard_error=_unpaired_error(arm.only(pairs), baseline.only(pairs)),
-        too_early=arm.stopped_early and not changed.isdisjoint(load_claims().too_early.axes),
+        too_early=arm.stopped_early and not changed.isdisjoint(slow_axes),
         next_look=looks.next_look(budget, len(at_looks)),
     )
 

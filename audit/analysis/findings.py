@@ -4,31 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from statistics import mode
 
-from audit.analysis.effects import Additivity, Effect, additivity, paired_effects
+from audit.analysis import effects
+from audit.analysis.effects import Additivity, Effect
 from audit.analysis.ensembles import Ensembles, study_ensembles
-from audit.analysis.judgement import ClaimResult, Judgement
 from audit.analysis.naming import study_names
 from audit.analysis.noise import Noise, noise
 from audit.analysis.optimism import HoldoutCosts, Optimism, holdout_costs, selection_optimism
-from audit.analysis.results import ArmResults, StudyResults, load_studies
-from audit.analysis.verdicts import judge
-from audit.capsnet.analysis.observations import Observations, observe
-from audit.capsnet.analysis.reliance import Reliance, of_released, released_scores
-from audit.capsnet.stored import (
-    EQUIVARIANCE,
-    INSPECTION,
-    WEIGHTS_SCORE,
-    Equivariance,
-    Inspection,
-    Subject,
-    WeightsScore,
-)
-from audit.data.registry import OFFICIAL
-from audit.store.crosscheck import Crosscheck, current_crosschecks
-from audit.store.documents import Kind, T
+from audit.analysis.results import ArmResults, StudyResults
+from audit.analysis.verdicts import ClaimResult, Judgement, judge_claims, with_other_rules
+from audit.stats.estimators import Estimate, differences, estimate
 from audit.store.evidence import Evidence
-from audit.study.claims import Claims, load_claims
-from audit.study.study import Study
+from audit.study.paper import Paper, stated_paper
+from audit.study.protocol import Axis
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,12 +60,25 @@ class StudyFindings:
         """The arm that most of the measured effects are against."""
         return mode([e.baseline for e in self.measured_effects] or [self.results.study.reference])
 
-    @property
-    def is_users(self) -> bool:
-        """Whether it has a protocol, code or data of a user's own."""
-        study = self.results.study
-        own_data = bool(study.data.title) and not study.data.canonical
-        return not study.shipped or study.runs_users_code or own_data
+    def single_changes(self, axis: str) -> list[ArmResults]:
+        return effects.single_changes(self.results, axis)
+
+    def seed_differences(self, effect: Effect) -> dict[int, float]:
+        """Those of which the effect is the mean."""
+        own, other = (self.results.counted(name) for name in (effect.arm, effect.baseline))
+        return differences(own.errors("last"), other.errors("last"))
+
+    def choice_effect(self, arm: ArmResults) -> Estimate | None:
+        """For an arm that only picks another of its baseline's checkpoints: each by its rule."""
+        pair = arm, self.results.arms[arm.design.baseline or arm.name]
+        own, other = (each.errors(each.design.settings.analysis.selection) for each in pair)
+        return estimate(differences(own, other).values())
+
+    def changed_axes(self, effect: Effect) -> dict[str, Axis]:
+        """Those on which its arm and its baseline differ."""
+        own, other = (self.results.arms[n].design.levels for n in (effect.arm, effect.baseline))
+        axes = self.results.study.axes
+        return {name: axis for name, axis in axes.items() if own.get(name) != other.get(name)}
 
     @property
     def distinct_ensembles(self) -> dict[str, Ensembles]:
@@ -103,18 +103,10 @@ class StudyFindings:
 
 @dataclass(frozen=True)
 class Findings:
-    published: Claims
+    paper: Paper
     claims: Mapping[str, ClaimResult]
     protocols: Mapping[str, list[StudyFindings]]
-    """Each protocol's studies, the strongest first. A shipped protocol may have none."""
-    scores: list[WeightsScore]
-    equivariance: list[Equivariance]
-    inspections: list[Inspection]
-    crosschecks: list[Crosscheck]
-    observations: Mapping[str, Observations]
-    """By the name of an error rate's claim."""
-    released: list[tuple[WeightsScore, Reliance | None]]
-    """Each of the authors' weights files that was scored."""
+    """Each protocol's studies, the leading one first. A shipped protocol may have none."""
 
     @property
     def studies(self) -> list[StudyFindings]:
@@ -126,15 +118,12 @@ class Findings:
 
     @property
     def audited(self) -> list[StudyFindings]:
-        return [study for study in self.studies if not study.is_users]
-
-    @property
-    def users(self) -> list[StudyFindings]:
-        return [study for study in self.studies if study.is_users]
+        """Those that bear on the paper."""
+        return self.studies
 
     @property
     def readable(self) -> list[StudyFindings]:
-        """The audit's own studies that have something to show."""
+        """The audited studies that have something to show."""
         return [
             study
             for study in self.audited
@@ -153,64 +142,57 @@ class Findings:
         return self.results(study).planned(arm) if study and arm else None
 
 
-def analyse(evidence: Evidence) -> Findings:
-    published, studies = load_claims(), load_studies(evidence)
-    protocols: dict[str, list[StudyFindings]] = {name: [] for name in published.paper.protocols}
-    protocols |= _by_protocol(studies, evidence)
-    probes = _by_key(evidence, EQUIVARIANCE)
-    ours = [results for results in studies if _bears_on_the_paper(results.study)]
-    our_probes = [probe for probe in probes if _bears_on_the_paper(probe.subject)]
-    claims = {key: judge(c, ours, our_probes, evidence) for key, c in published.claims.items()}
-    scores, inspections = _by_key(evidence, WEIGHTS_SCORE), _by_key(evidence, INSPECTION)
-    checks = current_crosschecks(evidence)
-    our_scores = [score for score in scores if _bears_on_the_paper(score.subject)]
-    labels = published.disputed_labels
-    observed = {
-        key: found
-        for key, result in claims.items()
-        if (found := observe(result, ours, our_probes, our_scores, labels, evidence))
-    }
-    released = [(score, of_released(score, our_scores)) for score in released_scores(our_scores)]
-    return Findings(
-        published, claims, protocols, scores, probes, inspections, checks, observed, released
-    )
+def analyse_paper(studies: list[StudyResults], evidence: Evidence) -> Findings:
+    """Of one protocol that has a `[paper]`. Each of its studies is judged by its own claims.
+
+    The latest that has a verdict leads, or else the latest.
+    """
+
+    def standing(study: StudyFindings) -> tuple[bool, bool, str]:
+        judged = [result.first for result in judge_study(study.results, evidence).values()]
+        decided = any(not judgement.obstacles for judgement in judged)
+        return decided, any(judgement.on_course for judgement in judged), study.results.last_run
+
+    found = sorted((_study(r, evidence) for r in studies), key=standing, reverse=True)
+    leading = found[0].results
+    return Findings(stated_paper(leading.study), judge_study(leading, evidence), _named(found))
 
 
-def analyse_protocol(evidence: Evidence, protocol: str) -> Findings:
-    """One protocol's studies alone, with nothing on the paper."""
-    own = _by_protocol(load_studies(evidence, protocol), evidence)
-    return Findings(load_claims(), {}, own, [], [], [], [], {}, [])
+def judge_study(results: StudyResults, evidence: Evidence) -> dict[str, ClaimResult]:
+    """By the claims of its own protocol."""
+    judged = judge_claims(stated_paper(results.study), [results], evidence)
+    return {name: with_other_rules(result, results, evidence) for name, result in judged.items()}
 
 
-def _by_protocol(studies: list[StudyResults], evidence: Evidence) -> dict[str, list[StudyFindings]]:
-    """The strongest first, and so with the plainest name."""
-    found = sorted((_study(r, evidence) for r in studies), key=lambda s: s.strength, reverse=True)
+def by_protocol(
+    studies: list[StudyResults], evidence: Evidence, paper: Paper
+) -> dict[str, list[StudyFindings]]:
+    """In each, the strongest first."""
+    found = [_study(results, evidence, paper.too_early.axes) for results in studies]
+    named = _named(sorted(found, key=lambda study: study.strength, reverse=True))
+    return {results.study.protocol: named[results.study.protocol] for results in studies}
+
+
+def _named(found: list[StudyFindings]) -> dict[str, list[StudyFindings]]:
+    """By protocol. The first gets the plainest name."""
     names = study_names(study.results.study for study in found)
-    protocols: dict[str, list[StudyFindings]] = {results.study.protocol: [] for results in studies}
+    protocols: dict[str, list[StudyFindings]] = {}
     for study in found:
         named = replace(study.results, name=names[study.results.id])
-        protocols[named.study.protocol].append(replace(study, results=named))
+        protocols.setdefault(named.study.protocol, []).append(replace(study, results=named))
     return protocols
 
 
-def _study(results: StudyResults, evidence: Evidence) -> StudyFindings:
-    effects = paired_effects(results)
+def _study(
+    results: StudyResults, evidence: Evidence, slow_axes: tuple[str, ...] = ()
+) -> StudyFindings:
+    paired = effects.paired_effects(results, slow_axes)
     return StudyFindings(
         results,
-        effects,
-        additivity(results, effects),
+        paired,
+        effects.additivity(results, paired),
         selection_optimism(results),
         study_ensembles(results, evidence),
         noise(results),
         holdout_costs(results),
     )
-
-
-def _bears_on_the_paper(source: Study | Subject) -> bool:
-    """What comes from a user's code or `--dataset` is not even shown beside a claim."""
-    return not source.runs_users_code and source.data.name in OFFICIAL
-
-
-def _by_key(evidence: Evidence, kind: Kind[T]) -> list[T]:
-    """In an order that does not depend on which store holds what."""
-    return [found.value for found in sorted(evidence.all(kind), key=lambda found: found.key)]

@@ -12,10 +12,10 @@ from typing import get_args
 from audit.analysis.selection import RULES, select
 from audit.errors import InputError, unknown_name
 from audit.stats import looks
-from audit.stats.estimators import Estimate, estimate
+from audit.stats.estimators import Estimate, Levels, estimate
 from audit.stats.resampling import split_half_errors
 from audit.store.evidence import Evidence, Found
-from audit.store.manifest import Manifest
+from audit.store.manifest import Manifest, Registration
 from audit.store.record import RECORD, Evaluation, Outcome, Record
 from audit.study.loading import folded_name
 from audit.study.settings import Metric, Rule
@@ -159,6 +159,17 @@ class StudyResults:
     """Every arm of the study, whether it was run or not."""
     name: str = ""
     """For a report's files, among which no other study has it."""
+    registration: Registration | None = None
+    last_run: str = ""
+    """Both only for a paper's protocol."""
+
+    @property
+    def levels(self) -> Levels:
+        return looks.levels(self.study.budget)
+
+    @property
+    def first_effect_look(self) -> int:
+        return looks.first_effect_look(self.study.budget)
 
     @property
     def trials(self) -> dict[str, TrialResult]:
@@ -224,6 +235,12 @@ class StudyResults:
         return list(groups.values())
 
 
+def worker_seconds(arms: Iterable[ArmResults]) -> float:
+    """A training that arms share counts once."""
+    records = {trial.found.key: trial.record for arm in arms for trial in arm.trials.values()}
+    return sum(record.provenance.wall_seconds for record in records.values())
+
+
 def load_studies(evidence: Evidence, protocol: str | None = None) -> list[StudyResults]:
     """Reads each record once, however many arms and studies share it."""
     manifests = evidence.manifests()
@@ -274,7 +291,9 @@ def _study_results(
         trials = {seed: done[key] for seed, key in asked.items() if key in done}
         unfinished = {seed: begun[key] for seed, key in asked.items() if key in begun}
         arms[name] = ArmResults(name, arm, trials, unfinished, asked)
-    return StudyResults(manifest.study.id, manifest.study, arms)
+    return StudyResults(
+        manifest.study.id, manifest.study, arms, "", manifest.registration, manifest.written
+    )
 
 
 def _trial_result(found: Found[Record]) -> TrialResult:

@@ -1,47 +1,180 @@
-"""Holds each published number against what was counted or measured."""
+"""What a verdict on a claim holds, and the rules that give one on an error rate."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal, Self
 
 from audit.analysis.ensembles import ensembles
-from audit.analysis.judgement import (
-    ClaimResult,
-    Counts,
-    Judgement,
-    Obstacle,
-    RerunRange,
-    examined,
-    verdict,
-)
 from audit.analysis.results import ArmResults, StudyResults
-from audit.capsnet.analysis.networks import arm_network, prints_as
-from audit.capsnet.analysis.table_5 import judge_equivariance, judge_random_row
-from audit.capsnet.stored import Equivariance
+from audit.data.registry import OFFICIAL
 from audit.stats import looks
-from audit.stats.estimators import estimate
+from audit.stats.estimators import Estimate, Interval, Size, estimate, size_against
+from audit.stats.looks import Examination
 from audit.store.evidence import Evidence
-from audit.study.claims import Claim, CountClaim, EquivarianceClaim, ErrorClaim, RandomRowClaim
+from audit.study.paper import Claim, ErrorClaim, Paper
 from audit.study.settings import Rule
 
+Verdict = Literal["reproduced", "not reproduced", "inconclusive", "undecided so far", "not tested"]
+Obstacle = Literal[
+    "undecidable",
+    "not-run",
+    "edited-protocol",
+    "other-data",
+    "short",
+    "partial-test",
+    "few-trials",
+    "no-scores",
+    "other-weights",
+    "other-arm",
+    "other-method",
+]
 
-def judge(
-    claim: Claim,
+_VERDICTS: dict[Size, Verdict] = {
+    "within": "reproduced",
+    "beyond": "not reproduced",
+    "undetermined": "inconclusive",
+}
+
+
+@dataclass(frozen=True)
+class RerunRange:
+    """Where one more network, or one rerun of a whole ensemble, would fall 95 times in 100."""
+
+    interval: Interval
+    holds_published: bool
+
+    @classmethod
+    def around(cls, interval: Interval | None, published: float) -> Self | None:
+        return cls(interval, interval.low <= published <= interval.high) if interval else None
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    obstacles: tuple[Obstacle, ...] = ()
+    """Why it is not tested."""
+    measured: Estimate | None = None
+    """From every trial that counts, also between looks. With obstacles, what there is so far."""
+    resamples: Literal["seeds", "images", "draws"] = "seeds"
+    study: str | None = None
+    arm: str | None = None
+    rule: Rule | None = None
+    without_diverged: Estimate | None = None
+    members: int | None = None
+    """Of an ensemble. 0 if no trial passes the paper's rule."""
+    weights: str | None = None
+    """Where the weights come from, if the figure is from one set of them."""
+    stand_in: str | None = None
+    """A related arm that trained for longer than `arm`, and so gives the figure so far."""
+    examination: Examination | None = None
+    """The looks that the verdict on a single model's error rests on."""
+    decided_at: int | None = None
+    """The trials at the look that decided."""
+    later_verdict: Verdict | None = None
+    """What a later look would have given, where that is not the verdict that stands."""
+    diverged: int = 0
+    prediction: RerunRange | None = None
+    by_seed: Mapping[int, float] | None = None
+    """The values behind our mean, where the published figure may be one network's."""
+
+    @property
+    def measured_arm(self) -> str | None:
+        return self.stand_in or self.arm
+
+    @property
+    def on_course(self) -> bool:
+        """Whether it has a verdict, or lacks nothing for one but more trials like its own."""
+        return not self.stand_in and set(self.obstacles) <= {"few-trials"}
+
+    @property
+    def reasons(self) -> tuple[Obstacle, ...]:
+        """The obstacles, without those that go without saying once a run was cut short."""
+        implied = ("partial-test", "few-trials") if "short" in self.obstacles else ()
+        return tuple(obstacle for obstacle in self.obstacles if obstacle not in implied)
+
+
+@dataclass(frozen=True)
+class Counts:
+    """In percent where the claim names a rival."""
+
+    code: float
+    text: float | None
+    text_fits: bool | None
+
+
+@dataclass(frozen=True)
+class ClaimResult:
+    claim: Claim
+    first: Judgement
+    second: Judgement | None = None
+    """With a holdout, and nothing chosen on the test set."""
+    repeats: tuple[Judgement, ...] = ()
+    """From further studies that say as much, such as the other backend's, or under other rules."""
+    counts: Counts | None = None
+
+    @property
+    def judgements(self) -> list[Judgement]:
+        """The first and the second, each followed by its repeats."""
+        return [
+            judgement
+            for own in filter(None, (self.first, self.second))
+            for judgement in (own, *(other for other in self.repeats if other.arm == own.arm))
+        ]
+
+
+def verdict(found: Estimate, value: float, margin: float) -> Verdict:
+    return _VERDICTS[size_against(found, value, margin)]
+
+
+def examined(judgement: Judgement, examination: Examination) -> Judgement:
+    """With the verdict of those looks."""
+    deciding, dissent = examination.deciding, examination.dissent
+    still_open = deciding is None and examination.next_look is not None
+    return replace(
+        judgement,
+        verdict="undecided so far" if still_open else _VERDICTS[examination.size],
+        examination=examination,
+        decided_at=deciding.estimate.n if deciding else None,
+        later_verdict=_VERDICTS[dissent.size] if dissent else None,
+    )
+
+
+Judge = Callable[[Any, Sequence[StudyResults]], ClaimResult]
+"""Takes a claim of its own kind, and the studies that may decide it."""
+
+
+def judge_claims(
+    paper: Paper,
     studies: Sequence[StudyResults],
-    probes: Sequence[Equivariance],
     evidence: Evidence,
+    own_kinds: Mapping[type[Claim], Judge] | None = None,
+) -> dict[str, ClaimResult]:
+    judges: dict[type[Claim], Judge] = {ErrorClaim: partial(judge_error, evidence=evidence)}
+    judges |= own_kinds or {}
+    return {name: judges[type(claim)](claim, studies) for name, claim in paper.claims.items()}
+
+
+def judge_error(
+    claim: ErrorClaim, studies: Sequence[StudyResults], evidence: Evidence
 ) -> ClaimResult:
-    if isinstance(claim, CountClaim):
-        return _judge_count(claim)
-    if isinstance(claim, RandomRowClaim):
-        return ClaimResult(claim, judge_random_row(claim, probes))
     own = [results for results in studies if results.study.protocol == claim.protocol]
-    if isinstance(claim, EquivarianceClaim):
-        return ClaimResult(claim, judge_equivariance(claim, own, probes))
-    first, *repeats = _judge_error(claim, own, evidence, claim.arm, None)
+    first, *repeats = _judge_closest(claim, own, evidence, claim.arm, None)
     if claim.second_arm is None:
         return ClaimResult(claim, first, None, tuple(repeats))
-    second, *more = _judge_error(claim, own, evidence, claim.second_arm, "best-validation")
+    second, *more = _judge_closest(claim, own, evidence, claim.second_arm, "best-validation")
     return ClaimResult(claim, first, second, (*repeats, *more))
+
+
+def with_other_rules(result: ClaimResult, results: StudyResults, evidence: Evidence) -> ClaimResult:
+    """Adds the claim's own trials with and without selection on the test set."""
+    claim, first = result.claim, result.first
+    assert isinstance(claim, ErrorClaim)
+    if first.measured is None or (arm := results.arms[claim.arm]).candidates == 1:
+        return result
+    rules = (rule for rule in arm.rules if rule != first.rule)
+    others = (_judge_arm(claim, results, arm, rule, evidence, claim.arm) for rule in rules)
+    return replace(result, repeats=(*result.repeats, *others))
 
 
 def obstacles(claim: ErrorClaim, results: StudyResults, arm: ArmResults) -> tuple[Obstacle, ...]:
@@ -49,8 +182,8 @@ def obstacles(claim: ErrorClaim, results: StudyResults, arm: ArmResults) -> tupl
     study = results.study
     enough = looks.all_finished if claim.kind == "ensemble" else looks.claim_looks
     sound: dict[Obstacle, bool] = {
-        "edited-protocol": study.shipped,
-        "other-data": study.data.canonical,
+        "edited-protocol": study.shipped or study.paper is not None,
+        "other-data": study.data.canonical or study.data.name not in OFFICIAL,
         "short": arm.design.whole_schedule,
         "partial-test": arm.design.whole_test,
         "few-trials": bool(enough(study.budget, arm.trials)),
@@ -58,25 +191,7 @@ def obstacles(claim: ErrorClaim, results: StudyResults, arm: ArmResults) -> tupl
     return tuple(name for name, holds in sound.items() if not holds)
 
 
-def _judge_count(claim: CountClaim) -> ClaimResult:
-    def of(protocol: str, arm: str) -> int:
-        facts = arm_network(protocol, arm)
-        return facts.parameters if claim.kind == "parameters" else facts.operations
-
-    def count(arm: str) -> float:
-        if (rival := claim.rival) is None:
-            return of(claim.protocol, arm)
-        share = 100 * of(claim.protocol, arm) / of(rival.protocol, rival.arm)
-        return share if rival.figure == "share" else 100 - share
-
-    code, text = count(claim.arm), count(claim.text_arm) if claim.text_arm else None
-    fits = prints_as(code, claim.value, claim.last_digit)
-    text_fits = None if text is None else prints_as(text, claim.value, claim.last_digit)
-    judgement = Judgement("reproduced" if fits else "not reproduced", arm=claim.arm)
-    return ClaimResult(claim, judgement, counts=Counts(code, text, text_fits))
-
-
-def _judge_error(
+def _judge_closest(
     claim: ErrorClaim,
     studies: Sequence[StudyResults],
     evidence: Evidence,
@@ -111,7 +226,7 @@ def _judge_error(
 def _stands_in(claim: ErrorClaim, results: StudyResults, arm: ArmResults) -> bool:
     """The same network, with a holdout or on the code's own schedule. It decides nothing."""
     related = claim.second_arm and arm.name in (claim.second_arm, results.study.reference)
-    return claim.kind == "error" and bool(related)
+    return claim.kind == "error" and bool(related) and results.study.paper is None
 
 
 def _judge_arm(
@@ -144,16 +259,18 @@ def _judge_arm(
         return replace(found, obstacles=("undecidable",))
     if found.obstacles:
         return found
-    if found.measured is None:
+    if (measured := found.measured) is None:
         return replace(found, verdict="inconclusive")
-    if claim.kind == "error":
-        budget, errors = results.study.budget, arm.errors(rule)
-        return examined(found, looks.examine_claim(budget, errors, claim.value, claim.margin))
-    return replace(
-        found,
-        verdict=verdict(found.measured, claim.value, claim.margin),
-        prediction=RerunRange.around(found.measured.prediction_interval(), claim.value),
-    )
+    if claim.kind == "ensemble":
+        rerun = RerunRange.around(measured.prediction_interval(), claim.value)
+        return replace(
+            found, verdict=verdict(measured, claim.value, claim.margin), prediction=rerun
+        )
+    if claim.runs == 1:
+        one_more = RerunRange.around(measured.single_value_interval(), claim.value)
+        found = replace(found, prediction=one_more, by_seed=errors)
+    budget = results.study.budget
+    return examined(found, looks.examine_claim(budget, errors, claim.value, claim.margin))
 
 
 def _with_ensemble(found: Judgement, arm: ArmResults, rule: Rule, evidence: Evidence) -> Judgement:

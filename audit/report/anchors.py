@@ -1,12 +1,9 @@
 """Where a linked number leads: to a row of the appendix that shows the same number."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 from audit.analysis.effects import Effect
-from audit.analysis.judgement import ClaimResult
 from audit.analysis.results import ArmResults, StudyResults
-from audit.study.claims import load_claims
 from audit.study.settings import Rule
 
 SeedRow = tuple[ArmResults, Rule, str | None]
@@ -42,10 +39,6 @@ def effect_anchor(results: StudyResults, effect: Effect) -> str:
     return f"pairs-{results.name}-{number}"
 
 
-def claim_anchor(result: ClaimResult) -> str:
-    return next(f"claim-{key}" for key, own in load_claims().claims.items() if own == result.claim)
-
-
 def _readings(results: StudyResults, name: str) -> Iterator[tuple[str, SeedRow]]:
     arm = results.arms[name]
     for rule in sorted(arm.rules, key=lambda rule: rule != "last"):
@@ -59,9 +52,3 @@ def _key(arm: ArmResults, rule: Rule, view: str | None) -> object:
     analysis = arm.design.settings.analysis
     own = view is None or (analysis.view, analysis.metric) == (view, "per-object")
     return tuple(arm.trials), rule if arm.candidates > 1 else "last", None if own else view
-
-
-ANCHORS: dict[str, Callable[..., Any]] = {
-    function.__name__: function
-    for function in (seed_rows, seeds_anchor, effect_anchor, claim_anchor)
-}

@@ -4,18 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from audit.analysis.findings import analyse, analyse_protocol
-from audit.capsnet.capsule_page import render_capsule_page
+from audit import registry
+from audit.analysis.results import load_studies, of_protocol
 from audit.errors import InputError
 from audit.report.export import results_json, trials_csv
 from audit.report.folder import PAGE, RESULTS, TRIALS, write_folder
-from audit.report.highlights import routing_inspection
-from audit.report.inventory import take_inventory
 from audit.report.rendering import render
-from audit.runner.trial.provenance import code_commit
+from audit.report.view import Report, paper_report
 from audit.store.evidence import Evidence
-
-CAPSULE_PAGE = "capsules.html"
 
 
 @dataclass(frozen=True)
@@ -34,36 +30,30 @@ def write_report(stores: Sequence[Path], out: Path, protocol: str | None = None)
     """The audit's report, or one on that protocol's studies alone. Each file is written whole."""
     _check_folders(stores, out)
     evidence = Evidence(stores)
-    if protocol is None:
-        findings, routing = analyse(evidence), routing_inspection(evidence)
-        capsules = render_capsule_page(evidence)
-    else:
-        findings, routing = analyse_protocol(evidence, protocol), None
-        trials = {key for study in findings.studies for key in study.results.trials}
-        capsules = render_capsule_page(evidence, trials)
-    inventory = take_inventory(findings, evidence)
-    context = {
-        "findings": findings,
-        "inventory": inventory,
-        "routing": routing,
-        "capsule_page": capsules and CAPSULE_PAGE,
-        "commit": code_commit(),
-    }
-    files = render("audit" if protocol is None else "study", context)
-    if capsules:
-        files[CAPSULE_PAGE] = capsules
-    files[TRIALS] = trials_csv(findings)
-    files[RESULTS] = results_json(findings, inventory, sorted([*files, RESULTS]))
+    report = _report(evidence, protocol)
+    files = render(report) | {TRIALS: trials_csv(report.findings)}
+    files[RESULTS] = results_json(report.results(), sorted([*files, RESULTS]))
     write_folder(out, files)
-    users = (study.results.study.protocol for study in findings.users if protocol is None)
     return WrittenReport(
         page=out / PAGE,
-        trials=inventory.trials,
+        trials=report.inventory.trials,
         damaged=sorted(evidence.damaged),
         conflicts=list(map(str, evidence.conflicts())),
         unlisted=evidence.unlisted(),
-        users_protocols=list(dict.fromkeys(users)),
+        users_protocols=report.users_protocols,
     )
+
+
+def _report(evidence: Evidence, protocol: str | None) -> Report:
+    """Stores that hold one paper's protocol and nothing else need not have it named."""
+    manifests = evidence.manifests()
+    chosen = manifests if protocol is None else of_protocol(manifests, protocol)
+    names = {manifest.study.protocol for manifest in chosen}
+    if (protocol is None and len(names) > 1) or not any(m.study.paper for m in chosen):
+        return registry.report(evidence, protocol)
+    latest = max(chosen, key=lambda manifest: manifest.written).study.protocol
+    studies = [results for results in load_studies(evidence, latest) if results.study.paper]
+    return paper_report(studies, evidence)
 
 
 def _check_folders(stores: Sequence[Path], out: Path) -> None:

@@ -1,11 +1,10 @@
 """Losses, errors and rates as training goes on."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from audit.analysis.findings import Findings
 from audit.analysis.results import ArmResults, StudyResults, percent
 from audit.store.record import Record
 
@@ -74,25 +73,3 @@ def schedules(results: StudyResults) -> dict[str, Curve]:
         training = arm.design.settings.training
         names.setdefault(tuple(map(training.rate, range(training.epochs))), arm.name)
     return {name: dict(enumerate((*rates, rates[-1]))) for rates, name in names.items()}
-
-
-def beside_public_logs(
-    findings: Findings, dataset: str
-) -> Iterator[tuple[StudyResults, ArmCurves]]:
-    """Our runs of the authors' set-up that were scored at the end of an epoch, by epoch."""
-    for results in (study.results for study in findings.readable):
-        if results.study.data.name == dataset:
-            for arms in results.alike_arms():
-                named = [arm for arm in arms if arm.name in findings.published.context.arms]
-                if named and any((own := arm_curves(named[0], error_by_epoch)).seeds):
-                    yield results, own
-
-
-def longest_beside_public_logs(
-    findings: Findings, dataset: str
-) -> list[tuple[StudyResults, ArmCurves]]:
-    """The full-length ones if there are any, or else each arm's longest on each backend."""
-    runs = sorted(beside_public_logs(findings, dataset), key=lambda run: len(run[1].mean))
-    runs = [run for run in runs if run[1].arm.design.whole_schedule] or runs
-    longest = {(own.arm.name, own.arm.design.trial.backend): (r, own) for r, own in runs}
-    return [longest[key] for key in sorted(longest)]

@@ -13,7 +13,6 @@ from audit.analysis.results import ArmResults
 from audit.analysis.table import table_of
 from audit.report import commands
 from audit.report.as_tables import spreadsheet_text
-from audit.report.inventory import Inventory
 from audit.stats.estimators import Estimate
 
 RESULTS_FORMAT = 1
@@ -22,29 +21,8 @@ RESULTS_FORMAT = 1
 _SIGNIFICANT_DIGITS = 8
 
 
-def results_json(findings: Findings, inventory: Inventory, files: Sequence[str]) -> str:
-    content = {
-        "format": RESULTS_FORMAT,
-        "identifier": inventory.identifier,
-        "preregistration": findings.published.preregistration,
-        "claims": findings.claims,
-        "observations": findings.observations,
-        "disputed_labels": findings.published.disputed_labels,
-        "studies": [_study(study, study in findings.leading) for study in findings.studies],
-        "evaluations": [
-            {"subject": s.subject, "metric": s.metric, "errors": s.errors, "routing": s.routing}
-            for s in findings.scores
-        ],
-        "released_reliance": [reliance for _, reliance in findings.released if reliance],
-        "equivariance": findings.equivariance,
-        "crosschecks": [
-            {"written": run.written, "passed": run.passed, "checks": run.summaries()}
-            for run in findings.crosschecks
-        ],
-        "replications": inventory.replications,
-        "provenance": {k: v for k, v in vars(inventory).items() if k != "replications"},
-        "files": files,
-    }
+def results_json(sections: Mapping[str, object], files: Sequence[str]) -> str:
+    content = {"format": RESULTS_FORMAT, **sections, "files": files}
     return json.dumps(_plain(content), indent=1, ensure_ascii=False, allow_nan=False) + "\n"
 
 
@@ -56,7 +34,7 @@ def trials_csv(findings: Findings) -> str:
     return table.to_csv(index=False, lineterminator="\n", float_format="%.10g")
 
 
-def _study(found: StudyFindings, leading: bool) -> dict[str, object]:
+def study_section(found: StudyFindings, leading: bool) -> dict[str, object]:
     results, study = found.results, found.results.study
     return {
         "id": results.id,

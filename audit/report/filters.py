@@ -7,9 +7,11 @@ from typing import Any
 from jinja2.runtime import LoopContext
 from markupsafe import Markup, escape
 
-from audit.capsnet.capsule_page.drawing import number as unsigned
+from audit.analysis.replications import reused
+from audit.analysis.results import worker_seconds
 from audit.counts import counted
 from audit.durations import format_duration
+from audit.report import anchors, commands
 from audit.report.as_tables import latex_text
 from audit.report.inventory import without_paths
 from audit.seed_lists import named_seeds, seed_ranges
@@ -21,7 +23,9 @@ _FINE_ERROR = 0.02
 
 
 def number(value: float, digits: int = 2, signed: bool = False) -> str:
-    return f"{'+' if signed and round(value, digits) > 0 else ''}{unsigned(value, digits)}"
+    """With a true minus sign, and none on what rounds to zero."""
+    sign = "+" if signed and round(value, digits) > 0 else ""
+    return sign + f"{value:z.{digits}f}".replace("-", "−")
 
 
 def digits(found: Estimate) -> int:
@@ -70,4 +74,15 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "number": number,
     "seed_ranges": seed_ranges,
     "without_paths": without_paths,
+    "reused": reused,
+    "worker_time": lambda arms: format_duration(worker_seconds(arms)),
+    # Where a number leads.
+    "effect_anchor": anchors.effect_anchor,
+    "seed_rows": anchors.seed_rows,
+    "seeds_anchor": anchors.seeds_anchor,
+    # The commands that make it.
+    "report_protocol": commands.report_protocol,
+    "reproduce_arm": commands.reproduce_arm,
+    "reproduce_study": commands.reproduce_study,
+    "run_protocol": commands.run_protocol,
 }

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from audit.analysis.findings import Findings
 from audit.analysis.replications import Place, Replication, replications
-from audit.capsnet.stored import INSPECTION
 from audit.data.interface import DataIdentity
 from audit.schema import content_hash
 from audit.store.evidence import Evidence
@@ -77,8 +76,17 @@ def without_paths(message: str) -> str:
     return _FOLDERS.sub("", message)
 
 
-def take_inventory(findings: Findings, evidence: Evidence) -> Inventory:
-    """Call it last, so that it knows of every damaged file that was met."""
+def take_inventory(
+    findings: Findings,
+    evidence: Evidence,
+    other_results: Iterable[str] = (),
+    other_data: Iterable[DataIdentity] = (),
+) -> Inventory:
+    """Call it last, so that it knows of every damaged file that was met.
+
+    The other results are those that are no trial's, as their hashes, with the data behind them.
+    """
+    data = {*(study.results.study.data for study in findings.studies), *other_data}
     arms = [(s.results, arm) for s in findings.studies for arm in s.results.arms.values()]
     # Two studies can each have their own training of one trial.
     trainings = {
@@ -105,12 +113,12 @@ def take_inventory(findings: Findings, evidence: Evidence) -> Inventory:
     hashes = [trial.found.document.sha256 for trial in counted]
     repeated = replications(evidence, places)
     return Inventory(
-        identifier=content_hash([asked, hashes, _other_results(findings, evidence)])[:16],
+        identifier=content_hash([asked, hashes, sorted(other_results)])[:16],
         trials=len(counted),
         wall_seconds=sum(record.provenance.wall_seconds for record in records),
         training_seconds=sum(record.provenance.training_seconds for record in records),
         evaluation_seconds=sum(record.provenance.evaluation_seconds for record in records),
-        data=_data(findings),
+        data=sorted(data, key=lambda each: (each.name, each.sha256)),
         environments=_environments(records),
         diverged=mishaps({key: _progress(t.record) for key, t in done.items() if t.diverged}),
         failed=mishaps({k: without_paths(why) for k, why in failures.items() if k not in done}),
@@ -128,22 +136,9 @@ def take_inventory(findings: Findings, evidence: Evidence) -> Inventory:
     )
 
 
-def _other_results(findings: Findings, evidence: Evidence) -> list[str]:
-    values = (*findings.scores, *findings.equivariance, *findings.crosschecks)
-    inspections = [found.document.sha256 for found in evidence.all(INSPECTION)]
-    return sorted([content_hash(value.model_dump(mode="json")) for value in values] + inspections)
-
-
 def _progress(record: Record) -> str:
     done, steps = record.steps_done, record.trial.steps
     return f"after {done:,} of {steps:,} steps ({100 * done // steps} %)"
-
-
-def _data(findings: Findings) -> list[DataIdentity]:
-    used = [study.results.study.data for study in findings.studies]
-    used += [score.subject.data for score in findings.scores]
-    used += [probe.subject.data for probe in findings.equivariance]
-    return sorted(set(used), key=lambda data: (data.name, data.sha256))
 
 
 def _environments(records: list[Record]) -> list[Environment]:

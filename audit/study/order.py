@@ -5,10 +5,8 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from audit.errors import unknown_name
 from audit.schema import Frozen
 from audit.study import limits
-from audit.study.claims import ErrorClaim, load_claims
 from audit.study.loading import load_protocol, read_toml, shipped_protocols, shipped_toml
 from audit.study.protocol import Budget, Name
 from audit.study.validation import dotted, validated
@@ -31,14 +29,7 @@ class OrderStep(Frozen):
     def _one_stop(self) -> Self:
         if [bool(self.seeds), bool(self.until_claim), self.until_effect].count(True) != 1:
             raise ValueError("give one of seeds, until_claim and until_effect")
-        if self.until_claim and self.until_claim not in _decidable():
-            raise ValueError(unknown_name("claim", self.until_claim, _decidable()))
         return self
-
-    @property
-    def target(self) -> tuple[float, float] | None:
-        """The claim's value and margin."""
-        return _decidable()[self.until_claim] if self.until_claim else None
 
 
 class Order(Frozen):
@@ -66,11 +57,3 @@ def registered_budget() -> Budget:
     """That of the registered order's first step."""
     order = load_order()
     return load_protocol(order.steps[0].protocol).protocol.budgets[order.budget]
-
-
-def _decidable() -> dict[str, tuple[float, float]]:
-    return {
-        name: (claim.value, claim.margin)
-        for name, claim in load_claims().claims.items()
-        if isinstance(claim, ErrorClaim) and claim.kind == "error" and claim.margin
-    }

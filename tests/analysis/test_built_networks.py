@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 
 from audit.capsnet.analysis.networks import network_facts, shipped_settings
+from audit.capsnet.paper import CountClaim, load_paper
 from audit.runner.workers.remote_backend import RemoteBackend
-from audit.study.claims import CountClaim, load_claims
 from implementations.interface import Batch
 
 pytestmark = pytest.mark.slow
 
 NETWORKS = dict.fromkeys(
     shipped_settings(claim.protocol)[arm].model
-    for claim in load_claims().claims.values()
+    for claim in load_paper().claims.values()
     if isinstance(claim, CountClaim)
     for arm in (claim.arm, claim.text_arm)
     if arm

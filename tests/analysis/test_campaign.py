@@ -2,7 +2,7 @@
 
 import pytest
 
-from audit.analysis.campaign import certain_stages, next_stage
+from audit.analysis.campaign import certain_stages
 from audit.errors import InputError
 from audit.store.evidence import Evidence
 from audit.study.loading import load_protocol
@@ -21,6 +21,10 @@ steps = [
     { protocol = "Short.toml", arm = "reported-uniform", until_effect = true },
 ]
 """
+
+
+def next_stage(evidence, order):
+    return next(iter(certain_stages(evidence, order)), None)
 
 
 def write_order(folder, text=ORDER):

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from audit.analysis.effects import choice_effect
-from audit.analysis.findings import analyse
+from audit.capsnet.analysis.findings import analyse
 from audit.analysis.selection import ensemble_steps, select
 from audit.analysis.table import trials_table
 from audit.store.evidence import Evidence
@@ -77,7 +76,7 @@ def test_optimism_is_the_gap_between_two_rules_in_the_same_trials(found, store):
     assert (optimism.arm, optimism.candidates) == ("holdout", 20)
     gap = means["best-validation"] - means["best-test"]
     assert optimism.validation_gap.mean == pytest.approx(gap)
-    assert choice_effect(arms["selection=best-validation"], arms["holdout"]).mean == pytest.approx(
+    assert found.choice_effect(arms["selection=best-validation"]).mean == pytest.approx(
         gap
     )
 

@@ -2,12 +2,12 @@ from dataclasses import replace
 
 import pytest
 
-from audit.analysis.findings import analyse
+from audit.capsnet.analysis.findings import analyse
 from audit.capsnet.analysis.networks import prints_as
+from audit.capsnet.paper import ClaimCell, load_paper
 from audit.capsnet.stored import EQUIVARIANCE, WeightsFile
 from audit.store.evidence import Evidence
 from audit.store.store import Store
-from audit.study.claims import ClaimCell, load_claims
 from audit.study.loading import load_protocol, shipped_protocols
 from implementations.models import MNIST
 from implementations.user_code import UserCode
@@ -156,8 +156,8 @@ def test_printed_digits_may_be_cut_or_rounded():
 
 
 def test_claims_name_real_arms_and_appear_in_a_table():
-    published = load_claims()
-    assert sorted(published.paper.protocols) == shipped_protocols()
+    published = load_paper()
+    assert sorted(published.protocols) == shipped_protocols()
     rows = (row for table in published.tables.values() for row in table.rows)
     shown = {cell.claim for row in rows for cell in row.cells if isinstance(cell, ClaimCell)}
     assert published.claims.keys() - shown == {

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from audit import api
+from audit.capsnet.paper import load_paper
 from audit.capsnet.stored import EQUIVARIANCE
 from audit.cli import main
 from audit.report import rendering
 from audit.report.figures.plots import Scale
-from audit.study.claims import load_claims
 from tests.report.made_up import World, equivariance, fill, full_length, on_other_data, study
 from tests.report.reading import broken_links, page_text, table, text_of, written_quickly
 
@@ -249,11 +249,9 @@ def test_what_any_study_measured_is_not_called_unmeasured(tmp_path):
 
 
 def test_the_source_is_linked_and_cited_once_it_has_an_address(tmp_path, monkeypatch):
-    claims, address = load_claims(), "https://example.org/capsnet-audit"
+    claims, address = load_paper(), "https://example.org/capsnet-audit"
     public = claims.model_copy(update={"audit": claims.audit.model_copy(update={"url": address})})
-    templates = rendering._templates.__wrapped__()
-    templates.globals["published"] = public
-    monkeypatch.setattr(rendering, "_templates", lambda: templates)
+    monkeypatch.setattr("audit.capsnet.analysis.findings.load_paper", lambda: public)
     out = report(tmp_path)
     assert f'<a href="{address}">the source</a>' in (out / "index.html").read_text()
     assert f"url = {{{address}}}," in (out / "citation.bib").read_text()

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 from audit import api
-from audit.analysis.findings import analyse
+from audit.capsnet.analysis.findings import analyse
+from audit.capsnet.paper import load_paper
 from audit.capsnet.stored import EQUIVARIANCE
-from audit.report.figures.gallery import Gallery
+from audit.capsnet.report.figures import CapsNetGallery
 from audit.store.evidence import Evidence
 from audit.store.record import RECORD, Evaluation
-from audit.study.claims import load_claims
 from tests.report.made_up import World, equivariance, fill, full_length, outcome, record, study
 from tests.report.reading import misleading_links, page_text, table, written_quickly
 
@@ -45,7 +45,7 @@ def test_a_verdict_names_its_look_and_its_diverged_trials(report):
     _, text, _ = report
     assert "0.26 % hold? Reproduced." in text
     assert re.search(r"1 diverged; without it, .* 30 reproduced decided at 10 seeds", text)
-    assert load_claims().preregistration.commit[:12] in text
+    assert load_paper().preregistration.commit[:12] in text
 
 
 def test_links_lead_to_just_the_seeds_behind_their_figure(tmp_path):
@@ -145,14 +145,14 @@ def test_the_digits_that_most_seeds_miss_are_drawn_with_disputed_labels_marked(t
         store.write(RECORD, trial.id, record(trial, evaluations))
     hard = analyse(Evidence([tmp_path])).observations["mnist-error"].disputed.missed_by_most
     assert [(each.position, each.missed_by) for each in hard] == [(947, 4), (5, 3)]
-    gallery = Gallery()
+    gallery = CapsNetGallery()
     gallery.digits("hard", "Title", hard)
     labels = re.findall(r">([^<>]+)</text>", gallery.pictures["hard"].svg)
     assert labels == ["8*→0", "#947", "1→0", "#5", "Title"]
 
 
 def test_the_cited_commit_added_the_preregistration():
-    cited = load_claims().preregistration
+    cited = load_paper().preregistration
     if not ((ROOT / ".git").exists() and shutil.which("git")):
         pytest.skip("not a git checkout")
     command = ["git", "log", "--diff-filter=A", "--format=%H %P", "--", cited.page]

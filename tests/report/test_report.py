@@ -12,11 +12,11 @@ from xml.etree import ElementTree
 import pytest
 from click.testing import CliRunner
 
-from audit.analysis.findings import analyse
+from audit.capsnet.analysis.findings import analyse
 from audit.capsnet.stored import EQUIVARIANCE, WEIGHTS_SCORE, WeightsScore
 from audit.cli import main
 from audit.report.build import write_report
-from audit.report.curves import beside_public_logs, longest_beside_public_logs
+from audit.capsnet.report.view import capsnet_report
 from audit.store.crosscheck import AUTHORS, CROSSCHECK, Check, Comparison, Crosscheck
 from audit.store.evidence import Evidence
 from audit.store.record import FAILURE, RECORD, Failure
@@ -355,11 +355,8 @@ def test_a_trial_counted_in_two_environments_is_explained(tmp_path):
 def test_only_an_arms_longest_run_is_drawn_beside_the_public_logs(tmp_path):
     for epochs in (2, 3):
         fill(tmp_path, study(budget="paper", epochs=epochs), [0], ["code"], World(scores=False))
-    findings = analyse(Evidence([tmp_path]))
-    listed, drawn = (
-        beside_public_logs(findings, "mnist"),
-        longest_beside_public_logs(findings, "mnist"),
-    )
+    view = capsnet_report(Evidence([tmp_path]), None)
+    listed, drawn = view.beside_public_logs("mnist"), view.longest_beside_public_logs("mnist")
     assert sorted(len(own.mean) for _, own in listed) == [2, 3]
     assert [list(own.mean) for _, own in drawn] == [[1, 2, 3]]
 

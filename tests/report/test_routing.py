@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from audit.analysis.findings import analyse
+from audit.capsnet.analysis.findings import analyse
 from audit.capsnet.analysis.reliance import SWITCHES
 from audit.capsnet.stored import WEIGHTS_SCORE, RoutingSummary, WeightsFile, WeightsScore
 from audit.store.evidence import Evidence

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from audit import api
-from audit.analysis.findings import analyse
+from audit.capsnet.analysis.findings import analyse
 from audit.store.evidence import Evidence
 from audit.store.record import RECORD
 from audit.store.side_files import SCORES, read_scores

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from audit.analysis.findings import analyse
+from audit.capsnet.analysis.findings import analyse
 from audit.store.evidence import Evidence
 from implementations.registry import is_installed
 from tests.runner.harness import REPOSITORY, TINY

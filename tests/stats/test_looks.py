@@ -5,11 +5,12 @@ import pytest
 
 from audit.analysis.effects import Effect, paired_effects, with_outcomes
 from audit.analysis.results import results_of
-from audit.analysis.verdicts import judge
+from audit.analysis.verdicts import judge_error
+from audit.capsnet.analysis.table_5 import judge_equivariance
+from audit.capsnet.paper import load_paper
 from audit.stats import looks
 from audit.stats.estimators import Estimate
 from audit.store.evidence import Evidence
-from audit.study.claims import load_claims
 from audit.study.protocol import Budget
 from tests.report.made_up import World, equivariance, fill, full_length, study
 
@@ -30,9 +31,11 @@ def train(root, seeds, error=0.26, arms=("reported",), **world):
 
 
 def verdict(root, name="mnist-error", probes=()):
-    evidence = Evidence([root])
+    evidence, claim = Evidence([root]), load_paper().claims[name]
     studies = [results_of(registered(), evidence)]
-    return judge(load_claims().claims[name], studies, probes, evidence).first
+    if claim.kind == "equivariance":
+        return judge_equivariance(claim, studies, probes)
+    return judge_error(claim, studies, evidence).first
 
 
 def simulated(budget, distance, runs, seed=0):

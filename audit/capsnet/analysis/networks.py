@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from functools import cache
 
+from audit.analysis.verdicts import ClaimResult, Counts, Judgement
+from audit.capsnet.paper import CountClaim
 from audit.study.loading import load_protocol
 from audit.study.resolution import arm_settings
 from audit.study.settings import Settings
@@ -51,3 +53,21 @@ def prints_as(count: float, printed: int, last_digit: int) -> bool:
     """Whether cutting or rounding `count` to a multiple of `last_digit` gives `printed`."""
     units = count / last_digit
     return printed in (math.floor(units) * last_digit, math.floor(units + 0.5) * last_digit)
+
+
+def judge_count(claim: CountClaim) -> ClaimResult:
+    def of(protocol: str, arm: str) -> int:
+        facts = arm_network(protocol, arm)
+        return facts.parameters if claim.kind == "parameters" else facts.operations
+
+    def count(arm: str) -> float:
+        if (rival := claim.rival) is None:
+            return of(claim.protocol, arm)
+        share = 100 * of(claim.protocol, arm) / of(rival.protocol, rival.arm)
+        return share if rival.figure == "share" else 100 - share
+
+    code, text = count(claim.arm), count(claim.text_arm) if claim.text_arm else None
+    fits = prints_as(code, claim.value, claim.last_digit)
+    text_fits = None if text is None else prints_as(text, claim.value, claim.last_digit)
+    judgement = Judgement("reproduced" if fits else "not reproduced", arm=claim.arm)
+    return ClaimResult(claim, judgement, counts=Counts(code, text, text_fits))

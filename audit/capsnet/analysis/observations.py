@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from statistics import mode
 from typing import get_args
 
-from audit.analysis.judgement import ClaimResult
 from audit.analysis.membership import Membership, membership
 from audit.analysis.results import ArmResults, StudyResults, percent
 from audit.analysis.seed_order import SeedStep, seed_steps
+from audit.analysis.verdicts import ClaimResult
 from audit.capsnet.analysis.reliance import Reliance, of_seeds
 from audit.capsnet.analysis.table_5 import selected_probes
+from audit.capsnet.paper import DisputedLabels
 from audit.capsnet.stored import Equivariance, Transformation, WeightsScore
 from audit.stats.estimators import Estimate, differences, estimate
 from audit.store.evidence import Evidence
 from audit.store.record import RECORD, Evaluation
-from audit.study.claims import DisputedLabels
+from audit.study.paper import ErrorClaim
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,8 @@ def observe(
 ) -> Observations | None:
     judgement = result.first
     name, rule = judgement.measured_arm, judgement.rule
-    if not (result.claim.kind == "error" and name and rule and judgement.measured):
+    is_error = isinstance(result.claim, ErrorClaim) and result.claim.kind == "error"
+    if not (is_error and name and rule and judgement.measured):
         return None
     results = next(each for each in studies if each.id == judgement.study)
     if (arm := results.planned(name)).too_short:

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from audit.analysis.judgement import Judgement, Obstacle, RerunRange, Verdict, examined, verdict
 from audit.analysis.results import ArmResults, StudyResults
+from audit.analysis.verdicts import Judgement, Obstacle, RerunRange, Verdict, examined, verdict
 from audit.capsnet.analysis.networks import shipped_settings
 from audit.capsnet.analysis.selected_weights import at_selected
+from audit.capsnet.paper import EquivarianceClaim, RandomRowClaim
 from audit.capsnet.stored import Equivariance, VarianceShares
 from audit.stats import looks
 from audit.stats.estimators import Estimate, estimate
-from audit.study.claims import EquivarianceClaim, RandomRowClaim
 
 
 def _shares(shares: VarianceShares) -> Estimate:
@@ -34,6 +34,7 @@ def judge_random_row(claim: RandomRowClaim, probes: Sequence[Equivariance]) -> J
 def judge_equivariance(
     claim: EquivarianceClaim, studies: Sequence[StudyResults], probes: Sequence[Equivariance]
 ) -> Judgement:
+    studies = [results for results in studies if results.study.protocol == claim.protocol]
     model, dataset = shipped_settings(claim.protocol)[claim.arm].model, claim.dataset
     alike = [
         p for p in probes if (p.subject.trained_model, p.subject.data.name) == (model, dataset)

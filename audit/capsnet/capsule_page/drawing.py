@@ -18,11 +18,6 @@ SCATTER_SIDE = 190
 _SHADES = 4
 
 
-def number(value: float, decimals: int = 2) -> str:
-    """With a true minus sign, and none before a zero."""
-    return f"{value:z.{decimals}f}".replace("-", "−")
-
-
 def picture(pixels: Values) -> str:
     """Grey bytes (height, width) as a `data:` address."""
     buffer = io.BytesIO()

@@ -10,6 +10,7 @@ from audit.capsnet.capsule_page.checkpoint import Choice, choice_of
 from audit.capsnet.capsule_page.contest import contest_in
 from audit.capsnet.capsule_page.live import live_decoder_data
 from audit.capsnet.stored import DECODER, GRID_LIMIT, INSPECTION, VIEWS, CapsuleViews, Inspection
+from audit.report.filters import number
 from audit.store.evidence import Evidence, Found
 
 
@@ -39,7 +40,7 @@ def render_capsule_page(evidence: Evidence, trials: Container[str] | None = None
         lstrip_blocks=True,
     )
     templates.globals |= {"draw": drawing, "grid_limit": GRID_LIMIT, "contest_in": contest_in}
-    templates.filters |= {"number": drawing.number, "count": "{:,}".format}
+    templates.filters |= {"number": number, "count": "{:,}".format}
     sections = [_section(evidence, each, n) for n, each in enumerate(found, start=1)]
     return templates.get_template("page.html").render(sections=sections)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from audit.analysis.results import load_studies
 from audit.capsnet.analysis.table_5 import is_full_length, selected_probes
+from audit.capsnet.paper import EquivarianceClaim, load_paper
 from audit.capsnet.probes.equivariance import Resampling, measure_equivariance, save_equivariance
 from audit.capsnet.probes.probe import Progress, Setup, probe_each, unreported
 from audit.capsnet.stored import EQUIVARIANCE
@@ -14,13 +15,12 @@ from audit.capsnet.weights.stored_arms import KeptWeights, kept_weights
 from audit.errors import InputError
 from audit.store.evidence import Evidence
 from audit.store.store import Store
-from audit.study.claims import EquivarianceClaim, load_claims
 
 
 def unmeasured_models(store: Path) -> list[Path]:
     evidence = Evidence([store])
     probes = [found.value for found in evidence.all(EQUIVARIANCE)]
-    claims = [c for c in load_claims().claims.values() if isinstance(c, EquivarianceClaim)]
+    claims = [c for c in load_paper().claims.values() if isinstance(c, EquivarianceClaim)]
     arms = {
         (results.id, claim.arm): results.planned(claim.arm)
         for results in load_studies(evidence)

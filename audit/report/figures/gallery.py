@@ -8,16 +8,11 @@ from matplotlib.figure import Figure
 
 from audit.analysis.findings import StudyFindings
 from audit.analysis.results import StudyResults
-from audit.capsnet.analysis.observations import HardExample
-from audit.capsnet.report import figures as images
-from audit.capsnet.stored import CapsuleViews, Equivariance, Subject, Transformation, VarianceShares
-from audit.data.mnist.source import load_digits
 from audit.report import curves
+from audit.report.answer import Answer
 from audit.report.figures import plots
 from audit.report.figures.canvas import Picture, canvas, exported
 from audit.report.figures.plots import LabelledCurve, Scale
-from audit.report.highlights import Answer
-from audit.study.claims import PublicLog
 
 P = ParamSpec("P")
 
@@ -40,27 +35,6 @@ class Gallery:
         claim = answer.claim.value, answer.claim.margin or 0
         alt = "Each seed's test error against the published figure and its margin"
         return self._add(name, alt, plots.against_claim, title, claim, answer.looks[0], runs)
-
-    def public_logs(
-        self,
-        name: str,
-        title: str,
-        runs: Sequence[tuple[str, curves.ArmCurves]],
-        logs: Sequence[PublicLog],
-    ) -> Markup:
-        ours = [self._trace(label, own, faint=not n) for n, (label, own) in enumerate(runs)]
-        theirs = [
-            LabelledCurve(g.label, dict(g.after_epoch.items()), joined=False)
-            for g in logs
-            if g.label
-        ]
-        labels, traces = (title, "Epoch", "Test error (%)"), [*ours[:3], *theirs, *ours[3:]]
-        alt = "Our test error after each epoch, beside public logs"
-        return self._add(name, alt, plots.lines, labels, traces, logarithmic=True)
-
-    def digits(self, name: str, title: str, examples: Sequence[HardExample]) -> Markup:
-        alt = "The test digits that most seeds get wrong"
-        return self._add(name, alt, images.digits, title, load_digits(None).test, examples)
 
     def forest(
         self, study: StudyFindings, title: str, labels: Sequence[str], inner: float | None
@@ -92,7 +66,10 @@ class Gallery:
         return Markup().join(pictures)
 
     def schedules(self, results: StudyResults) -> Markup:
+        """Nothing, unless the arms' schedules differ."""
         traces = [LabelledCurve(name, curve) for name, curve in curves.schedules(results).items()]
+        if len(traces) < 2:
+            return Markup()
         trial = results.reference.design.trial
         stop = trial.steps / trial.steps_per_epoch if results.stopped_early else None
         name = f"{results.name}-schedule"
@@ -105,41 +82,6 @@ class Gallery:
         rows = {name: list(own.values()) for name, own in errors.items() if own}
         alt = "Each seed's test error, by arm"
         return self._add(f"{results.name}-seeds", alt, plots.strip, title, rows)
-
-    def variance(
-        self,
-        transformation: Transformation,
-        title: str,
-        random: VarianceShares,
-        groups: Sequence[tuple[str, Sequence[Equivariance]]],
-    ) -> Markup:
-        def curve(shares: VarianceShares) -> curves.Curve:
-            return {n: 100 * share for n, share in enumerate(shares.cumulative, start=1)}
-
-        traces = [LabelledCurve("uniform random vectors", curve(random))]
-        for label, probes in groups:
-            own = [curve(probe.network[transformation]) for probe in probes]
-            traces.append(LabelledCurve(label, curves.mean_curve(own)))
-        heading = f"Efficient-CapsNet's Table 5 experiment: {title.lower()}"
-        labels = (heading, "Principal components", "Share of variance (%)")
-        alt = f"{title}: cumulative share of variance"
-        return self._add(f"variance-{transformation}", alt, plots.lines, labels, traces)
-
-    def routing(self, views: CapsuleViews, subject: Subject) -> Markup:
-        names = [subject.data.class_name(label) for label in range(subject.model.classes)]
-        alt = "Dynamic routing, iteration by iteration"
-        assert views.routed_classes is not None
-        shown = f"a test image of class {names[views.labels[0, 0]]}"
-        winner = f"Class {names[views.routed_classes[0]]} wins"
-        title = f"{alt}, for {shown}. {winner}. {subject.title}, {subject.weights.origin}"
-        return self._add(
-            "dynamic-routing",
-            alt,
-            images.routing,
-            title,
-            views,
-            names,
-        )
 
     def _trace(self, label: str, own: curves.ArmCurves, *, faint: bool) -> LabelledCurve:
         behind = own.seeds[: self.FAINT_SEEDS] if faint and len(own.seeds) > 1 else ()

@@ -140,7 +140,9 @@ def against_claim(
     if (points := [y for trace, _ in runs for y in trace.curve.values()]) and max(
         points
     ) > 4 * value:
-        axes.set_ylim(min([value - 2 * margin, *filter(None, points)]) / 1.2, 1.3 * max(points))
+        axes.set_ylim(
+            min(y for y in (value - 2 * margin, value, *points) if y > 0) / 1.2, 1.3 * max(points)
+        )
         _log_scale(axes)
     ticks = MaxNLocator(5, steps=[1, 2, 5, 10], integer=True).tick_values(0, max(1, seeds - 1))
     labels = {tick: f"{tick:g}" for tick in ticks if 0 <= tick < seeds} | {

@@ -1,6 +1,7 @@
-"""The published numbers and statements that a report is held against, from protocols/claims/."""
+"""Efficient-CapsNet's numbers and statements, from protocols/claims/, and its kinds of claim."""
 
 import tomllib
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 from typing import Annotated, Any, Literal, Self
@@ -9,30 +10,9 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from audit.errors import unknown_name
 from audit.schema import Frozen
+from audit.study.paper import ArmClaim, Claim, ErrorClaim, Paper
 
 _FILES = ("paper", "claims", "tables", "context")
-
-
-class Paper(Frozen):
-    title: str
-    citation: str
-    url: str
-    """Of the version that was audited."""
-    journal: str
-    volume: int
-    doi: str
-    repository: str
-    commit: str
-    claim: str
-    """The one that a report opens with."""
-    protocols: tuple[str, ...]
-    """The shipped protocols, in the order in which a report takes them."""
-
-    def code_url(self, place: str) -> str:
-        """For `path`, `path:line` or `path:first-last`, at the pinned commit."""
-        path, _, lines = place.partition(":")
-        anchor = "#L" + lines.replace("-", "-L") if lines else ""
-        return f"{self.repository}/blob/{self.commit}/{path}{anchor}"
 
 
 class Article(Frozen):
@@ -52,29 +32,13 @@ class Authorship(Frozen):
     """Of its repository, once that is public."""
 
 
-class _Claim(Frozen):
-    title: str
-    source: str
-    printed: str
-    reading: str = ""
-    """How we read the printed form, where that is not plain."""
-    note: str = ""
-    headline: bool = False
-    """Whether it is one of the paper's main numbers."""
-
-
-class _ArmClaim(_Claim):
-    protocol: str
-    arm: str
-
-
 class Rival(Frozen):
     protocol: str
     arm: str
     figure: Literal["share", "saving"]
 
 
-class CountClaim(_ArmClaim):
+class CountClaim(ArmClaim):
     kind: Literal["parameters", "operations"]
     rival: Rival | None = None
     """If given, the value is in percent of this network's count."""
@@ -85,41 +49,13 @@ class CountClaim(_ArmClaim):
     """The arm that has the network as the paper's text describes it."""
 
 
-class RunAccuracies(Frozen):
-    runs: PositiveInt
-    mean: str = ""
-    lowest: str = ""
-    highest: str = ""
-    deviation: str = ""
-    """In points, as we read it."""
-
-
-class ErrorClaim(_ArmClaim):
-    kind: Literal["error", "ensemble"]
-    value: PositiveFloat
-    margin: PositiveFloat | None = None
-    second_arm: str | None = None
-    """Read under `best-validation`, for the verdict that leaves the test set out of selection."""
-    accuracies: RunAccuracies | None = None
-    undecidable: str = ""
-    """Why no run of ours can decide it, if so."""
-    limit: str = ""
-    """What would still stand in the way after all its trials."""
-
-    @model_validator(mode="after")
-    def _margin_or_reason(self) -> Self:
-        if (self.margin is None) != bool(self.undecidable):
-            raise ValueError("give a margin, or the reason why the claim is undecidable")
-        return self
-
-
-class _VarianceClaim(_Claim):
+class _VarianceClaim(Claim):
     transformation: Literal["translation-x", "translation-y", "rotation"]
     value: PositiveFloat
     margin: PositiveFloat
 
 
-class EquivarianceClaim(_VarianceClaim, _ArmClaim):
+class EquivarianceClaim(_VarianceClaim, ArmClaim):
     kind: Literal["equivariance"]
     dataset: str
 
@@ -129,7 +65,7 @@ class RandomRowClaim(_VarianceClaim):
     dimension: PositiveInt
 
 
-Claim = CountClaim | ErrorClaim | EquivarianceClaim | RandomRowClaim
+AnyClaim = CountClaim | ErrorClaim | EquivarianceClaim | RandomRowClaim
 
 
 class Printed(Frozen):
@@ -200,42 +136,34 @@ class Preregistration(Frozen):
     seen: str
 
 
-class TooEarly(Frozen):
-    """Axes about which a trial that was stopped early says nothing."""
-
-    axes: tuple[str, ...]
-    reason: str
-
-
 class Remark(Frozen):
     text: str
     where: tuple[str, ...] = ()
 
 
-class PlainNames(Frozen):
-    """For readers who know the paper and not this project's names."""
-
-    arms: dict[str, str]
+class CapsNetPaper(Paper):
+    journal: str
+    volume: int
+    doi: str
+    claim: str
+    """The one that the report opens with."""
+    protocols: tuple[str, ...]
+    """The shipped protocols, in the order in which the report takes them."""
+    claims: Mapping[str, Annotated[AnyClaim, Field(discriminator="kind")]]
     topics: dict[str, tuple[str, ...]]
     """One name for several claims, where the same is said of all."""
-
-
-class Claims(Frozen):
     audit: Authorship
-    paper: Paper
     article: Article
-    plain: PlainNames
-    claims: dict[str, Annotated[Claim, Field(discriminator="kind")]]
     tables: dict[str, PaperTable]
     context: Context
     disputed_labels: DisputedLabels
     statements: tuple[Statement, ...]
     preregistration: Preregistration
-    too_early: TooEarly
-    data_copies: dict[str, str]
-    """What the unofficial data behind our published results are, by their digests."""
     agreements: tuple[Remark, ...]
     findings: tuple[Remark, ...]
+
+    def cited_as(self, place: str) -> str:
+        return super().cited_as(place).replace("efficient_capsnet_", "")
 
     @model_validator(mode="after")
     def _tables_fit(self) -> Self:
@@ -250,8 +178,8 @@ class Claims(Frozen):
 
 
 @cache
-def load_claims() -> Claims:
+def load_paper() -> CapsNetPaper:
     raw: dict[str, Any] = {}
     for name in _FILES:
         raw |= tomllib.loads(files("protocols").joinpath(f"claims/{name}.toml").read_text("utf-8"))
-    return Claims.model_validate(raw)
+    return CapsNetPaper.model_validate(raw.pop("paper") | raw)
