@@ -48,7 +48,10 @@ def test_only_the_registry_names_the_paper():
     importers = {part for part, name in imports("audit") if name[:2] == ["audit", "capsnet"]}
     assert importers == {"capsnet", "registry"}
     named = [p for p in (ROOT / "audit").rglob("*.py") if "audit.capsnet" in p.read_text("utf-8")]
-    assert {path.relative_to(ROOT / "audit").parts[0] for path in named} == {"capsnet", "registry.py"}
+    assert {path.relative_to(ROOT / "audit").parts[0] for path in named} == {
+        "capsnet",
+        "registry.py",
+    }
 
 
 def test_the_statistics_know_of_no_record():

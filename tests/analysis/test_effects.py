@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from audit.capsnet.analysis.findings import analyse
 from audit.analysis.selection import ensemble_steps, select
 from audit.analysis.table import trials_table
+from audit.capsnet.analysis.findings import analyse
 from audit.store.evidence import Evidence
 from audit.store.record import Evaluation
 from tests.report.made_up import World, fill, outcome, study
@@ -76,9 +76,7 @@ def test_optimism_is_the_gap_between_two_rules_in_the_same_trials(found, store):
     assert (optimism.arm, optimism.candidates) == ("holdout", 20)
     gap = means["best-validation"] - means["best-test"]
     assert optimism.validation_gap.mean == pytest.approx(gap)
-    assert found.choice_effect(arms["selection=best-validation"]).mean == pytest.approx(
-        gap
-    )
+    assert found.choice_effect(arms["selection=best-validation"]).mean == pytest.approx(gap)
 
 
 def test_ensembles_of_equal_size(found, store):

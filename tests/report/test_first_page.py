@@ -10,7 +10,6 @@ from audit import api
 from audit.capsnet.paper import load_paper
 from audit.capsnet.stored import EQUIVARIANCE
 from audit.cli import main
-from audit.report import rendering
 from audit.report.figures.plots import Scale
 from tests.report.made_up import World, equivariance, fill, full_length, on_other_data, study
 from tests.report.reading import broken_links, page_text, table, text_of, written_quickly

@@ -11,8 +11,8 @@ import pytest
 from audit import api
 from audit.capsnet.analysis.findings import analyse
 from audit.capsnet.paper import load_paper
-from audit.capsnet.stored import EQUIVARIANCE
 from audit.capsnet.report.figures import CapsNetGallery
+from audit.capsnet.stored import EQUIVARIANCE
 from audit.store.evidence import Evidence
 from audit.store.record import RECORD, Evaluation
 from tests.report.made_up import World, equivariance, fill, full_length, outcome, record, study

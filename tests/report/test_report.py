@@ -12,11 +12,10 @@ from xml.etree import ElementTree
 import pytest
 from click.testing import CliRunner
 
-from audit.capsnet.analysis.findings import analyse
+from audit.capsnet.report.view import capsnet_report
 from audit.capsnet.stored import EQUIVARIANCE, WEIGHTS_SCORE, WeightsScore
 from audit.cli import main
 from audit.report.build import write_report
-from audit.capsnet.report.view import capsnet_report
 from audit.store.crosscheck import AUTHORS, CROSSCHECK, Check, Comparison, Crosscheck
 from audit.store.evidence import Evidence
 from audit.store.record import FAILURE, RECORD, Failure
