@@ -7,8 +7,12 @@ from typing import Any
 import click
 
 from audit.checks.verify.comparison import same_environment
-from audit.checks.verify.contribution import Contribution, check_contribution
-from audit.checks.verify.coverage import Coverage, sets_of_weights
+from audit.checks.verify.contribution import (
+    Contribution,
+    check_contribution,
+    coverage,
+    sets_of_weights,
+)
 from audit.checks.verify.integrity import check_integrity
 from audit.checks.verify.prerequisites import Prerequisites
 from audit.checks.verify.replay import DEFAULT_MAX_STEPS, DEFAULT_SAMPLE, Replay, Replayer
@@ -121,12 +125,18 @@ def command(
     result |= {"rescores": list(map(asdict, rescores)), "not_scorable": unscored}
     verdict = "fails" if failures else "passes"
     if among is not None:
-        coverage = Coverage(len(among))
-        coverage.of_weights(rescores, unscored, asked=rescoring)
-        coverage.of_replays(replays, sample, chosen=bool(trials))
-        result |= {"checked": coverage.checked, "not_checked": coverage.not_checked}
-        tell(_coverage_lines(coverage))
-        if coverage.not_checked and not failures:
+        checked, not_checked = coverage(
+            len(among),
+            scored=len(rescores) if rescoring else None,
+            unscored=sum(unscored.values()),
+            replayed=len(replays),
+            sample=sample,
+            chosen=bool(trials),
+        )
+        result |= {"checked": checked, "not_checked": not_checked}
+        tell(f"checked: {what}" for what in checked)
+        tell(f"not checked: {what}" for what in not_checked)
+        if not_checked and not failures:
             verdict = "is not fully checked"
     if as_json:
         click.echo(json.dumps({"passed": verdict == "passes", **result}, indent=2))
@@ -172,11 +182,6 @@ def _rescore_lines(rescores: list[Rescore]) -> Iterator[str]:
     yield from (f"FAILED {each.trial}, {each.weights}: {each.problem}" for each in failed)
     if rescores:
         yield f"{sets_of_weights(len(rescores))} scored again, {len(failed):,} differing"
-
-
-def _coverage_lines(coverage: Coverage) -> Iterator[str]:
-    yield from (f"checked: {what}" for what in coverage.checked)
-    yield from (f"not checked: {what}" for what in coverage.not_checked)
 
 
 def _replay_line(replay: Replay) -> str:

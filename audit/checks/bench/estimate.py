@@ -4,7 +4,6 @@ import heapq
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from audit.checks.bench.networks import most_similar_network
 from audit.checks.bench.saved import saved_benchmark
 from audit.runner.scheduling.jobs import Job
 from audit.runner.scheduling.planning import Plan
@@ -12,7 +11,7 @@ from audit.runner.trial.task import Computation
 from audit.runner.trial.workload import inference_work, most_selected, step_work
 from audit.runner.workers.hardware import usable_cores
 from audit.store.benchmark import Efficiency
-from implementations.models import MNIST
+from implementations.models import MNIST, NETWORKS, Description, closest_network
 
 _BENCH_BATCH = 16
 
@@ -36,7 +35,7 @@ class WorkerSpeed:
     def seconds(self, job: Job, steps_done: int, images_done: int) -> float:
         """Other networks are scaled from MNIST's by their work, and by how efficiently it runs."""
         work = job.workload
-        efficiency = self.networks.get(most_similar_network(job.trial.model), Efficiency())
+        efficiency = self.networks.get(_most_similar_network(job.trial.model), Efficiency())
         steps = (work.steps - steps_done) * work.work_per_step / step_work(MNIST, _BENCH_BATCH)
         images = max(0, work.scored_images - images_done) * work.work_per_image
         training = steps * _BENCH_BATCH / (self.training * efficiency.training)
@@ -113,6 +112,13 @@ def estimate(plan: Plan, on_gpu: Callable[[str], bool], jobs: int, *, local: boo
         and not any(job.trial.user_code for job in pending),
         job_seconds=job_seconds,
     )
+
+
+def _most_similar_network(model: Description) -> str:
+    """The convolutional decoder, where there is one, takes most of a step."""
+    slow = model.decoder == "convolutional"
+    alike = [n for n, network in NETWORKS.items() if (network.decoder == "convolutional") == slow]
+    return closest_network(model, alike)
 
 
 def _disk_bytes(job: Job, plan: Plan) -> int:

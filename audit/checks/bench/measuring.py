@@ -4,14 +4,15 @@ import itertools
 import os
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import median
 from typing import Any
 
+import numpy as np
+
 from audit import registry
-from audit.checks.bench.networks import relative_efficiencies
 from audit.data.mnist.dataset import MnistSettings
 from audit.data.registry import DATASETS
 from audit.runner.scheduling.executors import LocalExecutor
@@ -19,16 +20,25 @@ from audit.runner.scheduling.jobs import Job
 from audit.runner.scheduling.run import train_aside
 from audit.runner.trial.provenance import timestamp
 from audit.runner.trial.task import Computation
+from audit.runner.trial.workload import inference_work, step_work
 from audit.runner.workers.hardware import usable_cores
 from audit.runner.workers.process import call_in_child
-from audit.store.benchmark import BackendSpeed, Benchmark
+from audit.runner.workers.remote_backend import RemoteBackend
+from audit.store.benchmark import BackendSpeed, Benchmark, Efficiency
 from audit.store.record import STOCK_KERNELS, kernels_of
 from audit.study.loading import load_protocol
 from audit.study.resolution import Stop, resolve_study
-from implementations.interface import Device, Kernels
+from audit.study.settings import Training
+from implementations.interface import Batch, Device, Kernels
+from implementations.models import NETWORKS, Description
+from implementations.randomness import random_stream
 from implementations.registry import is_installed
 
 DEFAULT_STEPS = 500
+
+# For each of the other networks.
+_SECONDS = 1.0
+_PREDICTED = 256
 
 
 def measure(
@@ -73,7 +83,7 @@ def _typical(
         inference=median(speed.inference for speed in measured),
         start_up_seconds=median(speed.start_up_seconds for speed in measured),
         environment=measured[0].environment,
-        networks=relative_efficiencies(backend, device, kernels),
+        networks=_efficiencies(backend, device, kernels),
     )
 
 
@@ -95,6 +105,50 @@ def _through_the_runner(
         start_up_seconds=elapsed - max(p.training_seconds + p.evaluation_seconds for p in spent),
         environment=spent[0].environments[0],
     )
+
+
+def _efficiencies(backend_name: str, device: Device, kernels: Kernels) -> dict[str, Efficiency]:
+    """Each network's work in a second, as a share of MNIST's. Random images need no download."""
+    rates = {}
+    with RemoteBackend(backend_name, device) as backend:
+        for name, model in NETWORKS.items():
+            try:
+                rates[name] = _work_rates(backend, model, kernels)
+            except NotImplementedError:
+                continue
+    training, inference = rates["mnist"]
+    return {
+        name: Efficiency(training=own[0] / training, inference=own[1] / inference)
+        for name, own in rates.items()
+    }
+
+
+def _work_rates(
+    backend: RemoteBackend, model: Description, kernels: Kernels
+) -> tuple[float, float]:
+    size, stream = Training().batch_size, random_stream(0, "bench")
+    images = stream.random((_PREDICTED, *model.image_shape), np.float32)
+    labels = stream.integers(model.classes, size=(size, model.objects))
+    batch = Batch(images[:size], labels, np.repeat(images[:size, None], model.objects, axis=1))
+    weights = model.initial_weights(0)
+    network = (
+        backend.build_fastest(model, weights).network
+        if kernels == "auto"
+        else backend.build(model, weights)
+    )
+    step = _typical_seconds(partial(network.train_step, batch, Training().learning_rate))
+    prediction = _typical_seconds(partial(network.predict, images))
+    return step_work(model, size) / step, _PREDICTED * inference_work(model) / prediction
+
+
+def _typical_seconds(work: Callable[[], object]) -> float:
+    """The median, because the first call compiles."""
+    times: list[float] = []
+    while len(times) < 3 or sum(times[1:]) < _SECONDS:
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return float(np.median(times))
 
 
 def _baselines() -> Any:

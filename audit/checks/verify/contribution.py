@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from audit.counts import counted
 from audit.errors import InputError
 from audit.runner.trial.keeping import Keeping, model_rule
 from audit.runner.trial.provenance import is_committed
@@ -76,6 +77,35 @@ def check_contribution(root: Path, base: str) -> Contribution:
             f"the evidence is {size / 1e6:.1f} MB, over its limit of {PUBLISHED_BYTES / 1e6:.0f}"
         )
     return found
+
+
+def coverage(
+    records: int, *, scored: int | None, unscored: int, replayed: int, sample: int, chosen: bool
+) -> tuple[list[str], list[str]]:
+    """What was checked of the new records, and what was not. Only with none of that do they pass.
+
+    `scored` is None under `--no-rescore`, and `chosen` is whether `--trial` was given.
+    """
+    checked, not_checked = [f"the files and studies of {counted(records, 'new record')}"], []
+    if scored:
+        checked.append(f"{sets_of_weights(scored)}, scored again")
+    if replayed:
+        checked.append(f"{counted(replayed, 'record')}, replayed")
+    if scored is None:
+        not_checked.append("the weights, because of --no-rescore")
+    if unscored:
+        not_checked.append(f"{sets_of_weights(unscored)} that cannot be scored here")
+    if chosen:
+        not_checked.append("a random sample and other records' weights, because of --trial")
+    elif not sample:
+        not_checked.append("any replay, because of --sample 0")
+    elif missing := min(sample, records) - replayed:
+        not_checked.append(f"{counted(missing, 'replay')} that cannot be run here")
+    return checked, not_checked
+
+
+def sets_of_weights(amount: int) -> str:
+    return f"{counted(amount, 'set')} of weights"
 
 
 def _changes(root: Path, base: str) -> tuple[set[Path], list[str]]:

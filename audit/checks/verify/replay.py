@@ -3,7 +3,7 @@
 import itertools
 import math
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -60,14 +60,14 @@ class Replayer:
     ) -> tuple[list[Record], dict[str, int]]:
         """Records to replay, and how many could not be drawn for each reason."""
         able: list[str] = []
-        obstacles: dict[str, int] = {}
+        obstacles = Counter[str]()
         for found in self._evidence.all(RECORD):
             if (chosen and found.key not in chosen) or (
                 among is not None and found.key not in among
             ):
                 continue
             if obstacle := self._prerequisites.obstacle(found.value):
-                obstacles[obstacle] = obstacles.get(obstacle, 0) + 1
+                obstacles[obstacle] += 1
             else:
                 able.append(found.key)
         if missing := sorted(set(chosen) - set(able)):
