@@ -27,6 +27,11 @@ ABOUT = "A reproducibility audit of Efficient-CapsNet (Mazzia et al., 2021)."
 FIRST_PROTOCOL = "mnist-discrepancies"
 # Flags of `audit campaign` that measure the published seeds, in place of training.
 MEASUREMENTS = {"table-5": "run the paper's Table 5 on each published seed that lacks it."}
+# What the named values of `data.augmentation` do to a user's images.
+AUGMENTATIONS = {
+    "code": "the authors' for MNIST (rotate, shift, squeeze, erase), scaled to the images",
+    "byerly": "rotate, shift, squeeze and erase as Byerly's paper has them, scaled to the images",
+}
 
 VERBS: Mapping[str, str] = {
     "evaluate": "Score a weights file on a test set.",

@@ -100,7 +100,7 @@ def estimate(plan: Plan, on_gpu: Callable[[str], bool], jobs: int, *, local: boo
     for job in pending:
         backend = job.trial.backend
         speed = speeds[backend, job.computation]
-        job_seconds[job.id] = speed.seconds(job, *plan.holdings[job.id].position)
+        job_seconds[job.id] = speed.seconds(job, *plan.states[job.id].position)
         free_at, loaded = workers[0]
         start_up = 0 if loaded == backend else speed.start_up_seconds
         heapq.heapreplace(workers, (free_at + start_up + job_seconds[job.id], backend))

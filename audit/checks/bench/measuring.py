@@ -17,7 +17,7 @@ from audit.data.mnist.dataset import MnistSettings
 from audit.data.registry import DATASETS
 from audit.runner.scheduling.executors import LocalExecutor
 from audit.runner.scheduling.jobs import Job
-from audit.runner.scheduling.run import train_aside
+from audit.runner.scheduling.run import train_unstored
 from audit.runner.trial.provenance import timestamp
 from audit.runner.trial.task import Computation
 from audit.runner.trial.workload import inference_work, step_work
@@ -96,7 +96,7 @@ def _through_the_runner(
     work = [Job.of(f"{backend} seed {n}", trial.with_seed(n), study.data) for n in range(jobs)]
     work = [replace(job, computation=computation) for job in work]
     started = time.perf_counter()
-    records = train_aside(work, LocalExecutor(jobs, device))
+    records = train_unstored(work, LocalExecutor(jobs, device))
     elapsed = time.perf_counter() - started
     spent = [record.provenance for record, _ in records]
     return BackendSpeed(

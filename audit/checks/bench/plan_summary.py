@@ -83,7 +83,7 @@ def summarise_plan(options: RunOptions) -> PlanSummary:
                 steps=arm.trial.steps,
                 evaluations=len(arm.trial.evaluation_steps),
                 trials=len(trial_ids),
-                stored=sum(plan.holdings[trial].complete for trial in trial_ids.values()),
+                stored=sum(plan.states[trial].complete for trial in trial_ids.values()),
                 same_trials_as=arm.same_trials_as,
                 first_acts_at_epoch=arm.first_acts_at_epoch,
                 worker_seconds=None if cost.seconds is None else round(seconds, 1),
@@ -91,7 +91,7 @@ def summarise_plan(options: RunOptions) -> PlanSummary:
                 reused=len(plan.reused.keys() & trial_ids.values()),
             )
         )
-    damaged = [problem for held in plan.holdings.values() for problem in held.damaged.values()]
+    damaged = [problem for state in plan.states.values() for problem in state.damaged.values()]
     return PlanSummary(
         protocol=study.protocol,
         budget=study.budget_name,
@@ -102,7 +102,7 @@ def summarise_plan(options: RunOptions) -> PlanSummary:
         trainings=len(plan.jobs),
         stored=len(plan.jobs) - len(pending),
         to_run=len(pending),
-        resuming=sum(plan.holdings[job.id].position.steps > 0 for job in pending),
+        resuming=sum(plan.states[job.id].position.steps > 0 for job in pending),
         jobs=jobs,
         estimated_seconds=None if cost.seconds is None else round(cost.seconds, 1),
         estimate_is_measured=cost.measured,

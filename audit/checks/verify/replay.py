@@ -20,7 +20,7 @@ from audit.checks.verify.prerequisites import Prerequisites
 from audit.errors import InputError
 from audit.runner.scheduling.executors import Executor
 from audit.runner.scheduling.jobs import Job
-from audit.runner.scheduling.run import train_aside
+from audit.runner.scheduling.run import train_unstored
 from audit.runner.trial.keeping import Keeping
 from audit.runner.trial.task import Computation
 from audit.store.archives import Arrays
@@ -128,7 +128,7 @@ class Replayer:
         trained = {
             (job.id, job.computation, job.keep): result
             for (place, _), jobs in runs.items()
-            for job, result in zip(jobs, train_aside(jobs, self._executor, place), strict=True)
+            for job, result in zip(jobs, train_unstored(jobs, self._executor, place), strict=True)
         }
         return [trained[trial.id, computation, keep] for trial, computation, keep in trials]
 

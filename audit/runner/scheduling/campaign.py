@@ -57,7 +57,7 @@ class Campaign:
         for stage, plan in stages:
             for job in plan.jobs:
                 if job.trial.seed in stage.seeds:
-                    jobs[job.id], positions[job.id] = job, plan.holdings[job.id].position
+                    jobs[job.id], positions[job.id] = job, plan.states[job.id].position
         for problem in sorted(self._evidence.damaged):
             self._progress.say_once(f"note: not used: {problem}")
         self._progress.expect(list(jobs.values()), positions)

@@ -42,7 +42,7 @@ class Dispatcher:
         self._executor = executor
         self._lock = threading.Condition()
         self._set_aside: dict[str, set[Slot]] = defaultdict(set)
-        self._lanes: list[tuple[threading.Thread, Slot]] = []
+        self._slots: list[tuple[threading.Thread, Slot]] = []
         self._error: BaseException | None = None
         self._give_up_at: float | None = None
         self._waited_for: Counter[str] = Counter()
@@ -51,13 +51,13 @@ class Dispatcher:
         """`deadline` is on the monotonic clock. A fatal error is raised once all work is saved."""
         with _handling_interrupts(self._on_signal):
             try:
-                self._open_lanes()
-                while any(thread.is_alive() for thread, _ in self._lanes):
+                self._open_slots()
+                while any(thread.is_alive() for thread, _ in self._slots):
                     time.sleep(_TICK_SECONDS)
                     self._supervise(deadline)
             finally:
                 self._runner.stop.set()
-                for thread, slot in self._lanes:
+                for thread, slot in self._slots:
                     slot.kill()
                     thread.join()
         if self._error:
@@ -76,23 +76,23 @@ class Dispatcher:
             elif deadline is not None and time.monotonic() >= deadline:
                 say("the time limit is reached; saving checkpoints")
             else:
-                self._open_lanes()
+                self._open_slots()
                 return
             stop.set()
         self._give_up_at = self._give_up_at or time.monotonic() + _GRACE_SECONDS
         # Asked at every tick, because a slot may have been between two tasks.
-        for _, slot in self._lanes:
+        for _, slot in self._slots:
             if self.signals > 1 or time.monotonic() >= self._give_up_at:
                 slot.kill()
             else:
                 slot.ask_to_stop()
 
-    def _open_lanes(self) -> None:
-        wanted = self._executor.capacity() - len(self._lanes)
+    def _open_slots(self) -> None:
+        wanted = self._executor.capacity() - len(self._slots)
         for _ in range(min(wanted, len(self._queue))):
-            slot = self._executor.open_slot(len(self._lanes))
+            slot = self._executor.open_slot(len(self._slots))
             thread = threading.Thread(target=self._work, args=(slot,), daemon=True)
-            self._lanes.append((thread, slot))
+            self._slots.append((thread, slot))
             thread.start()
 
     def _work(self, slot: Slot) -> None:

@@ -11,7 +11,7 @@ from audit.atomic import WriteError
 from audit.counts import counted
 from audit.runner.scheduling.executors import Slot
 from audit.runner.scheduling.heartbeats import Heartbeats
-from audit.runner.scheduling.jobs import Holding, Job, holding
+from audit.runner.scheduling.jobs import Job, JobState, job_state
 from audit.runner.scheduling.progress import RunProgress
 from audit.runner.trial.keeping import Keeping
 from audit.runner.trial.provenance import timestamp
@@ -64,7 +64,7 @@ class JobRunner:
         )
 
     def _attempt_with_lock(self, job: Job, slot: Slot) -> Result:
-        found = holding(self.store, job)
+        found = job_state(self.store, job)
         if found.complete:
             self.progress.ended(job, "stored by another run")
             return "stored"
@@ -120,7 +120,7 @@ class JobRunner:
                 return advance
         return None
 
-    def _finish(self, job: Job, advance: Advance, before: Holding) -> Result:
+    def _finish(self, job: Job, advance: Advance, before: JobState) -> Result:
         record = advance.record
         if kept := save_record(self.store, record, advance.side_files, replace=bool(before.record)):
             which = "the earlier record" if before.record else "one arrived meanwhile; this record"

@@ -39,7 +39,7 @@ class Job:
 
 
 @dataclass
-class Holding:
+class JobState:
     """What a store has of one job."""
 
     complete: bool = False
@@ -53,16 +53,16 @@ class Holding:
     """Records and checkpoints."""
 
 
-def holding(store: Store, job: Job) -> Holding:
+def job_state(store: Store, job: Job) -> JobState:
     """Checks every file that the job depends on, and changes none."""
-    found = Holding()
+    found = JobState()
     _check_record(store, job, found)
     if not found.complete:
         _check_checkpoints(store, job, found)
     return found
 
 
-def _check_record(store: Store, job: Job, found: Holding) -> None:
+def _check_record(store: Store, job: Job, found: JobState) -> None:
     try:
         found.record = store.read(RECORD, job.id)
     except DamagedError as error:
@@ -88,7 +88,7 @@ def _check_record(store: Store, job: Job, found: Holding) -> None:
     )
 
 
-def _check_checkpoints(store: Store, job: Job, found: Holding) -> None:
+def _check_checkpoints(store: Store, job: Job, found: JobState) -> None:
     def note(path: Path, error: DamagedError | NewerFormatError) -> None:
         if isinstance(error, NewerFormatError):
             raise error

@@ -1,7 +1,7 @@
 """From a run's options to its manifest and its list of jobs."""
 
 from collections import defaultdict
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,10 +9,10 @@ from audit.counts import counted
 from audit.data.images import UserImages
 from audit.data.registry import DATASETS
 from audit.errors import InputError, unknown_name
-from audit.runner.scheduling.data_notes import data_notes
-from audit.runner.scheduling.jobs import Holding, Job, holding
+from audit.runner.scheduling.jobs import Job, JobState, job_state
+from audit.runner.scheduling.notes import reuse_notes, study_notes
 from audit.runner.scheduling.registration import registered
-from audit.runner.scheduling.reuse import refusing_copies, reusable, sparing_scores
+from audit.runner.scheduling.reuse import retrain_copied, reusable, waive_scores
 from audit.runner.trial.keeping import Keeping, model_rule
 from audit.runner.trial.task import Computation
 from audit.runner.trial.workload import Workload
@@ -31,7 +31,6 @@ from audit.study.study import Study
 from audit.study.trial import Trial
 from implementations.interface import Device, Kernels
 from implementations.registry import BUILT_IN, is_installed
-from implementations.user_code.files.named import BESIDE
 
 DEFAULT_CHECKPOINT_SECONDS = 60.0
 
@@ -100,15 +99,15 @@ class Plan:
     manifest: Manifest
     jobs: list[Job]
     """Seed by seed, so that an interrupted run leaves complete pairs."""
-    holdings: dict[str, Holding]
+    states: dict[str, JobState]
     notes: list[str]
     data_files: tuple[Path, ...]
-    reused: dict[str, Holding]
-    """Those of the holdings that are the published evidence's, and not yet the store's."""
+    reused: dict[str, JobState]
+    """Those of the states that are the published evidence's, and not yet the store's."""
 
     @property
     def pending(self) -> list[Job]:
-        return [job for job in self.jobs if not self.holdings[job.id].complete]
+        return [job for job in self.jobs if not self.states[job.id].complete]
 
 
 def make_plan(options: RunOptions) -> Plan:
@@ -132,26 +131,22 @@ def make_plan(options: RunOptions) -> Plan:
     manifest = registered(manifest, file.paths, store)
     reuse = not study.shipped if options.reuse is None else options.reuse
     if options.reuse is False:
-        jobs = refusing_copies(jobs, store)
+        jobs = retrain_copied(jobs, store)
     elif reuse and not (options.repair or options.save_weights):
-        jobs = sparing_scores(jobs, study, store)
-    holdings = {job.id: holding(store, job) for job in jobs}
-    reused = reusable(jobs, holdings, store) if reuse else {}
-    holdings |= reused
-    notes += _reuse_notes(manifest, reused.keys())
+        jobs = waive_scores(jobs, study, store)
+    states = {job.id: job_state(store, job) for job in jobs}
+    reused = reusable(jobs, states, store) if reuse else {}
+    states |= reused
+    notes += reuse_notes(manifest, reused.keys())
     notes += [
         f"{job.label}: {problem}. Its record stands; --repair trains it again"
         for job in jobs
-        if holdings[job.id].complete
-        for problem in holdings[job.id].lacking
+        if states[job.id].complete
+        for problem in states[job.id].lacking
     ]
-    if study.claims and manifest.registration and not manifest.registration.before_first_trial:
-        late = "the protocol is not committed before its first trial, and the report will say so"
-        notes.append(late)
-    notes += _file_notes(study, arms)
-    notes += data_notes(study, arms, options.data_path)
+    notes += study_notes(manifest, options.data_path)
     data_files = DATASETS[study.data.name].files(options.data_path)
-    return Plan(manifest, jobs, holdings, notes + _caveats(study, arms), data_files, reused)
+    return Plan(manifest, jobs, states, notes, data_files, reused)
 
 
 def _runnable_arms(
@@ -194,31 +189,6 @@ def _other_framework(trial: Trial) -> str | None:
     return None
 
 
-def _reuse_notes(manifest: Manifest, reused: Set[str]) -> list[str]:
-    counts = {arm: len(reused & set(seeds.values())) for arm, seeds in manifest.trials.items()}
-    arms = ", ".join(f"{arm} ({count:,})" for arm, count in counts.items() if count)
-    remedy = "--no-reuse trains them here"
-    return [f"reusing trials from the published evidence: {arms}; {remedy}"] if arms else []
-
-
-def _file_notes(study: Study, arms: list[str]) -> list[str]:
-    """Records get shared, so their owner should know what goes into them."""
-    codes = (code for arm in arms for code in study.arms[arm].trial.user_code.values())
-    notes = []
-    for code in dict.fromkeys(codes):
-        kept = defaultdict[str, list[str]](list)
-        for file in code.files:
-            what = (
-                "the digest" if file.sha256 else "the presence" if file.size is None else "the size"
-            )
-            what = what if file.content is None else "a copy"
-            kept[what].append(file.path.removeprefix(BESIDE))
-        if kept:
-            parts = (f"{what} of {', '.join(paths)}" for what, paths in kept.items())
-            notes.append(f"each record of {code} keeps {'; '.join(parts)}")
-    return notes
-
-
 def _expand(
     study: Study, arms: list[str], seeds: range, options: RunOptions
 ) -> tuple[Manifest, list[Job]]:
@@ -258,16 +228,3 @@ def _expand(
                 )
     trials = {name: {seed: jobs[leaders[name], seed].id for seed in seeds} for name in arms}
     return Manifest(study=study, trials=trials), list(jobs.values())
-
-
-def _caveats(study: Study, arms: list[str]) -> list[str]:
-    notes = []
-    if study.backend not in BUILT_IN:
-        notes.append(f"{study.backend} is a plug-in, so its results decide no claim")
-    for name in arms:
-        trial = study.arms[name].trial
-        asked = study.budget.steps or (study.budget.epochs or 0) * trial.steps_per_epoch
-        if trial.steps < asked:
-            steps = counted(trial.steps, "step")
-            notes.append(f"{name} stops where its schedule ends, after {steps}")
-    return notes

@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import Timeout
 
 from audit.errors import AuditError
-from audit.runner.scheduling.jobs import Holding, Job, holding
+from audit.runner.scheduling.jobs import Job, JobState, job_state
 from audit.store.activity import trial_lock
 from audit.store.locations import is_published, published_store
 from audit.store.record import RECORD
@@ -18,23 +18,23 @@ from audit.study.study import Study
 
 
 def reusable(
-    jobs: Sequence[Job], holdings: Mapping[str, Holding], store: Store
-) -> dict[str, Holding]:
+    jobs: Sequence[Job], states: Mapping[str, JobState], store: Store
+) -> dict[str, JobState]:
     """What is published of the jobs that `store` has not begun, if it has all that they keep."""
-    fresh = [job for job in jobs if holdings[job.id] == Holding()]
+    fresh = [job for job in jobs if states[job.id] == JobState()]
     found = _published(fresh, store)
-    return {key: held for key, held in found.items() if held.complete and not held.lacking}
+    return {key: state for key, state in found.items() if state.complete and not state.lacking}
 
 
-def refusing_copies(jobs: Sequence[Job], store: Store) -> list[Job]:
+def retrain_copied(jobs: Sequence[Job], store: Store) -> list[Job]:
     """The jobs, told to train again wherever an earlier run took the published record."""
     hashes = {
-        key: held.record.sha256 for key, held in _published(jobs, store).items() if held.record
+        key: state.record.sha256 for key, state in _published(jobs, store).items() if state.record
     }
     return [replace(job, retrain_copy=hashes.get(job.id)) for job in jobs]
 
 
-def sparing_scores(jobs: Sequence[Job], study: Study, store: Store) -> list[Job]:
+def waive_scores(jobs: Sequence[Job], study: Study, store: Store) -> list[Job]:
     """The jobs, content with a baseline that is published without class scores if no other arm
     keeps them: its ensemble would have none to be compared with."""
     others = [arm for arm in study.arms.values() if arm.baseline is not None]
@@ -42,8 +42,8 @@ def sparing_scores(jobs: Sequence[Job], study: Study, store: Store) -> list[Job]
         return list(jobs)
     bare = {
         key
-        for key, held in _published(jobs, store).items()
-        if held.record and SCORES not in held.record.attachments
+        for key, state in _published(jobs, store).items()
+        if state.record and SCORES not in state.record.attachments
     }
     return [
         replace(job, keep=job.keep.model_copy(update={"scores": False})) if job.id in bare else job
@@ -51,12 +51,14 @@ def sparing_scores(jobs: Sequence[Job], study: Study, store: Store) -> list[Job]
     ]
 
 
-def copy_published(reused: Mapping[str, Holding], store: Store) -> None:
+def copy_published(reused: Mapping[str, JobState], store: Store) -> None:
     """So that the store can be reported on its own, anywhere."""
     source = Store(published_store())
-    for key, held in reused.items():
-        assert held.record is not None
-        side_files = (source.attachment_path(RECORD, key, name) for name in held.record.attachments)
+    for key, state in reused.items():
+        assert state.record is not None
+        side_files = (
+            source.attachment_path(RECORD, key, name) for name in state.record.attachments
+        )
         # Another run may have begun or finished the trial since this one was planned.
         with suppress(Timeout), trial_lock(store, key).acquire(blocking=False):
             if not store.path(RECORD, key).exists():
@@ -65,14 +67,14 @@ def copy_published(reused: Mapping[str, Holding], store: Store) -> None:
                     source.copy_to(store, path)
 
 
-def _published(jobs: Sequence[Job], store: Store) -> dict[str, Holding]:
+def _published(jobs: Sequence[Job], store: Store) -> dict[str, JobState]:
     source = Store(published_store())
     if is_published(store.root):
         return {}
     keys, found = set(source.keys(RECORD)), {}
     for job in (job for job in jobs if job.id in keys):
         try:
-            found[job.id] = holding(source, job)
+            found[job.id] = job_state(source, job)
         except AuditError:
             continue  # One that cannot be read is trained, as if it were not there.
     return found

@@ -68,7 +68,7 @@ def run_with_manifest(options: RunOptions, *, quiet: bool = False) -> tuple[RunS
     started = time.monotonic()
     plan = _plan_with_data(options)
     pending = plan.pending
-    positions = {job.id: plan.holdings[job.id].position for job in pending}
+    positions = {job.id: plan.states[job.id].position for job in pending}
     progress = RunProgress(pending, positions, quiet=quiet)
     for line in naming_lines(plan.data_files):
         progress.say(line)
@@ -98,7 +98,7 @@ def opened_runner(
         yield JobRunner(store, options.data_path, seconds, progress, threading.Event()), executor
 
 
-def train_aside(
+def train_unstored(
     jobs: Sequence[Job], executor: Executor, data_dir: Path | None = None
 ) -> list[tuple[Record, Arrays | None]]:
     """Train jobs for their records and any scores, as replays and benchmarks do. Stores nothing."""
