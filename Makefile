@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist worksteal
 # TORCH=cpu spares Linux 3 GB of CUDA libraries, and TORCH=cu126 serves older cards and drivers.
 TORCH_INDEXES ?= https://download.pytorch.org/whl
 TORCH_CPU_INDEX ?= $(TORCH_INDEXES)/cpu
@@ -17,7 +17,8 @@ ifeq ($(OS),Windows_NT)
 $(error Training does not run on native Windows. Use WSL: `wsl --install`)
 endif
 
-.PHONY: audit install test test-quick lint publish campaign campaign-publish
+.PHONY: audit install install-dev lint publish campaign campaign-publish
+.PHONY: test test-audit test-pytorch test-tensorflow test-quick
 
 # Train the quick MNIST audit and write its report.
 audit: install
@@ -26,16 +27,22 @@ audit: install
 
 install: .venv/.installed-all
 
-# The quick tests come first. Each framework needs a pytest of its own.
-test: test-quick
-	$(PYTEST) -m slow
-	$(PYTEST) tests/pytorch
-	$(PYTEST) tests/tensorflow
+install-dev: .venv/.installed-dev
 
-test-quick: .venv/.installed-dev
+# Each framework needs a pytest of its own. They run while the other tests wait for processes.
+test: install-dev
+	$(MAKE) --jobs 3 test-audit test-pytorch test-tensorflow
+
+test-audit: install-dev
+	$(PYTEST)
+
+test-pytorch test-tensorflow: test-%: install-dev
+	nice $(BIN)/pytest --quiet tests/$*
+
+test-quick: install-dev
 	$(PYTEST) -m "not slow"
 
-lint: .venv/.installed-dev
+lint: install-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -1,3 +1,4 @@
+import os
 import shutil
 import socket
 
@@ -8,13 +9,20 @@ from tests.runner.harness import Workspace
 # One framework to a process: these two folders run only when they are named.
 collect_ignore = ["pytorch", "tensorflow"]
 
+# Beside other tests, an OpenMP thread that spins takes the core from the one that it waits for.
+os.environ["OMP_WAIT_POLICY"] = "passive"
+
 
 @pytest.fixture(scope="session", autouse=True)
-def isolated_from_the_user(tmp_path_factory):
+def isolated_from_the_user(tmp_path_factory, pytestconfig):
     """No test reads or writes the user's cache, or reaches a data host."""
+    cache = tmp_path_factory.mktemp("cache")
+    # Builds are named by their source and compiler, so all processes and runs can share them.
+    (kernels := pytestconfig.rootpath / ".pytest_cache/kernels").mkdir(parents=True, exist_ok=True)
+    (cache / "kernels").symlink_to(kernels)
     with pytest.MonkeyPatch.context() as patch, socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        patch.setenv("AUDIT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("AUDIT_CACHE_DIR", str(cache))
         patch.setenv("AUDIT_SMALLNORB_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
         patch.setenv("no_proxy", "127.0.0.1")
         yield

@@ -5,12 +5,11 @@ from dataclasses import replace
 from audit.checks.crosscheck.cases import select_cases
 
 
-def narrowed(description):
+def narrowed(description, maps=(4, 6, 8, 32), width=24):
     if description.kind == "capsnet":
-        return replace(description, stem_maps=4, primary_types=2, decoder_widths=(24,))
-    maps = {"conv1": 4, "conv2": 6, "conv3": 8, "conv4": 32}
-    stem = {name: replace(getattr(description, name), maps=n) for name, n in maps.items()}
-    return replace(description, **stem, decoder_widths=(24,))
+        return replace(description, stem_maps=4, primary_types=2, decoder_widths=(width,))
+    stem = {f"conv{n + 1}": replace(conv, maps=maps[n]) for n, conv in enumerate(description.stem)}
+    return replace(description, **stem, decoder_widths=(width,))
 
 
 def small_case(name):

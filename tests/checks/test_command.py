@@ -61,7 +61,7 @@ def test_backends_on_which_nothing_was_checked_do_not_pass(crosscheck, plant):
 @pytest.mark.skipif(not is_installed("torch"), reason="torch is not installed")
 def test_with_one_framework_the_other_is_said_to_be_skipped(crosscheck, monkeypatch):
     monkeypatch.setattr(pairing, "is_installed", lambda name: name == "torch")
-    result = crosscheck("--network=multimnist")
+    result = crosscheck("--case=multimnist")
     assert result.exit_code == 0, result.output
     assert f"torch against {AUTHORS}" in result.stdout
     assert "skipped tensorflow: not installed" in result.stdout

@@ -10,8 +10,12 @@ import psutil
 
 from audit.store.evidence import Evidence
 from audit.store.record import RECORD
+from tests.runner.forked import run_forked
 
 REPOSITORY = Path(__file__).parents[2]
+# Later options win, so a test can replace any of these.
+RUN = ("run", "--protocol", "tiny.toml", "--backend", "fake", "--jobs", "1")
+SLOWLY = {"FAKE_STEP_SECONDS": "0.03"}
 
 TINY = """
 name = "tiny"
@@ -76,6 +80,7 @@ class Workspace:
         (self.folder / "tiny.toml").write_text(text)
 
     def start(self, *arguments, environment=None, **options):
+        """In a new interpreter, for tests of signals, streams and what happens at start-up."""
         return subprocess.Popen(
             [sys.executable, "-P", "-m", "audit", *map(str, arguments)],
             cwd=self.folder,
@@ -87,17 +92,16 @@ class Workspace:
             **options,
         )
 
-    def audit(self, *arguments, expect=0, **options):
-        return finish(self.start(*arguments, **options), expect)
+    def audit(self, *arguments, expect=0, environment=None):
+        environment = os.environ | self.environment | (environment or {})
+        return _checked(run_forked(list(map(str, arguments)), self.folder, environment), expect)
 
     def start_run(self, *arguments, slow=False, environment=None, **options):
-        """Later options win, so `arguments` can replace the backend."""
-        environment = (environment or {}) | ({"FAKE_STEP_SECONDS": "0.03"} if slow else {})
-        fixed = ("run", "--protocol", "tiny.toml", "--backend", "fake", "--jobs", "1")
-        return self.start(*fixed, *arguments, environment=environment, **options)
+        environment = (environment or {}) | (SLOWLY if slow else {})
+        return self.start(*RUN, *arguments, environment=environment, **options)
 
-    def run(self, *arguments, expect=0, **options):
-        return finish(self.start_run(*arguments, **options), expect)
+    def run(self, *arguments, **options):
+        return self.audit(*RUN, *arguments, **options)
 
     def files(self, pattern, store="runs"):
         return sorted((self.folder / store).glob(pattern))
@@ -126,8 +130,12 @@ def finish(process, expect=0):
         out, err = process.communicate(timeout=300)
     finally:
         process.kill()
-    assert process.returncode == expect, out + err
-    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+    return _checked(subprocess.CompletedProcess(process.args, process.returncode, out, err), expect)
+
+
+def _checked(result, expect):
+    assert result.returncode == expect, result.stdout + result.stderr
+    return result
 
 
 def wait_until(condition):

@@ -5,10 +5,11 @@ import pytest
 
 from audit.store.record import RECORD
 from audit.store.store import Store
-from tests.runner.harness import FULL_LENGTH, finish, wait_until
+from tests.runner.harness import FULL_LENGTH, SLOWLY, finish, wait_until
 
 pytestmark = pytest.mark.slow
 
+CAMPAIGN = ("campaign", "--order", "order.toml", "--jobs", 1)
 # The arm `twin` trains as `code` does, so its effect is 0 and the first look decides it.
 PROTOCOL = FULL_LENGTH.replace("trials = 2", "trials = 4\nlooks = [2, 4]\nmargin = 0.01").replace(
     "[arms.code]",
@@ -22,14 +23,8 @@ def order(work, *steps):
     (work.folder / "order.toml").write_text('backend = "fake"\n' + "".join(tables))
 
 
-def start(work, *arguments, slow=False):
-    environment = {"FAKE_STEP_SECONDS": "0.03"} if slow else {}
-    fixed = ("campaign", "--order", "order.toml", "--jobs", 1)
-    return work.start(*fixed, *arguments, environment=environment)
-
-
 def campaign(work, *arguments, expect=0):
-    return finish(start(work, *arguments), expect)
+    return work.audit(*CAMPAIGN, *arguments, expect=expect)
 
 
 def trained(result):
@@ -73,7 +68,7 @@ def test_a_failing_trial_is_tried_once_and_the_others_go_on(work):
 
 
 def test_publishing_while_it_runs_gives_sound_evidence_and_the_files_to_commit(work):
-    process = start(work, "--checkpoint-every", "0.1s", slow=True)
+    process = work.start(*CAMPAIGN, "--checkpoint-every", "0.1s", environment=SLOWLY)
     try:
         wait_until(lambda: work.files("records/*.json", "campaign"))
         work.wait_for_checkpoint("campaign")

@@ -157,11 +157,13 @@ def test_the_pool_waits_for_sound_workers_once_it_has_seen_one(monkeypatch):
     assert [workers.threads(), workers.threads(), len(said)] == [0, 0, 1]
 
 
-def test_an_unreachable_scheduler_is_bad_input(work):
+def test_an_unreachable_scheduler_is_bad_input(work, monkeypatch):
+    monkeypatch.setattr("audit.runner.scheduling.cluster._CONNECT_SECONDS", 0.2)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        result = work.run("--scheduler", f"tcp://127.0.0.1:{deaf.getsockname()[1]}", expect=2)
-    assert "--scheduler: cannot reach" in result.stderr
+        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        with pytest.raises(api.InputError, match="--scheduler: cannot reach"):
+            api.run("mnist-ablations", store=work.folder / "runs", scheduler=address)
     assert not (work.folder / "runs").exists()
 
 

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from audit import api
-from tests.runner.harness import REPOSITORY
+from tests.runner.harness import REPOSITORY, finish
 
 pytestmark = pytest.mark.slow
 
@@ -24,8 +24,9 @@ def test_the_wheel_runs_from_a_folder_with_its_own_protocols_package(work):
     found = subprocess.check_output(where, cwd=work.folder, env=os.environ | work.environment)
     assert found.decode().count(str(site)) == 2
 
-    work.audit("run", "--protocol", "mnist-ablations", "--arm", "code", "--steps", 2, "--trials", 1)
-    work.audit("report", "--out", "out")
+    short = ("--arm", "code", "--steps", 2, "--trials", 1)
+    finish(work.start("run", "--protocol", "mnist-ablations", *short))
+    finish(work.start("report", "--out", "out"))
     assert "mnist-ablations" in (work.folder / "out" / "index.html").read_text()
 
 

@@ -16,7 +16,7 @@ from audit.runner.workers import cgroups, hardware
 from audit.runner.workers.remote_backend import RemoteBackend
 from audit.store.benchmark import BackendSpeed, Benchmark
 from tests.runner import fake_backend
-from tests.runner.harness import REPOSITORY, TINY
+from tests.runner.harness import REPOSITORY, SLOWLY, TINY
 
 pytestmark = pytest.mark.slow
 
@@ -156,7 +156,7 @@ def test_a_broken_gpu_is_set_aside_and_its_only_trial_goes_elsewhere(
 
 def test_a_device_that_admits_one_process_fails_no_trial(work, undisturbed):
     exclusive = {"FAKE_EXCLUSIVE": str(work.folder / "gpu")}
-    assert "is set aside" in work.run("--jobs", 3, slow=True, environment=exclusive).stderr
+    assert "is set aside" in work.run("--jobs", 3, environment=SLOWLY | exclusive).stderr
     assert work.results() == undisturbed.results()
     assert not work.files("failures/*")
 

@@ -6,20 +6,27 @@ import resource
 import shutil
 import signal
 import subprocess
+from functools import partial
 
 import pytest
 
-from tests.runner.harness import finish, has_ended, wait_until, workers_of
+from audit.store.activity import HEARTBEAT
+from audit.store.evidence import Evidence
+from tests.runner.harness import SLOWLY, finish, has_ended, wait_until, workers_of
 
 pytestmark = pytest.mark.slow
 
 OFTEN = ("--checkpoint-every", "0.2s")
 
 
-def start_training(work, *arguments):
+def start_training(work, on_hang_up=signal.SIG_DFL):
     """A run whose first trial has been stored, and whose second is under way."""
-    process = work.start_run(*arguments, slow=True)
+    # The tests themselves may be running under nohup.
+    process = work.start_run(slow=True, preexec_fn=lambda: signal.signal(signal.SIGHUP, on_hang_up))
     wait_until(lambda: len(work.files("locks/*")) == 2)
+    # The lock is taken before the worker has the trial, and until then there is nothing to save.
+    evidence = partial(Evidence, [work.folder / "runs"])
+    wait_until(lambda: any(beat.value.steps_done for beat in evidence().all(HEARTBEAT)))
     return process
 
 
@@ -47,10 +54,7 @@ def test_an_interrupt_that_also_ends_the_reader_of_the_log(work):
 
 
 def test_a_hang_up_is_ignored_under_nohup(work, undisturbed):
-    process = work.start_run(
-        slow=True, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    )
-    wait_until(lambda: len(work.files("locks/*")) == 2)
+    process = start_training(work, on_hang_up=signal.SIG_IGN)
     for target in (*workers_of(process.pid), process):
         target.send_signal(signal.SIGHUP)
     assert "trying again" not in finish(process).stderr
@@ -100,7 +104,7 @@ def test_a_killed_driver_leaves_no_orphan_and_no_lock(work, undisturbed):
 
 
 def test_the_time_limit_stops_cleanly(work, undisturbed):
-    result = work.run("--time-limit", "2s", slow=True)
+    result = work.run("--time-limit", "2s", environment=SLOWLY)
     assert "left for the next run" in result.stdout
     work.run()
     assert work.results() == undisturbed.results()
@@ -203,7 +207,9 @@ def test_a_write_that_fails_half_way_leaves_no_file(work, undisturbed):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
 
-    result = work.run(expect=1, preexec_fn=limit_file_size)
+    # Python would leave its own compiled files cut short.
+    no_bytecode = {"PYTHONDONTWRITEBYTECODE": "1"}
+    result = finish(work.start_run(environment=no_bytecode, preexec_fn=limit_file_size), 1)
     assert "File too large" in result.stderr
     assert not work.files("*/.*")
     work.run()

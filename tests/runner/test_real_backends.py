@@ -51,10 +51,11 @@ def test_with_one_framework_missing_the_other_works(work):
         "PathFinder.find_spec = lambda name, *rest: None if name == 'torch' else find(name, *rest)"
     )
     work.protocol(f'{TINY}\n[arms.other-backend]\nbackend = "other"')
-    result = work.audit("run", "--protocol", "tiny.toml", "--trials", 1, "--jobs", 1, "--steps", 2)
+    short = ("--trials", 1, "--jobs", 1, "--steps", 2)
+    result = finish(work.start("run", "--protocol", "tiny.toml", *short))
     assert "leaving out the arm other-backend: torch is not installed" in result.stderr
     assert [record.trial.backend for record in work.records()] == ["tensorflow"] * 2
-    assert "[torch] extra" in work.run("--backend", "torch", expect=2).stderr
+    assert "[torch] extra" in finish(work.start_run("--backend", "torch"), 2).stderr
 
 
 def test_asking_for_a_gpu_that_is_not_there_is_bad_input(work):
@@ -69,7 +70,11 @@ def test_bench_feeds_the_estimate_of_plan(work):
     plan = ("plan", "--protocol", "tiny.toml", "--backend", "fake", "--json")
     assert not json.loads(work.audit(*plan, environment=cache).stdout)["estimate_is_measured"]
     bench = ("bench", "--backend", "fake", "--steps", 5, "--jobs", 1, "--json")
-    measured = json.loads(work.audit(*bench, environment=cache).stdout)
+    # Each measurement lasts a fixed time, which a fast clock cuts short.
+    (work.folder / "site" / "sitecustomize.py").write_text(
+        "import time\ntime.perf_counter = lambda: 50 * time.monotonic()"
+    )
+    measured = json.loads(finish(work.start(*bench, environment=cache)).stdout)
     ratios = {row["measure"]: row for row in measured["ratios"]}
     limit = max(measured["matmul_gflops"].values()) / 0.060260608
     assert ratios["fake inference"]["ratio"] == pytest.approx(
