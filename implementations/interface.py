@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from implementations.models import Description
-from implementations.user_code import UserCode
+from implementations.user_code import UserCode, UserCodeError
 
 Array = NDArray[np.floating[Any]]
 Labels = NDArray[np.int64]
@@ -61,6 +61,13 @@ class UserTraining:
     loss: UserCode | None
     """Of the output and the labels. A decoder's weighted error is still added to it."""
     steps_per_epoch: int
+
+    def check_loss(self, shape: tuple[int | None, ...]) -> None:
+        if any(size != 1 for size in shape):
+            raise UserCodeError(
+                f"{self.loss} returns the shape {shape}; the loss must be a scalar, "
+                "such as the mean over the batch"
+            )
 
 
 class Network(Protocol):

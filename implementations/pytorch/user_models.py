@@ -1,6 +1,7 @@
 """Models with a user's code in them. All of the user's tensors are under `user.`."""
 
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -78,7 +79,7 @@ class UserModel(CapsuleModel):
     def __init__(self, description: UserNetworkDescription, seed: int) -> None:
         super().__init__()
         code = description.network
-        found = loaded(code, seed)
+        found = code.load(file := _run(code, seed))
         network = found if isinstance(found, nn.Module) else found()
         if not isinstance(network, nn.Module):
             raise UserCodeError(f"{code} returns a {type(network).__name__}, not a torch.nn.Module")
@@ -87,7 +88,7 @@ class UserModel(CapsuleModel):
             output = tensor_from(code, network.eval()(images))
         self.description = description.fitted(output.numpy(force=True), len(images))
         self._complete(seed, None)
-        self.user = network
+        self.user, self.file = network, file
 
     def forward(self, images: Tensor) -> Tensor:
         output = tensor_from(self.description.network, self.user(_plain(images)))
@@ -151,12 +152,19 @@ def _spare_a_lone_value(layer: _BatchNorm, inputs: tuple[Tensor, ...]) -> None:
         layer.eval()
 
 
-def loaded(code: UserCode, seed: int) -> Callable[..., Any]:
+def loaded(code: UserCode, seed: int, model: CapsuleModel | None = None) -> Callable[..., Any]:
+    """The network's file is not run again, so that `isinstance` knows its classes."""
+    if isinstance(model, UserModel) and model.description.network.sha256 == code.sha256:
+        return code.load(_run(code, seed, model.file))
+    return code.load(_run(code, seed))
+
+
+def _run(code: UserCode, seed: int, module: ModuleType | None = None) -> ModuleType:
     _seed_everything(seed, "loading")
-    found = code.load()
+    module = module or code.run()
     # Again, because a file that fixes a seed of its own would make every trial start alike.
     _seed_everything(seed, "initial")
-    return found
+    return module
 
 
 def _seed_everything(seed: int, *name: str | int) -> None:

@@ -21,7 +21,7 @@ class UserTrainedNetwork(SeededNetwork):
     def __init__(self, model: CapsuleModel, seed: int, training: UserTraining) -> None:
         super().__init__(model, seed)
         self._training = training
-        self._loss = _loss(training.loss, seed, self._device) if training.loss else None
+        self._loss = _loss(training.loss, seed, model) if training.loss else None
         self._made = _optimiser(training.optimiser, seed, model) if training.optimiser else ()
         self._takes_closure = bool(self._made and required_arguments(self._made[0].step))
         self._epoch_loss = torch.zeros((), dtype=torch.float64)
@@ -58,27 +58,21 @@ class UserTrainedNetwork(SeededNetwork):
             return super()._losses(output, batch)
         labels = torch.tensor(batch.labels, dtype=torch.int64, device=self._device).squeeze(1)
         loss = tensor_from(code, self._loss(output.contiguous(), labels))
-        if loss.numel() != 1:
-            raise UserCodeError(
-                f"{code} returns the shape {tuple(loss.shape)}; the loss must be a scalar, "
-                "such as the mean over the batch"
-            )
+        self._training.check_loss(tuple(loss.shape))
         if output.requires_grad and not loss.requires_grad:
             raise UserCodeError(f"{code} returns a value that no gradient can pass through")
-        if self._model.decoder is None:
-            return {"loss": loss.reshape(())}
-        stages, weight = (
-            super()._losses(output, batch),
-            self._model.description.reconstruction_weight,
-        )
-        return stages | {"loss": loss.reshape(()) + weight * stages["reconstruction_mse"]}
+        if self._model.decoder is not None:
+            error = super()._losses(output, batch)["reconstruction_mse"]
+            loss = loss + self._model.description.reconstruction_weight * error
+        return {"loss": loss.reshape(())}
 
 
-def _loss(code: UserCode, seed: int, device: torch.device) -> Callable[..., Any]:
-    found = loaded(code, seed)
+def _loss(code: UserCode, seed: int, model: CapsuleModel) -> Callable[..., Any]:
+    found = loaded(code, seed, model)
     loss: Callable[..., Any] = found() if isinstance(found, type) else found
     if isinstance(loss, torch.nn.Module) and any(
-        parameter.requires_grad for parameter in loss.to(device).parameters()
+        parameter.requires_grad
+        for parameter in loss.to(next(model.parameters()).device).parameters()
     ):
         raise UserCodeError(
             f"{code} has parameters, which would not train; put them in the network"
@@ -89,7 +83,7 @@ def _loss(code: UserCode, seed: int, device: torch.device) -> Callable[..., Any]
 def _optimiser(code: UserCode, seed: int, model: CapsuleModel) -> Sequence[Any]:
     """A user's network is handed over as they wrote it, unless a decoder trains beside it."""
     own = model.user if isinstance(model, UserModel) and model.decoder is None else model
-    optimiser, *schedulers = made = make_optimiser(loaded(code, seed), own, str(code))
+    optimiser, *schedulers = made = make_optimiser(loaded(code, seed, model), own, str(code))
     given = {id(parameter) for group in optimiser.param_groups for parameter in group["params"]}
     if given.isdisjoint(map(id, model.parameters())):
         raise UserCodeError(f"{code} optimises none of the parameters that it was given")

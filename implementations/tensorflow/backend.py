@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import keras
 import tensorflow as tf
 
-from implementations.interface import Array, Device, DeviceError, Network, Precision
+from implementations.interface import Array, Device, DeviceError, Network, Precision, UserTraining
 from implementations.models import (
     CapsNetDescription,
     Description,
@@ -19,6 +19,7 @@ from implementations.tensorflow.capsule_model import CapsuleModel
 from implementations.tensorflow.efficient_capsnet import EfficientCapsNet
 from implementations.tensorflow.network import KerasNetwork
 from implementations.tensorflow.user_models import UserModel, WithUserParts
+from implementations.tensorflow.user_training import UserTrainedNetwork
 from implementations.unusable_gpu import UnusableGpuError
 
 MODELS: dict[type, type[CapsuleModel]] = {
@@ -88,6 +89,13 @@ class TensorFlowBackend:
     def build_with_user_code(self, description: Description, seed: int) -> Network:
         gc.collect()
         return KerasNetwork(USER_MODELS[type(description)](description, seed))
+
+    def build_with_user_training(
+        self, description: Description, seed: int, training: UserTraining
+    ) -> Network:
+        gc.collect()
+        make = (USER_MODELS if description.user_code else MODELS)[type(description)]
+        return UserTrainedNetwork(make(description, seed), seed, training)
 
     def environment(self) -> dict[str, str]:
         return {

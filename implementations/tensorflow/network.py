@@ -13,6 +13,7 @@ from implementations.interface import Array, Batch, State
 from implementations.parameters import Layer
 from implementations.tensorflow.adam import Adam
 from implementations.tensorflow.capsule_model import CapsuleModel
+from implementations.tensorflow.taps import Stages
 
 TensorFunction = Callable[..., tf.Tensor]
 
@@ -26,7 +27,7 @@ def chunks(count: int, size: int) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise([*starts, count])]
 
 
-def _to_numpy(tensors: Mapping[str, tf.Tensor]) -> dict[str, Array]:
+def to_numpy(tensors: Mapping[str, tf.Tensor]) -> dict[str, Array]:
     return {name: np.array(tensor.numpy()) for name, tensor in tensors.items()}
 
 
@@ -38,8 +39,12 @@ class KerasNetwork:
         named = model.named_weights()
         self._weights = {name: weight.value for name, weight in named.items()}
         self._trainable = {name: w.value for name, w in named.items() if w.trainable}
-        self._adam = Adam(self._trainable)
         self._step = 0
+
+    @cached_property
+    def _adam(self) -> Adam:
+        with tf.init_scope():
+            return Adam(self._trainable)
 
     def train_step(self, batch: Batch, learning_rate: float) -> float:
         rate, step = self._tensor(learning_rate), self._tensor(self._step + 1)
@@ -61,18 +66,18 @@ class KerasNetwork:
         images, labels, targets = self._batch_tensors(batch)
         with self._statistics_kept():
             stages = self._model.stages(images, labels, training)
-        return _to_numpy(stages | self._model.loss_terms(stages, labels, targets))
+        return to_numpy(stages | self._model.loss_terms(stages, labels, targets))
 
     def gradients(self, batch: Batch) -> dict[str, Array]:
         with self._statistics_kept():
             _, gradients = self._loss_and_gradients(*self._batch_tensors(batch))
-        return _to_numpy(gradients)
+        return to_numpy(gradients)
 
     def state(self) -> State:
-        weights = _to_numpy(self._weights)
+        weights = to_numpy(self._weights)
         if self._step == 0:
             return State(weights)
-        first, second = _to_numpy(self._adam.first_moments), _to_numpy(self._adam.second_moments)
+        first, second = to_numpy(self._adam.first_moments), to_numpy(self._adam.second_moments)
         return State(weights, self._step, first, second)
 
     def restore(self, state: State) -> None:
@@ -85,12 +90,18 @@ class KerasNetwork:
                 moment.assign(self._tensor(saved[name]) if state.step else tf.zeros_like(moment))
         self._step = state.step
 
+    def _loss(self, outputs: Stages, labels: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        return self._model.loss_terms(outputs, labels, targets)["loss"]
+
+    def _apply(self, gradients: dict[str, tf.Tensor], rate: tf.Tensor, step: tf.Tensor) -> None:
+        self._adam.apply(gradients, rate, step)
+
     def _loss_and_gradients(
         self, images: tf.Tensor, labels: tf.Tensor, targets: tf.Tensor
     ) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
         with tf.GradientTape() as tape:
             outputs = self._model.call((images, labels), training=True)
-            loss = self._model.loss_terms(outputs, labels, targets)["loss"]
+            loss = self._loss(outputs, labels, targets)
         return loss, tape.gradient(loss, self._trainable, unconnected_gradients="zero")
 
     def _update(
@@ -102,7 +113,7 @@ class KerasNetwork:
         step: tf.Tensor,
     ) -> tf.Tensor:
         loss, gradients = self._loss_and_gradients(images, labels, targets)
-        self._adam.apply(gradients, rate, step)
+        self._apply(gradients, rate, step)
         return loss
 
     @cached_property

@@ -28,10 +28,10 @@ from implementations.port import (
     Value,
     attributes,
     label_argument,
-    required_arguments,
     snapshot,
     users_line,
 )
+from implementations.tensorflow.user_optimiser import make_optimiser, scheduled_rate
 from implementations.user_code import UserCodeError
 
 _LAYOUT = "Reshape Squeeze ExpandDims Transpose Identity IdentityN Cast Tile Pack Unpack ConcatV2"
@@ -228,13 +228,7 @@ class ModelPort:
         return loss
 
     def make_optimiser(self, make: Callable[..., Any]) -> Sequence[Any]:
-        made = make(*[self._model for _ in required_arguments(make)[:1]])
-        optimiser, *callbacks = made if isinstance(made, tuple | list) else (made,)
-        if not hasattr(optimiser, "apply_gradients"):
-            raise UserCodeError(
-                f"--optimiser: NAME returned {type(optimiser).__name__}, not a Keras optimiser"
-            )
-        return optimiser, *callbacks
+        return make_optimiser(make, self._model, "--optimiser: NAME")
 
     def optimiser(
         self, made: Sequence[Any] | None, epochs: int, steps_per_epoch: int
@@ -255,9 +249,8 @@ class ModelPort:
             rates = [float(schedule(epoch * steps_per_epoch)) for epoch in range(epochs)]
             halfway = (float(schedule((2 * e + 1) * steps_per_epoch // 2)) for e in range(epochs))
             steady = rates == list(halfway)
-        if rate is not None:
-            for callback in callbacks:
-                rates = _scheduled(callback, rate, epochs)
+        if rate is not None and callbacks:
+            rates = [rate := scheduled_rate(callbacks, epoch, rate) for epoch in range(epochs)]
         stock = kind.__name__ in ("Adam", "AdamW") and _is_keras(kind)
         return Optimiser(
             kind.__name__,
@@ -303,15 +296,6 @@ def _nested(optimiser: Any) -> Iterator[Any]:
     while optimiser is not None:
         yield optimiser
         optimiser = getattr(optimiser, "inner_optimizer", None)
-
-
-def _scheduled(callback: Any, rate: float, epochs: int) -> list[float]:
-    if not hasattr(callback, "schedule"):
-        raise UserCodeError(f"{type(callback).__name__} is not a LearningRateScheduler")
-    arguments, rates = len(required_arguments(callback.schedule)), []
-    for epoch in range(epochs):
-        rates.append(rate := float(callback.schedule(*(epoch, rate)[:arguments])))
-    return rates
 
 
 def _held_variables(model: Any) -> Iterator[tuple[str, Any, Any]]:

@@ -1,6 +1,7 @@
 """Models with a user's code in them. All of the user's variables are under `user.`."""
 
 from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Any
 
 import keras
@@ -26,7 +27,7 @@ class Part(keras.layers.Layer):
         """Without this, Keras would try the code on symbols first and warn of any failure."""
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        y = _tensor_from(self.code, self.function(x))
+        y = tensor_from(self.code, self.function(x))
         # A graph knows less of the shapes, and they were seen when the model was made.
         if tf.executing_eagerly():
             self.code.check_shape(self.role, tuple(x.shape), tuple(y.shape))
@@ -45,7 +46,7 @@ class WithUserParts(EfficientCapsNet):
         }
         parts: dict[str, Part] = {}
         for role, code in description.user_code.items():
-            found = _loaded(code, seed)
+            found = loaded(code, seed)
             parts |= {place: Part(role, code, found) for place in places[role]}
         if "coupling" in parts:
             # Not `setattr`, which has Keras track the layer a second time.
@@ -79,21 +80,21 @@ class UserModel(CapsuleModel):
 
     def __init__(self, description: UserNetworkDescription, seed: int) -> None:
         code = description.network
-        found = _loaded(code, seed)
+        found = code.load(file := _run(code, seed))
         network = found if isinstance(found, keras.layers.Layer) else found()
         if not isinstance(network, keras.layers.Layer):
             raise UserCodeError(f"{code} returns a {type(network).__name__}, not a Keras model")
         images = _trial_images(description)
-        output = _tensor_from(code, network(images, training=False))
+        output = tensor_from(code, network(images, training=False))
         super().__init__(description.fitted(output.numpy(), len(images)), seed)
-        self.user = {"network": network}
+        self.user, self.file = {"network": network}, file
 
     def build_classifier(self) -> None:
         """The user's network has built itself."""
 
     def class_capsules(self, images: tf.Tensor, training: bool = False) -> tf.Tensor:
         output = self.user["network"](images, training=training)
-        return _tensor_from(self.description.network, output)
+        return tensor_from(self.description.network, output)
 
     def infer_capsules(self, images: tf.Tensor) -> tf.Tensor:
         output = self.class_capsules(images)
@@ -122,21 +123,28 @@ def _named(layers: Mapping[str, keras.layers.Layer]) -> dict[str, keras.Variable
     return dict(once.values())
 
 
-def _loaded(code: UserCode, seed: int) -> Callable[..., Any]:
+def loaded(code: UserCode, seed: int, model: CapsuleModel | None = None) -> Callable[..., Any]:
+    """The network's file is not run again, so that `isinstance` knows its classes."""
+    if isinstance(model, UserModel) and model.description.network.sha256 == code.sha256:
+        return code.load(_run(code, seed, model.file))
+    return code.load(_run(code, seed))
+
+
+def _run(code: UserCode, seed: int, module: ModuleType | None = None) -> ModuleType:
     # Keras would otherwise rewrite the user's exceptions, and their tracebacks.
     keras.config.disable_traceback_filtering()
     keras.utils.set_random_seed(seed_global_generators(seed, "loading"))
-    found = code.load()
+    module = module or code.run()
     # Again, because a file that fixes a seed of its own would make every trial start alike.
     keras.utils.set_random_seed(seed_global_generators(seed, "initial"))
-    return found
+    return module
 
 
 def _trial_images(description: EfficientCapsNetDescription | UserNetworkDescription) -> tf.Tensor:
     return tf.constant(random_stream(0, "shapes").random((3, *description.image_shape), "f4"))
 
 
-def _tensor_from(code: UserCode, output: object) -> tf.Tensor:
+def tensor_from(code: UserCode, output: object) -> tf.Tensor:
     if isinstance(output, Mapping):
         output = output.get("capsules", output)
     first = output[0] if isinstance(output, tuple | list) and output else output

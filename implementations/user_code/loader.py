@@ -28,18 +28,11 @@ class Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self._main, self._watch = main, watch
         self._sources: dict[Path, str] = {}
 
-    def load(self, file: Path, source: str, name: str, stem: str = "main") -> Callable[..., Any]:
-        """Run the main file as the module `stem`, and return its function or class."""
+    def run_main(self, source: str, stem: str = "main") -> ModuleType:
         module = module_from_spec(ModuleSpec(f"{self.package}.{stem}", self))
         sys.modules[module.__name__] = module
         self._run(module, self._main, source)
-        known = [key for key, value in vars(module).items() if callable(value)]
-        if name in known:
-            return cast(Callable[..., Any], vars(module)[name])
-        if name in vars(module):
-            raise UserCodeError(f"{name} in {file} is not a function or a class")
-        hint = "".join(f"; did you mean {close!r}?" for close in get_close_matches(name, known, 1))
-        raise UserCodeError(f"{file} defines no {name!r}{hint}")
+        return module
 
     def serve(self, sources: Mapping[str, str]) -> None:
         """Let these files be imported from memory, by their own names and relatively."""
@@ -73,6 +66,16 @@ class Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         exec(compile(tree, path, "exec", dont_inherit=True), vars(module))
 
 
+def defined(module: ModuleType, name: str, file: Path) -> Callable[..., Any]:
+    known = [key for key, value in vars(module).items() if callable(value)]
+    if name in known:
+        return cast(Callable[..., Any], vars(module)[name])
+    if name in vars(module):
+        raise UserCodeError(f"{name} in {file} is not a function or a class")
+    hint = "".join(f"; did you mean {close!r}?" for close in get_close_matches(name, known, 1))
+    raise UserCodeError(f"{file} defines no {name!r}{hint}")
+
+
 def load(file: Path, name: str) -> Callable[..., Any]:
     """From where it lies: Python finds the modules beside it, and it reads what it likes."""
     source, main = read_python(file), file.resolve()
@@ -83,4 +86,4 @@ def load(file: Path, name: str) -> Callable[..., Any]:
     # Cached bytecode would litter the user's folder, and can outlive an edit of the same size.
     sys.dont_write_bytecode = True
     with explained(file):
-        return loader.load(file, source, name, main.stem.replace(".", "_"))
+        return defined(loader.run_main(source, main.stem.replace(".", "_")), name, file)

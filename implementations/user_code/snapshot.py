@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Self
 
 from implementations.user_code.errors import UserCodeError, explained
@@ -16,7 +17,7 @@ from implementations.user_code.files.access import FileAccess
 from implementations.user_code.files.calls import ReadingCalls
 from implementations.user_code.files.kept import KeptFile, keep_files
 from implementations.user_code.files.named import NamedPaths, named_paths
-from implementations.user_code.loader import Loader
+from implementations.user_code.loader import Loader, defined
 from implementations.user_code.source import imported_names, local_imports, read_python
 
 # Every record and every arm of a manifest holds a copy.
@@ -77,14 +78,17 @@ class UserCode:
         backends = {backend for name, backend in _BACKEND_OF.items() if name in names}
         return backends.pop() if len(backends) == 1 else None
 
-    def load(self) -> Callable[..., Any]:
-        """Run the copy afresh, and return its function or class."""
+    def load(self, module: ModuleType | None = None) -> Callable[..., Any]:
+        """Its function or class: in what `run` gave, or else from running the copy afresh."""
+        return defined(module or self.run(), self.name, Path(self.file))
+
+    def run(self) -> ModuleType:
         access = _file_access(self, self.file)
         watch = access.watch_module if self.files_sought or self.files else None
         loader = Loader(_imaginary_folder(self) / self.file, self.sha256, watch)
         loader.serve(dict(self.modules))
         with self.explained():
-            return loader.load(Path(self.file), self.source, self.name)
+            return loader.run_main(self.source)
 
     def check_shape(self, role: str, given: tuple[int, ...], returned: tuple[int, ...]) -> None:
         """Broadcasting would let many a wrong shape pass."""

@@ -80,6 +80,10 @@ class TrainingPromises(WithAFile):
         assert loss == pytest.approx(own + 0.392 * stages["reconstruction_mse"], rel=1e-4)
         assert "0.392 × the decoder" in self.advance(backend, theirs, preflight=True).notice
 
+    def test_the_optimiser_knows_the_classes_of_the_networks_file(self, backend):
+        trial = self.trial('network = "Idea.py:Own"', *keys(optimiser="for_own"))
+        assert self.advance(backend, trial).record.status == "finished"
+
     def test_an_augmentation_acts_and_replaces_ours(self, backend):
         plain, same, noisy = (
             self.advance(backend, self.trial(NETWORK, *line)).record.mean_train_loss
@@ -99,7 +103,7 @@ class TrainingPromises(WithAFile):
             ("optimiser", "with_a_number", "returned float, not a .*[Ss]cheduler"),
             ("optimiser", "exploding", "its step makes .* NaN or infinite"),
             ("optimiser", "bad_schedule", r"^Idea.py, line \d+: ZeroDivisionError"),
-            ("loss", "each", r"returns the shape \(16,\); the loss must be a scalar"),
+            ("loss", "each", r"returns the shape \((16|None),\); the loss must be a scalar"),
             ("loss", "forgets", "^Idea.py:forgets returns a NoneType, not a tensor"),
             ("loss", "detached", "no gradient"),
             ("loss", "raises", r"^Idea.py, line 2: ZeroDivisionError"),

@@ -166,5 +166,5 @@ def test_averaged_weights_beside_the_optimiser_are_refused():
     def averaging(model):
         return adam(model.parameters())[0], torch.optim.swa_utils.AveragedModel(model)
 
-    with pytest.raises(UserCodeError, match="AveragedModel is not a scheduler"):
+    with pytest.raises(UserCodeError, match="AveragedModel, not a scheduler"):
         examined(Plain, optimiser=averaging)

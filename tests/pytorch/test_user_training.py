@@ -31,6 +31,9 @@ def with_a_number(parameters): return momentum(parameters), 0.1
 def exploding(parameters): return optim.SGD(parameters, float("inf"))
 def bad_schedule(parameters):
     return (made := momentum(parameters)), lr.LambdaLR(made, lambda epoch: 1 / (1 - epoch))
+class Own(nn.Sequential):
+    def __init__(self): super().__init__(linear())
+def for_own(model): return isinstance(model, Own) and momentum(model.parameters())
 def of_another(parameters): return momentum(linear().parameters())
 
 class ByHand(optim.Optimizer):

@@ -53,17 +53,18 @@ def try_first_batch(network: Network, trial: Trial, pipeline: Pipeline) -> list[
         raise UserCodeError(f"{code}: no gradient reaches any of the classifier's parameters")
     notes = _how_it_trains(trial, output.shape[2], gradients)
 
-    def after_a_step(state: State) -> State:
+    def trained(state: State, steps: int) -> Mapping[str, Array]:
         network.restore(state)
-        network.train_step(first_batch(), trial.rate(0))
-        return network.state()
+        for _ in range(steps):
+            network.train_step(first_batch(), trial.rate(0))
+        return network.state().weights
 
-    after = network.state()
     if trial.optimiser:
-        # From the state that it now has, and at an epoch's end, where its scheduler steps.
-        start = replace(after, step=max(1, trial.steps_per_epoch - 1))
-        after = after_a_step(start)
-    first, second = after.weights, after_a_step(start).weights
+        # From the state that it now has, and across an epoch's end, where its scheduler steps.
+        ending = replace(network.state(), step=max(1, trial.steps_per_epoch - 1))
+        first, second = trained(ending, 2), trained(ending, 2)
+    else:
+        first, second = network.state().weights, trained(start, 1)
     if not all(np.array_equal(first[name], second[name], equal_nan=True) for name in first):
         notes.append(
             f"{code} gave two results from the same state and batch, so its trials will not "

@@ -54,5 +54,5 @@ def build_with_user_code(backend: Backend, trial: Trial) -> Network:
         return backend.build(model, model.initial_weights(seed))
     elif isinstance(backend, UserCodeBackend):
         return backend.build_with_user_code(model, seed)
-    keys = " and ".join(key for key in trial.user_code if key != "augmentation")
-    raise InputError(f"the backend {trial.backend} cannot run FILE.py:NAME as the {keys}")
+    keys = ", ".join(key for key in trial.user_code if key != "augmentation")
+    raise InputError(f"the backend {trial.backend} cannot run FILE.py:NAME ({keys})")
