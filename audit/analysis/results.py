@@ -20,6 +20,7 @@ from audit.store.record import RECORD, Evaluation, Outcome, Record
 from audit.study.loading import folded_name
 from audit.study.settings import Metric, Rule
 from audit.study.study import Arm, Study
+from implementations.user_code import UserCode
 
 # An arm whose error is still above this share of chance has not begun to learn.
 NEAR_CHANCE = 0.75
@@ -193,6 +194,15 @@ class StudyResults:
     def devices(self) -> dict[str, int]:
         """The trainings on each."""
         return dict(sorted(Counter(t.device for t in self.trials.values() if t.device).items()))
+
+    @property
+    def arms_by_code(self) -> dict[tuple[str, UserCode], list[str]]:
+        """For each part that a user's code plays, the arms with trials that run it."""
+        arms: dict[tuple[str, UserCode], list[str]] = {}
+        for arm in self.with_trials:
+            for played in arm.design.trial.user_code.items():
+                arms.setdefault(played, []).append(arm.name)
+        return arms
 
     @property
     def scorings(self) -> list[tuple[str, Metric]]:

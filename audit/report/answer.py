@@ -7,7 +7,7 @@ from audit.analysis.results import ArmResults, StudyResults, worker_seconds
 from audit.analysis.verdicts import ClaimResult, Judgement
 from audit.report.inventory import commits_of
 from audit.stats import looks
-from audit.stats.estimators import Levels
+from audit.stats.estimators import ONE_LOOK, Levels
 from audit.study.paper import ErrorClaim
 from audit.study.protocol import Budget
 
@@ -27,8 +27,16 @@ class Answer:
     full_length: list[Measurement]
     shorter: list[Measurement]
     """The closest that there is, where there is no full-length trial."""
-    looks: tuple[int, ...]
-    levels: Levels
+    budget: Budget | None
+    """The one that decides. None if no stored study tells which that is."""
+
+    @property
+    def looks(self) -> tuple[int, ...]:
+        return looks.planned_looks(self.budget) if self.budget else ()
+
+    @property
+    def levels(self) -> Levels:
+        return looks.levels(self.budget) if self.budget else ONE_LOOK
 
     @property
     def shown(self) -> list[Measurement]:
@@ -70,7 +78,7 @@ class Answer:
         return min(times, default=None)
 
 
-def answer(findings: Findings, name: str, planned: Budget) -> Answer:
+def answer(findings: Findings, name: str, planned: Budget | None) -> Answer:
     """`planned` gives the looks, while no full-length trial is stored."""
     result = findings.claims[name]
     assert isinstance(result.claim, ErrorClaim)
@@ -84,6 +92,4 @@ def answer(findings: Findings, name: str, planned: Budget) -> Answer:
     full = [m for m in measured if m.judgement.on_course]
     shorter = [m for m in measured if m.judgement.arm == result.claim.arm and not full]
     budget = full[0].results.study.budget if full else planned
-    return Answer(
-        result, result.claim, full, shorter, looks.planned_looks(budget), looks.levels(budget)
-    )
+    return Answer(result, result.claim, full, shorter, budget)

@@ -67,9 +67,12 @@ def study_curves(results: StudyResults, curve_of: Callable[[Record], Curve]) -> 
 
 
 def schedules(results: StudyResults) -> dict[str, Curve]:
-    """The rate by the epochs done, for the first arm that has each schedule."""
+    """The rate by the epochs done, for the first arm that has each schedule.
+
+    A user's optimiser has its own, which no record holds.
+    """
     names: dict[tuple[float, ...], str] = {}
-    for arm in (arm for arm in results.arms.values() if arm.asked):
+    for arm in (arm for arm in results.arms.values() if arm.asked and arm.design.trial.rates):
         training = arm.design.settings.training
         names.setdefault(tuple(map(training.rate, range(training.epochs))), arm.name)
     return {name: dict(enumerate((*rates, rates[-1]))) for rates, name in names.items()}

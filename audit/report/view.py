@@ -22,7 +22,9 @@ from audit.runner.trial.provenance import code_commit
 from audit.stats.estimators import ONE_LOOK, POWER
 from audit.store import agreement
 from audit.store.evidence import UNLISTED_REMEDY, Evidence
+from audit.study.loading import PLAIN, load_axes
 from audit.study.paper import Paper
+from audit.study.protocol import Axis
 from audit.version import __version__
 
 
@@ -108,8 +110,15 @@ class PaperReport(Report):
 
     @cached_property
     def answers(self) -> list[Answer]:
-        budget = self.study.results.study.budget
-        return [answer(self.findings, name, budget) for name in self.findings.claims]
+        return [answer(self.findings, name, None) for name in self.findings.claims]
+
+    @property
+    def differences(self) -> dict[str, Axis]:
+        """The axes that the protocol itself describes."""
+        given = load_axes(PLAIN).axes
+        return {
+            k: axis for k, axis in self.study.results.study.axes.items() if axis != given.get(k)
+        }
 
     @property
     def selection_runs(self) -> list[tuple[StudyResults, Optimism]]:

@@ -34,7 +34,8 @@ class Gallery:
         ]
         claim = answer.claim.value, answer.claim.margin or 0
         alt = "Each seed's test error against the published figure and its margin"
-        return self._add(name, alt, plots.against_claim, title, claim, answer.looks[0], runs)
+        planned = min(answer.looks, default=1)
+        return self._add(name, alt, plots.against_claim, title, claim, planned, runs)
 
     def forest(
         self, study: StudyFindings, title: str, labels: Sequence[str], inner: float | None
