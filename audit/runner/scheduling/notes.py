@@ -29,7 +29,7 @@ def study_notes(manifest: Manifest, place: Path | None) -> list[str]:
         late = "the protocol is not committed before its first trial, and the report will say so"
         notes.append(late)
     notes += [*_file_notes(study, arms), *_data_notes(study, arms, place)]
-    if study.backend not in BUILT_IN:
+    if study.backend not in BUILT_IN and not study.paper:
         notes.append(f"{study.backend} is a plug-in, so its results decide no claim")
     for name in arms:
         trial = study.arms[name].trial
@@ -79,7 +79,8 @@ def _data_notes(study: Study, arms: Sequence[str], place: Path | None) -> list[s
     tested = study.arms[study.reference].trial.data_settings.view_sizes(data)["test"]
     if not can_keep_scores(tested, len(data.class_names)):
         notes.append("the test set's class scores are too many to keep, so no ensemble is formed")
-    return [*notes, _augmentation(study, arms), "results on your own data decide no claim"]
+    notes.append(_augmentation(study, arms))
+    return notes if study.claims else [*notes, "results on your own data decide no claim"]
 
 
 def _augmentation(study: Study, arms: Sequence[str]) -> str:
