@@ -21,6 +21,8 @@ Precision = Literal["float32", "float64"]
 Device = Literal["auto", "cpu", "cuda"]
 Kernels = Literal["auto", "stock"]
 
+_SCORE_EPSILON = 1e-7
+
 
 class DeviceError(RuntimeError):
     """The device that was asked for is not there."""
@@ -74,10 +76,17 @@ class Network(Protocol):
     """A model with its optimiser. Only `train_step` and `restore` change it."""
 
     def train_step(self, batch: Batch, learning_rate: float) -> float:
-        """Take one Adam step, and return the total loss from before it."""
+        """Take one step of the optimiser, and return the total loss from before it."""
+
+    def scores(self, images: Array) -> Array:
+        """Class scores (images, classes) from 0 to 1, in inference mode, for any number.
+
+        A capsule network may leave this out, and gets its capsules' lengths.
+        """
+        return capsule_lengths(self.predict(images))
 
     def predict(self, images: Array) -> Array:
-        """Class capsules (images, classes, dimension) in inference mode, for any number."""
+        """Class capsules (images, classes, dimension), likewise. A network of logits has none."""
 
     def decode(self, capsules: Array) -> Array:
         """Images (n, height, width, channels) from already masked (n, classes, dimension)."""
@@ -152,7 +161,8 @@ class UserCodeBackend(Protocol):
     def build_with_user_code(self, description: Description, seed: int) -> Network:
         """Runs that code. In float32, at the seed's initial state. Raises `UserCodeError`.
 
-        The state holds the user's tensors too, by names of the backend's choosing.
+        The state holds the user's tensors too, by names of the backend's choosing. The network
+        may have a `description`: the same, `fitted` to what the user's own network returns.
         """
 
 
@@ -173,7 +183,17 @@ class OpenBackend(Protocol):
         """Raises `DeviceError` when "cuda" is asked for and there is none."""
 
 
+def class_scores(network: Network, images: Array) -> Array:
+    """By its class's own `scores`, or else by `Network`'s."""
+    return getattr(type(network), "scores", Network.scores)(network, images)
+
+
 def capsule_lengths(capsules: Array) -> Array:
-    """The class scores."""
-    lengths: Array = np.sqrt(np.square(capsules).sum(axis=-1) + 1e-7)
+    lengths: Array = np.sqrt(np.square(capsules).sum(axis=-1) + _SCORE_EPSILON)
     return lengths
+
+
+def probability_scores(probabilities: Array) -> Array:
+    """With the floor that a length has, on which stored scores and their ties depend."""
+    scores: Array = np.sqrt(np.square(probabilities) + _SCORE_EPSILON)
+    return scores

@@ -1,10 +1,11 @@
-"""The errors of ensembles that average their members' capsule lengths."""
+"""The errors of ensembles that average their members' class scores."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from audit.stats.ranking import top_classes
 from audit.stats.resampling import Indices, halves
 from audit.study.settings import Metric
 from implementations.interface import Array, Labels
@@ -14,13 +15,10 @@ _AT_ONCE = 25
 
 
 def example_errors(scores: Array, labels: Labels, metric: Metric) -> NDArray[np.float64]:
-    """For each example, from 0 to 1. The longest capsules are the prediction, one an object."""
-    remaining, rows = scores.copy(), np.arange(len(scores))
+    """For each example, from 0 to 1. The highest scores are the prediction, one an object."""
     found = np.zeros(labels.shape, bool)
-    for _ in range(labels.shape[1]):
-        longest = remaining.argmax(axis=1)
-        found |= labels == longest[:, None]
-        remaining[rows, longest] = -np.inf
+    for predicted in top_classes(scores, labels.shape[1]).T:
+        found |= labels == predicted[:, None]
     credit = found.mean(axis=1) if metric == "per-object" else found.all(axis=1)
     return 1 - np.asarray(credit, np.float64)
 
@@ -57,7 +55,7 @@ class Voters:
         return 100 * total / len(first) / self.examples
 
     def _errors(self, ensembles: Sequence[Indices]) -> Iterator[NDArray[np.float64]]:
-        # Stored lengths lie on a binary grid, so these sums are exact in any order.
+        # Stored scores lie on a binary grid, so these sums are exact in any order.
         for start in range(0, len(ensembles), _AT_ONCE):
             votes = [np.bincount(own, minlength=self.size) for own in ensembles[start:][:_AT_ONCE]]
             for scores in np.tensordot(np.array(votes, self._scores.dtype), self._scores, 1):

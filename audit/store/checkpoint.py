@@ -40,7 +40,7 @@ class Checkpoint(Frozen):
     scoring: Scoring | None
     scored_images: int
     epoch_total: float | None = None
-    """The sum of the losses since the last whole epoch. The first release kept none."""
+    """The sum of the losses since the last whole epoch. Unknown if the checkpoint lacks it."""
     diverged: bool = False
     """Training has ended so, and the checkpoints from before are still being scored."""
 
@@ -57,13 +57,10 @@ class FoundCheckpoint(NamedTuple):
     checkpoint: Checkpoint
 
 
-def checkpoint_path(store: Store, trial_id: str, position: Position | None = None) -> Path:
-    """With its position in its name, an older copy of a store cannot overwrite a newer checkpoint.
-
-    The first release's names have no position.
-    """
-    place = f".{position.steps}-{position.scored_images}" if position else ""
-    return store.root / CHECKPOINT.folder / f"{trial_id}{place}.npz"
+def checkpoint_path(store: Store, trial_id: str, position: Position) -> Path:
+    """Named by position, so that an older copy of a store cannot overwrite a newer checkpoint."""
+    name = f"{trial_id}.{position.steps}-{position.scored_images}.npz"
+    return store.root / CHECKPOINT.folder / name
 
 
 def checkpoint_paths(store: Store, trial_id: str = "[!.]") -> list[Path]:

@@ -69,7 +69,9 @@ def _explain(error: Mapping[str, Any], schema: dict[str, Any]) -> str:
         return "this key is required; add it"
     if kind == "value_error":
         return str(error["ctx"]["error"])
-    choices = [name for option in schema.get("anyOf", [schema]) for name in option.get("enum", ())]
+    options = schema.get("anyOf", [schema])
+    values = (name for option in options for name in option.get("enum", [option.get("const")]))
+    choices = [name for name in values if isinstance(name, str)]
     if kind == "literal_error" and isinstance(value, str) and choices:
         takes_code = {"$ref": "#/$defs/UserCode"} in schema.get("anyOf", ())
         return unknown_name("value", value, [*choices, "FILE.py:NAME"] if takes_code else choices)

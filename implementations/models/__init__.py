@@ -47,6 +47,12 @@ def closest_network(description: Description, among: Iterable[str] = NETWORKS) -
     return max(among, key=likeness)
 
 
+def sized_like(description: Description) -> Description:
+    """For estimates of time and memory. A user's own network is guessed to be as large as ours."""
+    unknown = isinstance(description, UserNetworkDescription)
+    return NETWORKS[closest_network(description)] if unknown else description
+
+
 __all__ = [
     "CAPSNET",
     "MNIST",
@@ -60,4 +66,5 @@ __all__ = [
     "UserNetworkDescription",
     "closest_network",
     "listed",
+    "sized_like",
 ]

@@ -110,6 +110,10 @@ class CapsuleNetwork(ABC):
         """By the field that each fills."""
         return {name: value for name, value in vars(self).items() if isinstance(value, UserCode)}
 
+    @property
+    def returns_logits(self) -> bool:
+        return False
+
     def refuse_user_code(self) -> None:
         """For builders that would otherwise put a part of their own in its place."""
         for code in self.user_code.values():
@@ -134,6 +138,15 @@ class CapsuleNetwork(ABC):
         """The canonical table: every tensor's name and shape, in the order of the layers."""
         layers = (*self.classifier_layers(), *self.decoder_layers())
         return tuple(parameter for layer in layers for parameter in layer.parameters)
+
+    def activation_count(self) -> int:
+        """About how many values a training step holds for each example."""
+        *lower, routing = self.classifier_layers()
+        values = sum(math.prod(layer.output_shape) for layer in lower)
+        # Each lower capsule's prediction of each class capsule.
+        values += 3 * routing.multiply_accumulates // self.primary_dimension
+        drawn = sum(math.prod(layer.output_shape) for layer in self.decoder_layers())
+        return values + 2 * self.objects * drawn
 
     def initial_weights(self, seed: int) -> dict[str, NDArray[np.float32]]:
         return initial_values(self.parameters(), seed)

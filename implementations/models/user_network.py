@@ -24,8 +24,12 @@ class UserNetworkDescription(CapsuleNetwork):
 
     @property
     def returns_logits(self) -> bool:
-        """Known once it is `fitted`. Each class's probability then stands for its capsule."""
+        """Known once it is `fitted`."""
         return self.class_dimension == 1
+
+    def check_capsules(self) -> None:
+        if self.returns_logits:
+            raise ValueError(f"{self.network} returns logits, so it has scores but no capsules")
 
     def fitted(self, output: NDArray[Any], images: int) -> Self:
         """With the capsules' dimension that the network's output for so many images shows."""

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from implementations.interface import Array, Batch, State
+from implementations.interface import Array, Batch, State, capsule_lengths
 from implementations.pytorch.base import CapsuleModel
 from implementations.pytorch.optimiser import KerasAdam, gradient_of
 from implementations.pytorch.taps import Stages
@@ -22,7 +22,7 @@ _STAGES_WITH_CHANNELS = ("stem.", "reconstructions")
 class TorchNetwork:
     def __init__(self, model: CapsuleModel) -> None:
         model.store_channels_last()
-        self._model = model
+        self._model, self.description = model, model.description
         self._trainable = {name: s for name, s in slots(model).items() if s.tensor.requires_grad}
         parameter = next(model.parameters())
         self._device, self._dtype = parameter.device, parameter.dtype
@@ -35,6 +35,9 @@ class TorchNetwork:
         loss = self._backpropagate(batch)
         self._optimiser.step(learning_rate)
         return loss.item()
+
+    def scores(self, images: Array) -> Array:
+        return capsule_lengths(self.predict(images))
 
     def predict(self, images: Array) -> Array:
         with torch.inference_mode():

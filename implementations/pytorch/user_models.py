@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from implementations.interface import Array, Batch, State
+from implementations.interface import Array, Batch, State, probability_scores
 from implementations.models import EfficientCapsNetDescription, UserNetworkDescription
 from implementations.pytorch.base import CapsuleModel
 from implementations.pytorch.efficient_capsnet import EfficientCapsNet
@@ -97,10 +97,8 @@ class UserModel(CapsuleModel):
         return output[None] if len(images) == 1 and output.ndim == axes - 1 else output
 
     def predictor(self) -> Callable[[Tensor], Tensor]:
-        self.eval()
-        if self.description.returns_logits:
-            return lambda images: self(images).softmax(dim=1)[..., None]
-        return self
+        self.description.check_capsules()
+        return self.eval()
 
     def loss_stages(self, capsules: Tensor, labels: Tensor, targets: Tensor) -> Stages:
         if not self.description.returns_logits:
@@ -127,12 +125,23 @@ class SeededNetwork(TorchNetwork):
         super().restore(state)
         self._steps = state.step
 
+    def scores(self, images: Array) -> Array:
+        if not self.description.returns_logits:
+            return super().scores(images)
+        with self._scoring():
+            model = self._model.eval()
+            shares = self._in_chunks(lambda x: model(x.movedim(-1, -3)).softmax(dim=1), images)
+        return probability_scores(shares)
+
     def predict(self, images: Array) -> Array:
-        _seed_everything(self._seed, "scoring", self._steps)
-        # Not inference mode, in which a tensor that the code caches could never be trained with.
-        with torch.no_grad():
+        with self._scoring():
             predictor = self._model.predictor()
             return self._in_chunks(lambda chunk: predictor(chunk.movedim(-1, -3)), images)
+
+    def _scoring(self) -> torch.no_grad:
+        _seed_everything(self._seed, "scoring", self._steps)
+        # Not inference mode, in which a tensor that the code caches could never be trained with.
+        return torch.no_grad()
 
     def _update(self, batch: Batch, learning_rate: float) -> float:
         return super().train_step(batch, learning_rate)

@@ -63,7 +63,7 @@ class UserTrainedNetwork(SeededNetwork):
             raise UserCodeError(f"{code} returns a value that no gradient can pass through")
         if self._model.decoder is not None:
             error = super()._losses(output, batch)["reconstruction_mse"]
-            loss = loss + self._model.description.reconstruction_weight * error
+            loss = loss + self.description.reconstruction_weight * error
         return {"loss": loss.reshape(())}
 
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 import tensorflow as tf
 
-from implementations.interface import Array, Batch, State
+from implementations.interface import Array, Batch, State, capsule_lengths, probability_scores
 from implementations.parameters import Layer
 from implementations.tensorflow.adam import Adam
 from implementations.tensorflow.capsule_model import CapsuleModel
@@ -34,7 +34,7 @@ def to_numpy(tensors: Mapping[str, tf.Tensor]) -> dict[str, Array]:
 class KerasNetwork:
     def __init__(self, model: CapsuleModel) -> None:
         self._model = model
-        self._description = model.description
+        self.description = model.description
         self._dtype = np.dtype(model.dtype)
         named = model.named_weights()
         self._weights = {name: weight.value for name, weight in named.items()}
@@ -52,12 +52,18 @@ class KerasNetwork:
         self._step += 1
         return float(loss)
 
+    def scores(self, images: Array) -> Array:
+        if not self.description.returns_logits:
+            return capsule_lengths(self.predict(images))
+        layers, shape = self.description.classifier_layers(), (self.description.classes,)
+        return probability_scores(self._in_chunks(self._run_softmax, images, layers, shape))
+
     def predict(self, images: Array) -> Array:
-        layers = self._description.classifier_layers()
+        layers = self.description.classifier_layers()
         return self._in_chunks(self._run_inference, images, layers, layers[-1].output_shape)
 
     def decode(self, capsules: Array) -> Array:
-        layers, shape = self._description.decoder_layers(), self._description.image_shape
+        layers, shape = self.description.decoder_layers(), self.description.image_shape
         if not layers:
             raise ValueError("this network has no decoder")
         return self._in_chunks(self._model.decode, capsules, layers, shape)
@@ -118,7 +124,7 @@ class KerasNetwork:
 
     @cached_property
     def _run_update(self) -> TensorFunction:
-        image, objects = self._description.image_shape, self._description.objects
+        image, objects = self.description.image_shape, self.description.objects
         images = tf.TensorSpec((None, *image), self._dtype)
         labels = tf.TensorSpec((None, objects), tf.int64)
         targets = tf.TensorSpec((None, objects, *image), self._dtype)
@@ -127,8 +133,13 @@ class KerasNetwork:
 
     @cached_property
     def _run_inference(self) -> TensorFunction:
-        images = tf.TensorSpec((None, *self._description.image_shape), self._dtype)
+        images = tf.TensorSpec((None, *self.description.image_shape), self._dtype)
         return self._traced(self._model.infer_capsules, images)
+
+    @cached_property
+    def _run_softmax(self) -> TensorFunction:
+        images = tf.TensorSpec((None, *self.description.image_shape), self._dtype)
+        return self._traced(lambda x: tf.nn.softmax(self._model.class_capsules(x)), images)
 
     def _traced(self, function: TensorFunction, *signature: tf.TensorSpec) -> TensorFunction:
         """One graph for any batch size. Float64 serves checks, too short to repay the tracing."""

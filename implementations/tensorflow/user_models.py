@@ -97,8 +97,8 @@ class UserModel(CapsuleModel):
         return tensor_from(self.description.network, output)
 
     def infer_capsules(self, images: tf.Tensor) -> tf.Tensor:
-        output = self.class_capsules(images)
-        return tf.nn.softmax(output)[..., None] if self.description.returns_logits else output
+        self.description.check_capsules()
+        return self.class_capsules(images)
 
     def loss_terms(self, outputs: Stages, labels: tf.Tensor, targets: tf.Tensor) -> Stages:
         if self.description.returns_logits:

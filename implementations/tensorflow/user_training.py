@@ -70,13 +70,13 @@ class UserTrainedNetwork(KerasNetwork):
     def _loss(self, outputs: Stages, labels: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
         if self._user_loss is None or (code := self._training.loss) is None:
             return super()._loss(outputs, labels, targets)
-        own_labels = labels[:, 0] if self._description.objects == 1 else labels
+        own_labels = labels[:, 0] if self.description.objects == 1 else labels
         loss = tensor_from(code, self._user_loss(outputs["capsules"], own_labels))
         self._training.check_loss(tuple(loss.shape) if loss.shape.rank else ())
         loss = tf.cast(tf.reshape(loss, ()), self._dtype)
         if self._model.decoder:
             error = self._model.loss_terms(outputs, labels, targets)["reconstruction_mse"]
-            loss += self._description.reconstruction_weight * error
+            loss += self.description.reconstruction_weight * error
         return sum(self._model.losses, loss)
 
 

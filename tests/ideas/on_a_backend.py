@@ -85,7 +85,10 @@ class Promises(WithAFile):
     def test_logits_train_with_cross_entropy(self, backend):
         trial = self.trial('network = "Idea.py:linear"')
         network, batch = backend.build_with_user_code(trial.model, 0), self.batch(trial)
-        shares = network.predict(batch.images)[..., 0]
+        shares = network.scores(batch.images)
+        with pytest.raises(ValueError, match="returns logits, so it has scores but no capsules"):
+            network.predict(batch.images)
+        shares = np.sqrt(np.square(shares, dtype=float) - 1e-7)
         np.testing.assert_allclose(shares.sum(axis=1), 1, rtol=1e-5)
         expected = -np.log(np.take_along_axis(shares, batch.labels, axis=1)).mean()
         assert network.train_step(batch, 0.01) == pytest.approx(expected, rel=1e-5)
@@ -98,7 +101,8 @@ class Promises(WithAFile):
         trial = self.trial('network = "Idea.py:capsules"', "model.reconstruction_weight = 0")
         network, batch = backend.build_with_user_code(trial.model, 0), self.batch(trial)
         assert network.state().weights["decoder.layer1.kernel"].shape == (10 * 3, 4)
-        lengths = capsule_lengths(network.predict(batch.images))
+        lengths = network.scores(batch.images)
+        np.testing.assert_equal(lengths, capsule_lengths(network.predict(batch.images)))
         present = np.eye(10)[batch.labels[:, 0]]
         terms = np.where(present, (0.9 - lengths).clip(0) ** 2, (lengths - 0.1).clip(0) ** 2 / 2)
         assert network.train_step(batch, 0.01) == pytest.approx(terms.sum(axis=1).mean(), rel=1e-5)

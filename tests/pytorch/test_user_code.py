@@ -74,7 +74,7 @@ class capsules(nn.Module):
         lone = Batch(batch.images[:1], batch.labels[:1], batch.targets[:1])
         network.train_step(batch, 0.01)
         before = network.state().weights
-        expected = -np.log(network.predict(lone.images)[0, lone.labels[0, 0], 0])
+        expected = -np.log(network.scores(lone.images)[0, lone.labels[0, 0]])
         assert network.train_step(lone, 0.01) == pytest.approx(expected, rel=1e-4)
         after = network.state().weights
         np.testing.assert_equal(after["user.1.running_var"], before["user.1.running_var"])

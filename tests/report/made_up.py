@@ -223,7 +223,7 @@ def _write_trial(store, made, name, seed, world, with_scores):
             scoring=None,
             scored_images=0,
         )
-        write_atomically(checkpoint_path(store, key), pack(CHECKPOINT, state, {}))
+        write_atomically(checkpoint_path(store, key, state.position), pack(CHECKPOINT, state, {}))
     elif (name, seed) in world.diverged:
         store.write(RECORD, key, record(trial, evaluations, "diverged"))
     else:

@@ -1,7 +1,9 @@
 """An idea or a plug-in from the command line, to its records and back."""
 
 import json
+import os
 import shutil
+import signal
 
 import pytest
 
@@ -136,3 +138,41 @@ def test_an_edited_plug_in_trains_again(work, edited):
     (site / edited).write_text((site / edited).read_text() + "edited = True\n")
     assert json.loads(work.audit(*plan).stdout)["stored"] == 0
     assert "another version of the backend fake" in work.audit("verify").stdout
+
+
+TRAINING = """import torch
+def sgd(parameters):
+    made = torch.optim.SGD(parameters, 0.1, momentum=0.9)
+    return made, torch.optim.lr_scheduler.ExponentialLR(made, 0.5)
+def loss(capsules, labels): return torch.nn.functional.cross_entropy(capsules.norm(dim=2), labels)
+"""
+NOISE = """import os, time
+def noisy(images, generator):
+    time.sleep(float(os.environ.get("FAKE_STEP_SECONDS", 0)))
+    return images + generator.normal(0, float(open("spread.txt").read()), images.shape)
+"""
+
+
+@needs_torch
+def test_a_users_training_survives_a_kill_and_counts_as_their_code(work):
+    for name, text in {"own.py": TRAINING, "noise.py": NOISE, "spread.txt": "0.1"}.items():
+        (work.folder / name).write_text(text)
+    keys = 'training = { optimiser = "own.py:sgd", loss = "own.py:loss" }\n'
+    keys += 'data.augmentation = "noise.py:noisy"\n'
+    work.protocol(TINY.replace("[arms.code]\n", f"[arms.code]\n{keys}").replace("1500", "50"))
+    one = ("--backend", "torch", "--arm", "code", "--trials", "1")
+    result = work.run(*one, "--store", "whole")
+    assert "keeps a copy of spread.txt" in result.stdout + result.stderr
+    process = work.start_run(*one, "--checkpoint-every", "0.5s", slow=True)
+    work.wait_for_checkpoint()
+    os.killpg(process.pid, signal.SIGKILL)
+    process.communicate()
+    assert "resuming at step" in work.run(*one).stderr
+    assert work.results() == work.results("whole")
+
+    [record] = work.records()
+    assert record.provenance.environments[0]["kernels"] == "stock"
+    assert "--run-code" in work.audit("verify", "--trial", record.trial.id, expect=2).stderr
+    assert "identical" in work.audit("verify", "--trial", record.trial.id, "--run-code").stdout
+    work.audit("report", "--out", "out")
+    assert any("own.py:sgd" in page.read_text() for page in work.files("*.html", "out"))

@@ -38,7 +38,7 @@ class MultiMnistSettings(DigitSettings):
     """Any further, and the middle of a digit could leave the canvas."""
     partners: PositiveInt = 1
     """Pairs for each test digit in the views "shift-6" and "shift-4"."""
-    augmentation: UserCode | None = Field(None, exclude_if=lambda code: code is None)
+    augmentation: Literal["none"] | UserCode = Field("none", exclude_if=lambda v: v == "none")
     """Applied to the overlaid image. The authors' code has none but the shifts."""
 
     def held_out(self, data: DataIdentity) -> int:

@@ -1,6 +1,5 @@
 """Scores one weights file on a test set."""
 
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from audit.capsnet.probes.routing import routing_summary
 from audit.capsnet.stored import WeightsScore
 from audit.capsnet.weights.reading import Weights
 from audit.data.registry import DATASETS
-from audit.runner.trial.scoring import is_detailed, joined, outcome_of, score_patches
+from audit.runner.trial.scoring import score_view
 from audit.study.patching import data_settings
 from implementations.interface import Array
 
@@ -23,15 +22,11 @@ def evaluate(
     view, network = probe.view, probe.build()
     shape = (view.examples, probe.subject.model.classes)
     kept = np.empty(shape, np.float32) if keep_scores else None
-    outcomes, done = [], 0
-    for index in range(view.chunks):
-        images, labels = view.chunk(index)
-        scores = probe.finite(score_patches(network, images))
-        outcomes.append(outcome_of(scores, labels, detailed=is_detailed(view)))
+    for chunk in score_view(network, view):
+        scores, outcome = probe.finite(chunk.scores), chunk.progress.so_far
         if kept is not None:
-            kept[done : done + len(scores)] = scores
-        progress(done := done + len(scores), view.examples)
-    outcome = reduce(joined, outcomes)
+            kept[chunk.positions] = scores
+        progress(outcome.examples, view.examples)
     routing = routing_summary(probe, network)
     score = WeightsScore(
         subject=probe.subject, metric=probe.metric, outcome=outcome, routing=routing

@@ -16,6 +16,7 @@ from audit.data.interface import View
 from audit.data.sampling import Indices
 from audit.errors import InputError
 from audit.runner.trial.scoring import outcome_of
+from audit.stats.ranking import top_classes
 from audit.store.archives import Arrays, pack_arrays
 from audit.store.store import Store
 from implementations.interface import Array, Labels, Network, capsule_lengths
@@ -62,7 +63,7 @@ def inspect(
         statistics = class_statistics(capsules, labels)
         lengths = capsule_lengths(capsules)
         outcome = outcome_of(lengths, labels)
-        predicted = np.argsort(-lengths, axis=1, kind="stable")[:, : model.objects]
+        predicted = top_classes(lengths, model.objects)
 
         samples = _first_of_each_class(labels, SAMPLES_PER_CLASS)
         coupled = _first_of_each_class(labels, COUPLING_EXAMPLES_PER_CLASS)

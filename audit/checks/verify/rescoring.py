@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from audit.checks.verify.prerequisites import Prerequisites
 from audit.counts import counted
 from audit.data.interface import View
 from audit.data.registry import DATASETS
-from audit.runner.trial.scoring import is_detailed, joined, outcome_of, score_patches
+from audit.runner.trial.scoring import score_view
 from audit.runner.workers.remote_backend import RemoteBackend
 from audit.store.archives import unpack
 from audit.store.documents import DamagedError, NewerFormatError
@@ -144,20 +143,15 @@ def _rescore_record(
 
 
 def _score(network: Network, view: View, stored: tuple[Array, Labels] | None) -> Scored:
-    """A chunk at a time, since all of a large view's scores need not fit in memory."""
-    outcomes, tied, start = [], [], 0
-    as_stored = stored is None or len(stored[0]) == view.examples
-    for images, labels in map(view.chunk, range(view.chunks)):
-        scores = score_patches(network, images)
-        outcomes.append(outcome_of(scores, labels, detailed=is_detailed(view)))
-        ranked, objects = -np.sort(-scores, axis=1), labels.shape[1]
+    tied, as_stored = [], stored is None or len(stored[0]) == view.examples
+    for chunk in score_view(network, view):
+        ranked, objects = -np.sort(-chunk.scores, axis=1), chunk.labels.shape[1]
         tied.append(ranked[:, objects - 1] - ranked[:, objects] < _TIE)
         if stored and as_stored:
-            kept, kept_labels = (array[start : start + len(scores)] for array in stored)
+            scores, labels = (array[chunk.positions] for array in stored)
             as_stored = (
-                kept.shape == scores.shape
-                and np.array_equal(kept_labels, labels)
-                and np.allclose(kept, scores, rtol=0, atol=1 / SCORE_STEPS)
+                scores.shape == chunk.scores.shape
+                and np.array_equal(labels, chunk.labels)
+                and np.allclose(scores, chunk.scores, rtol=0, atol=1 / SCORE_STEPS)
             )
-        start += len(scores)
-    return Scored(reduce(joined, outcomes), np.concatenate(tied), as_stored)
+    return Scored(chunk.progress.so_far, np.concatenate(tied), as_stored)

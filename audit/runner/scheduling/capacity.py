@@ -1,6 +1,5 @@
 """How many trials this machine should run at once."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 from audit.runner.scheduling.jobs import Job
 from audit.runner.workers.devices import Placement
 from audit.runner.workers.hardware import usable_cores, usable_memory, workers_per_gpu
-from implementations.models import NETWORKS, Description, UserNetworkDescription, closest_network
+from implementations.models import Description, sized_like
 
 WORKER_BYTES = 1_500_000_000
 """Enough for every shipped arm on either backend."""
@@ -29,13 +28,8 @@ class Capacity(NamedTuple):
 
 def worker_bytes(model: Description, batch_size: int) -> int:
     """An estimate of a worker's peak, meant to err on the high side."""
-    if isinstance(model, UserNetworkDescription):
-        model = NETWORKS[closest_network(model)]
-    *lower, routing = model.classifier_layers()
-    values = sum(math.prod(layer.output_shape) for layer in lower)
-    # Each lower capsule's prediction of each class capsule.
-    values += 3 * routing.multiply_accumulates // model.primary_dimension
-    values += 2 * model.objects * sum(math.prod(x.output_shape) for x in model.decoder_layers())
+    model = sized_like(model)
+    values = model.activation_count()
     parameters = sum(parameter.size for parameter in model.parameters())
     needed = parameters * _BYTES_PER_PARAMETER + batch_size * values * _BYTES_PER_ACTIVATION
     return max(WORKER_BYTES, _BASE_BYTES + needed)

@@ -29,7 +29,7 @@ from audit.runner.trial.task import Advance, Reading, Task
 from audit.study.settings import Training
 from audit.study.trial import Trial
 from audit.version import NUMERICS_VERSION
-from implementations.interface import Backend, Batch, Kernels, State
+from implementations.interface import Backend, Batch, Kernels, State, class_scores
 from implementations.models import MNIST, Description
 from implementations.randomness import random_stream
 
@@ -110,7 +110,7 @@ class Advancer:
             network = build_network(self._backend, MNIST, weights, kernels).network
             for _ in range(_SELF_TEST_STEPS):
                 network.train_step(batch, Training().learning_rate)
-            network.predict(images)
+            class_scores(network, images)
 
     def _network(self, trial: Trial, pipeline: Pipeline, kernels: Kernels) -> Built:
         """In whatever state the last trial left it."""
@@ -120,7 +120,7 @@ class Advancer:
             built = build_network(self._backend, model, model.initial_weights(trial.seed), kernels)
             # Compile now, so that the trial's training time is training alone.
             batch = next(pipeline.batches(trial.seed, 0, trial.batch_size))
-            built.network.predict(batch.images)
+            class_scores(built.network, batch.images)
             built.network.train_step(batch, trial.rates[0])
         self._networks[model, kernels] = built
         return built
@@ -139,7 +139,7 @@ class Advancer:
             notes += try_other_seed(self._backend, trial, start)
         else:
             batch = next(pipeline.batches(trial.seed, 0, trial.batch_size))
-            network.predict(batch.images)
+            class_scores(network, batch.images)
             parameters = trainable_parameters(step_and_gradients(network, trial, batch)[1])
         built = Built(network, notice="\n".join(notes) or None)
         ready = _UsersNetwork(trial, built, start, parameters)

@@ -11,8 +11,8 @@ from audit.data.interface import Pipeline
 from audit.errors import AuditError
 from audit.runner.trial.kernels import build_with_user_code
 from audit.study.trial import Trial
-from implementations.interface import Array, Backend, Batch, Network, State
-from implementations.models import UserNetworkDescription
+from implementations.interface import Array, Backend, Batch, Network, State, class_scores
+from implementations.models import Description, UserNetworkDescription
 from implementations.user_code import UserCodeError
 
 
@@ -47,11 +47,11 @@ def try_first_batch(network: Network, trial: Trial, pipeline: Pipeline) -> list[
     def first_batch() -> Batch:
         return next(pipeline.batches(trial.seed, 0, trial.batch_size))
 
-    output = checked_output(network, trial, first_batch().images)
+    check_scores(network, trial, first_batch().images)
     gradients = checked_step(network, trial, first_batch())
     if not any(gradient.any() for gradient in _of_classifier(gradients)):
         raise UserCodeError(f"{code}: no gradient reaches any of the classifier's parameters")
-    notes = _how_it_trains(trial, output.shape[2], gradients)
+    notes = _how_it_trains(trial, getattr(network, "description", trial.model), gradients)
 
     def trained(state: State, steps: int) -> Mapping[str, Array]:
         network.restore(state)
@@ -73,12 +73,13 @@ def try_first_batch(network: Network, trial: Trial, pipeline: Pipeline) -> list[
     return notes
 
 
-def _how_it_trains(trial: Trial, dimension: int, gradients: Mapping[str, Array]) -> list[str]:
-    notes, model = [], trial.model
+def _how_it_trains(trial: Trial, model: Description, gradients: Mapping[str, Array]) -> list[str]:
+    """`model` is as the network was built: only that knows what a user's own returns."""
+    notes = []
     decodes = any(name.startswith("decoder.") for name in gradients)
     if isinstance(model, UserNetworkDescription):
-        output = f"capsules of {dimension}" if dimension > 1 else "logits"
-        loss = trial.loss or ("the margin loss" if dimension > 1 else "cross-entropy")
+        output = "logits" if model.returns_logits else f"capsules of {model.class_dimension}"
+        loss = trial.loss or ("cross-entropy" if model.returns_logits else "the margin loss")
         notes.append(
             f"{model.network} has {trainable_parameters(gradients):,} parameters, and returns "
             f"{output}, which train with {loss}{' and the decoder' * decodes}"
@@ -95,13 +96,12 @@ def _how_it_trains(trial: Trial, dimension: int, gradients: Mapping[str, Array])
     return notes
 
 
-def checked_output(network: Network, trial: Trial, images: Array) -> Array:
-    code, output = _names(trial), network.predict(images)
-    if output.shape[:2] != (expected := (len(images), trial.model.classes)):
-        raise UserCodeError(f"{code}: the output's shape begins {output.shape[:2]}, not {expected}")
-    if not np.isfinite(output).all():
+def check_scores(network: Network, trial: Trial, images: Array) -> None:
+    code, scores = _names(trial), class_scores(network, images)
+    if scores.shape != (expected := (len(images), trial.model.classes)):
+        raise UserCodeError(f"{code}: the output's shape begins {scores.shape}, not {expected}")
+    if not np.isfinite(scores).all():
         raise UserCodeError(f"{code}: the network's output is NaN or infinite")
-    return output
 
 
 def step_and_gradients(

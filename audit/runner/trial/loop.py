@@ -13,7 +13,7 @@ from audit.data.interface import Pipeline, View
 from audit.runner.trial.keeping import Keeping
 from audit.runner.trial.loss_curve import LossCurve
 from audit.runner.trial.provenance import timestamp
-from audit.runner.trial.scoring import is_detailed, joined, outcome_of, score_patches
+from audit.runner.trial.scoring import score_view
 from audit.runner.trial.snapshots import Snapshots
 from audit.runner.trial.task import Reading
 from audit.store.archives import Arrays, pack, unpack
@@ -216,20 +216,17 @@ class TrialLoop:
     def _score(
         self, view: View, kept_as: tuple[str, int] | None = None
     ) -> Generator[None, None, Outcome]:
-        while self._scoring is None or self._scoring.chunks_done < view.chunks:
-            started = time.perf_counter()
-            done = self._scoring.chunks_done if self._scoring else 0
-            images, labels = view.chunk(done)
-            scores = score_patches(self._network, images)
-            self.scored_images += math.prod(images.shape[:2])
+        started = time.perf_counter()
+        for scores, labels, images, progress in score_view(self._network, view, self._scoring):
+            self.scored_images += images
             if not np.isfinite(scores).all():
                 raise _DivergedError
-            outcome = outcome_of(scores, labels, detailed=is_detailed(view))
-            so_far = joined(self._scoring.so_far if self._scoring else None, outcome)
-            self._scoring = Scoring(chunks_done=done + 1, so_far=so_far)
+            self._scoring = progress
             if kept_as and can_keep_scores(view.examples, scores.shape[1]):
                 self.snapshots.scored.setdefault(kept_as, []).append((scores, labels))
             self._evaluation_seconds += time.perf_counter() - started
             yield
+            started = time.perf_counter()
+        assert self._scoring is not None
         outcome, self._scoring = self._scoring.so_far, None
         return outcome

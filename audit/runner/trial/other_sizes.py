@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from audit.data.interface import Pipeline
 from audit.runner.trial.first_batch import (
     at_the_users_lines,
-    checked_output,
+    check_scores,
     checked_step,
     put_down_to_the_user,
 )
@@ -41,7 +41,7 @@ def try_other_sizes(network: Network, task: Task, pipeline: Pipeline) -> None:
                 cause = f"scoring cuts {len(images):,} {name} images into batches of other sizes"
                 remedy = f"change data.{name if name in ('train', 'validation') else 'test'}"
                 with _explained(trial, cause, f"{remedy}_examples"):
-                    checked_output(network, trial, images)
+                    check_scores(network, trial, images)
 
 
 @contextmanager

@@ -57,7 +57,7 @@ class Snapshots:
             for view, outcome in evaluation.views.items():
                 wanted = keep.models or (evaluation.step in ensemble and view != "validation")
                 chunks = self.scored.get((view, evaluation.step), [])
-                # The first release's checkpoints lack all or the first of the validation scores.
+                # A view's scores are kept whole, or not at all.
                 if wanted and sum(len(labels) for _, labels in chunks) == outcome.examples:
                     kept[view, evaluation.step] = _whole(chunks)
         return kept

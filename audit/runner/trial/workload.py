@@ -7,7 +7,7 @@ from typing import Self
 from audit.data.interface import DataIdentity
 from audit.store.checkpoint import Position
 from audit.study.trial import Trial
-from implementations.models import NETWORKS, Description, UserNetworkDescription, closest_network
+from implementations.models import Description, sized_like
 from implementations.parameters import operation_count
 
 # Adam and the dense layers are bound by memory: each step, a parameter costs about this much.
@@ -16,10 +16,8 @@ _OPERATIONS_PER_PARAMETER = 100
 
 @lru_cache
 def inference_work(model: Description) -> int:
-    """Operations for one image. A user's own network is guessed to take as many as ours."""
-    if isinstance(model, UserNetworkDescription):
-        model = NETWORKS[closest_network(model)]
-    return operation_count(model.classifier_layers())
+    """Operations for one image."""
+    return operation_count(sized_like(model).classifier_layers())
 
 
 @lru_cache

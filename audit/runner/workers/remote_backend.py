@@ -102,6 +102,10 @@ class RemoteNetwork:
     def train_step(self, batch: Batch, learning_rate: float) -> float:
         return float(self._call("train_step", batch=vars(batch), learning_rate=learning_rate))
 
+    def scores(self, images: Array) -> Array:
+        scores: Array = self._worker.call("scores", {"handle": self._handle, "images": images})
+        return scores
+
     def predict(self, images: Array) -> Array:
         capsules: Array = self._call("predict", images=images)
         return capsules

@@ -20,7 +20,7 @@ from audit.runner.workers.child import error_message, take_pipes
 from audit.runner.workers.process import ending_signals
 from audit.runner.workers.wire import Message, receive, send
 from audit.study.settings import Model
-from implementations.interface import Backend, Batch, Network, Precision, State
+from implementations.interface import Array, Backend, Batch, Network, Precision, State, class_scores
 from implementations.registry import open_backend, plug_in_sha256
 from implementations.unusable_gpu import UnusableGpuError
 
@@ -83,6 +83,9 @@ class Operations:
 
     def weights(self, handle: int) -> Message:
         return dict(self._networks[handle].state().weights)
+
+    def scores(self, handle: int, images: Array) -> Array:
+        return class_scores(self._networks[handle], images)
 
     def network(self, handle: int, method: str, arguments: Message) -> Any:
         structures = {"batch": Batch, "state": State}
