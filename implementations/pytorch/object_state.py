@@ -85,7 +85,7 @@ class ObjectState:
         def link(value: Any) -> Any:
             if type(value) in _PLAIN:
                 return value
-            if type(value) is tuple:
+            if type(value) in (tuple, torch.Size):
                 return {"tuple": list(map(link, value))}
             if places.setdefault(id(value), len(found)) == len(found):
                 found.append(value)
