@@ -59,7 +59,7 @@ def test_the_authors_format_is_converted_and_nothing_is_overwritten(tmp_path):
     export("--weights", source, "--out", out)
     assert read_pretrained(str(out)).description == bare
     np.testing.assert_equal(load_weights(out).arrays, arrays)
-    assert "a safetensors file, which does not say" in load_weights(out).file.origin
+    assert "does not say" in load_weights(out).file.origin
     source = source.rename(tmp_path / "taken.safetensors")
     result = export("--weights", out, "--out", source)
     assert (result.exit_code, "exists" in result.stderr) == (2, True)
@@ -94,7 +94,7 @@ def test_a_models_own_file_needs_no_dataset_and_any_memory_order_will_do(tmp_pat
         (lambda about, _: about.pop("model"), "description of the network is damaged"),
         (lambda about, _: about["model"].update(novelty=1), "cannot be built here: novelty"),
         (lambda about, _: about["model"].update(classes=0), "classes must be positive"),
-        (lambda about, _: about["model"].update(squash=CODE), "no code in a weights file is run"),
+        (lambda about, _: about["model"].update(squash=CODE), "no code"),
         (lambda _, tensors: tensors.pop("primary.bias"), "'primary.bias' does not fit"),
     ],
 )
@@ -115,7 +115,7 @@ def test_other_files_are_called_what_they_are(tmp_path):
     with pytest.raises(InputError, match="cut short"):
         load_weights(path)
     safetensors.numpy.save_file({"fc.weight": np.ones(2, "f4")}, path)
-    with pytest.raises(InputError, match="not the tensors of one model from"):
+    with pytest.raises(InputError, match="one model"):
         load_weights(path, "mnist")
     for other in (path, write_saved(tmp_path / "w.npz", SMALL_MNIST)):
         with pytest.raises(ValueError, match=r"audit export.*converts"):

@@ -1,4 +1,3 @@
-import re
 from dataclasses import replace
 
 import h5py
@@ -9,6 +8,7 @@ from audit.capsnet.weights.reading import load_weights
 from audit.errors import InputError
 from implementations.models import MNIST, NETWORKS, SMALLNORB
 from tests.capsnet.files import SMALL_MNIST, keras_layers, random_weights, write_keras, write_saved
+from tests.words import says
 
 BARE = replace(MNIST, decoder="none")
 FIRST = "layer98/part99/w:0"
@@ -20,8 +20,9 @@ def keras(tmp_path):
 
 
 def assert_refused(path, message, dataset="mnist"):
-    with pytest.raises(InputError, match=re.escape(message)) as caught:
+    with pytest.raises(InputError) as caught:
         load_weights(path, dataset)
+    assert says(str(caught.value), message)
     assert str(path) in str(caught.value)
 
 
@@ -63,14 +64,13 @@ def replaced(index, values):
     [
         (
             replaced(4, np.zeros((3, 3, 32, 65))),
-            "tensor 5, 'layer98/part95/w:0', is (3, 3, 32, 65); "
-            "the mnist network needs stem.conv2.kernel (3, 3, 32, 64)",
+            "tensor 5, 'layer98/part95/w:0', is (3, 3, 32, 65) … stem.conv2.kernel (3, 3, 32, 64)",
         ),
-        (lambda t: t[:18], "ends after 18 tensors, where the mnist network needs routing.weights"),
+        (lambda t: t[:18], "after 18 tensors … routing.weights"),
         (lambda t: [], "ends after 0 tensors"),
         (lambda t: [*t, np.zeros(3)], "tensor 29, 'layer98/part71/w:0', is (3,)"),
-        (replaced(1, np.full(32, np.nan)), "stem.conv1.bias holds values that are not finite"),
-        (replaced(1, np.full(32, 1e300)), "stem.conv1.bias holds values that are not finite"),
+        (replaced(1, np.full(32, np.nan)), "stem.conv1.bias … not finite"),
+        (replaced(1, np.full(32, 1e300)), "stem.conv1.bias … not finite"),
         (replaced(1, np.zeros(32, int)), "not an array of floating-point numbers"),
         (replaced(21, -np.ones(32)), "stem.norm1.moving_variance is negative"),
     ],
@@ -82,14 +82,14 @@ def test_the_first_mismatch_is_named(tmp_path, change, message):
 
 def test_a_tensor_too_many_is_named(tmp_path):
     path = write_keras(tmp_path / "w.h5", [*keras_layers(random_weights(SMALLNORB)), [np.ones(1)]])
-    assert_refused(path, "tensor 31, 'layer96/part99/w:0', comes after the end", "smallnorb")
+    assert_refused(path, "tensor 31, 'layer96/part99/w:0' … after the end", "smallnorb")
 
 
 def test_the_wrong_data_set_is_pointed_out(tmp_path, keras):
     assert_refused(keras, "The file fits the mnist network", "multimnist")
     assert_refused(keras, "name its data set with --dataset", None)
     saved = write_saved(tmp_path / "s.npz", SMALL_MNIST)
-    assert_refused(saved, "trained on mnist, but --dataset says smallnorb", "smallnorb")
+    assert_refused(saved, "on mnist … --dataset … smallnorb", "smallnorb")
     with pytest.raises(InputError, match="did you mean 'mnist'"):
         load_weights(keras, "minst")
 
@@ -116,7 +116,7 @@ def test_other_files_are_never_read(tmp_path, keras, way):
 def test_an_hdf5_file_that_lacks_what_keras_writes_is_refused(keras):
     with h5py.File(keras, "a") as file:
         del file[FIRST]
-    assert_refused(keras, "is listed, but is not in the file")
+    assert_refused(keras, "listed … not in the file")
     h5py.File(keras, "w").close()
     assert_refused(keras, "not Keras 2 weights")
 

@@ -8,6 +8,7 @@ from audit.cli import main
 from audit.store.crosscheck import AUTHORS, current_crosschecks
 from audit.store.evidence import Evidence
 from implementations.registry import BUILT_IN, is_installed
+from tests.words import says
 
 pytestmark = pytest.mark.slow
 
@@ -53,9 +54,9 @@ def test_backends_on_which_nothing_was_checked_do_not_pass(crosscheck, plant):
     plant("unsupported")
     result = crosscheck("--backend=faulty", "--backend=unimportable", "--case", CHEAP)
     assert result.exit_code == 1
-    assert f"skipped {CHEAP}: faulty does not implement build in float32" in result.stdout
-    assert "skipped unimportable: it does not start: ModuleNotFoundError" in result.stdout
-    assert "FAILED: nothing was checked on torch, faulty, unimportable" in result.stdout
+    assert says(result.stdout, f"skipped {CHEAP}: faulty … build … float32")
+    assert says(result.stdout, "skipped unimportable … ModuleNotFoundError")
+    assert says(result.stdout, "FAILED: nothing … torch, faulty, unimportable")
 
 
 @pytest.mark.skipif(not is_installed("torch"), reason="torch is not installed")

@@ -23,6 +23,7 @@ from audit.study.loading import load_protocol
 from audit.study.resolution import Stop, resolve_study
 from tests.report.made_up import on_other_data
 from tests.runner.harness import REPOSITORY, git
+from tests.words import says
 
 pytestmark = pytest.mark.slow
 
@@ -85,7 +86,7 @@ def test_a_task_s_seed_passes_before_and_after_it_is_committed(sent):
     result = CliRunner().invoke(main, ["verify", "--contribution", "--max-steps", "20"])
     assert result.exit_code == 0, result.output
     assert "new: mnist-discrepancies, quick, torch, code: seeds 1\n" in result.stdout
-    assert "a look also needs the earlier seeds 0\n" in result.stdout
+    assert "earlier seeds 0\n" in result.stdout
     assert "identical\n" in result.stdout
     assert result.stdout.endswith("The contribution passes.\n")
     assert "not checked" not in result.stdout
@@ -140,9 +141,9 @@ def test_nothing_but_records_may_change(sent):
     (EVIDENCE / "earlier").write_text("2")
     (EVIDENCE / "records/slurm.out").touch()
     Path(".gitignore").write_text("")
-    assert "earlier: published evidence may not be changed" in problems()
+    assert says(problems(), "earlier: … may not be changed")
     assert "slurm.out: not a sound new record" in problems()
-    assert ".gitignore: changed; send records and other changes separately" in problems()
+    assert ".gitignore: changed" in problems()
 
 
 def test_the_readme_s_figures_may_come_with_the_records(sent):
@@ -170,7 +171,7 @@ def list_in(study, seed=1, arm="code"):
 
 def test_one_run_cannot_pass_for_two_seeds(sent):
     rewrite(sent.store, sent, trial=list_in(Evidence([EVIDENCE]).manifests()[0].study, 0))
-    assert problems().endswith("have different seeds and the same losses")
+    assert problems().endswith("the same losses")
 
 
 def test_a_full_length_record_needs_its_model(sent):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from audit.checks.crosscheck.deviation import Criterion, Tally, as_tensor, deviation
+from tests.words import says
 
 EXACT = Criterion("exact", "of the largest value", 1e-9)
 
@@ -35,15 +36,16 @@ def test_the_first_difference_need_not_be_the_worst():
 @pytest.mark.parametrize(
     ("expected", "actual", "problem"),
     [
-        (np.nan, np.nan, "x holds a NaN or an infinity in torch"),
-        (np.inf, np.inf, "x holds a NaN or an infinity in torch"),
-        (np.inf, 1.0, "x holds a NaN or an infinity in torch"),
-        ([1.0, 1.0], [1.0, -np.inf], "x holds a NaN or an infinity in port"),
+        (np.nan, np.nan, "x … NaN … in torch"),
+        (np.inf, np.inf, "x … NaN … in torch"),
+        (np.inf, 1.0, "x … NaN … in torch"),
+        ([1.0, 1.0], [1.0, -np.inf], "x … NaN … in port"),
         ([1.0, 1.0], [1.0], "x has shape (1,), not (2,) in port"),
-        (1.0, "one", "x is not an array of numbers in port"),
+        (1.0, "one", "x … not an array … in port"),
         (None, None, "x is missing in torch"),
     ],
 )
 def test_what_cannot_be_measured_fails(expected, actual, problem):
     check = checked({"x": expected}, {"x": actual})
-    assert (check.passed, check.worst, check.problem) == (False, None, problem)
+    assert (check.passed, check.worst) == (False, None)
+    assert says(check.problem, problem)

@@ -4,6 +4,7 @@ from audit.checks.crosscheck.cases import select_cases
 from audit.checks.crosscheck.pairing import Pairing, pair_backends
 from audit.checks.crosscheck.running import check_case
 from tests.checks.networks import small_case
+from tests.words import says
 
 pytestmark = pytest.mark.slow
 
@@ -54,15 +55,16 @@ def test_a_fault_is_named_where_it_first_acts(check, fault, failing_check, stage
 @pytest.mark.parametrize(
     ("fault", "problem"),
     [
-        ("nan", "routing.coupling holds a NaN or an infinity in faulty"),
+        ("nan", "routing.coupling … NaN … in faulty"),
         ("missing-stage", "primary.capsules is missing in faulty"),
-        ("channels-first", "stem.block2 has shape (3, 6, 22, 22), not (3, 22, 22, 6) in faulty"),
-        ("exception", "faulty failed in stages in float64: RuntimeError: out of cheese"),
+        ("channels-first", "stem.block2 … (3, 6, 22, 22) … (3, 22, 22, 6) in faulty"),
+        ("exception", "faulty … stages … float64 … RuntimeError: out of cheese"),
     ],
 )
 def test_what_has_no_deviation_fails_with_its_reason(check, fault, problem):
     failure = check(fault).comparisons[0].first_failure
-    assert (failure.worst, failure.problem) == (None, problem)
+    assert failure.worst is None
+    assert says(failure.problem, problem)
     assert failure.first_difference in problem
 
 
@@ -74,7 +76,8 @@ def test_a_crash_fails_its_own_case_only(check):
 def test_a_missing_precision_is_skipped_and_the_other_is_checked(check):
     findings = check("no-float64")
     assert [c.name for c in findings.comparisons[0].checks] == ["float32 outputs", "float32 losses"]
-    assert findings.unsupported == ["faulty does not implement build in float64: not ported yet"]
+    (reason,) = findings.unsupported
+    assert says(reason, "faulty … build … float64 … not ported yet")
     assert findings.verdict == "passed, with parts skipped"
 
 

@@ -11,6 +11,7 @@ from audit.data.mnist.folders import BUNDLED
 from audit.data.registry import DATASETS
 from tests.data.synthetic import IDX_NAMES, write_csv, write_idx, write_qmnist, write_smallnorb
 from tests.data.test_digit_files import identify, refusal
+from tests.words import says
 
 MNIST = DATASETS["mnist"]
 
@@ -56,7 +57,7 @@ def test_half_a_download_is_refused_though_other_data_is_there(tmp_path, half):
     write_idx(tmp_path / "FashionMNIST/raw", seed=1)
     write_idx(tmp_path / half)
     (tmp_path / half / IDX_NAMES["x_test"]).unlink()
-    assert f"{tmp_path / half} holds only part of a data set: it lacks t10k-im" in refusal(tmp_path)
+    assert says(refusal(tmp_path), f"{tmp_path / half} … lacks t10k-im")
 
 
 def test_a_download_that_has_only_begun_is_not_passed_over(tmp_path):

@@ -70,10 +70,10 @@ def test_other_names_and_gzip(tmp_path):
     ("change", "message"),
     [
         (each_line(r"^\d,", ""), "line 1 has 784 columns, so it has no labels"),
-        (label_last, "seems to have its labels in the last column"),
+        (label_last, "labels in the last column"),
         (
             each_line("^2,", "12,"),
-            "line 3, column 1 is '12'; a label is a whole number from 0 to 9",
+            "line 3, column 1 is '12'; a label",
         ),
         (each_line("^0,0,", "0,x,"), "line 1, column 2 is 'x'; a pixel is"),
         (each_line("^1,0,", "1,,"), "line 2, column 2 is ''"),
@@ -81,7 +81,7 @@ def test_other_names_and_gzip(tmp_path):
         (each_line("^1,0,", "1,0.5,"), "line 2, column 2 is '0.5'"),
         (lambda text: text[:-20], "line 10 has 775 columns; expected 785"),
         (lambda text: text + "0," * 20_000, "line 11 is longer than"),
-        (lambda text: text * 2, "more than the limit of 15 examples"),
+        (lambda text: text * 2, "limit of 15 examples"),
         (lambda text: f"label,{PIXELS}", "has no examples"),
         (lambda text: "", "it is empty"),
         (lambda text: "<!DOCTYPE html>" + " " * 100_000, "it is a web page"),

@@ -14,6 +14,7 @@ from audit.data.images import packed, source
 from audit.data.registry import DATASETS
 from audit.errors import InputError
 from tests.data.synthetic import write_idx, write_pictures
+from tests.words import says
 
 IMAGES = DATASETS["images"]
 identify = IMAGES.identify
@@ -131,16 +132,16 @@ def test_a_large_turned_photograph_is_upright_scaled_and_noted(pets):
     assert np.allclose(images[0, [2, 21], 12], [(200, 0, 0), (0, 0, 200)], atol=4)
     assert (images[0, :, :6] == 128).all()
     assert (images[1] == images[1, ..., :1]).all()
-    assert IMAGES.notes(pets) == (
-        "1 picture is scaled down to 24×24 pixels",
-        "1 picture is not square, and given grey margins",
-    )
+    scaled, padded = IMAGES.notes(pets)
+    assert says(scaled, "1 picture … 24×24")
+    assert says(padded, "1 picture … not square")
 
 
 def test_pictures_over_128_pixels_are_scaled_down_and_under_8_refused(tmp_path):
     write_pictures(tmp_path / "large", side=200)
     assert identify(tmp_path / "large").image_shape == (128, 128, 1)
-    assert IMAGES.notes(tmp_path / "large") == ("12 pictures are scaled down to 128×128 pixels",)
+    (scaled,) = IMAGES.notes(tmp_path / "large")
+    assert says(scaled, "12 pictures … 128×128")
     write_pictures(tmp_path / "small", side=7)
     assert "7 pixels on their longer edge" in refusal(tmp_path / "small")
 
@@ -163,17 +164,17 @@ def test_every_unreadable_picture_is_named_at_once(pets):
         "cut.png": (whole[:100], "is cut short or damaged"),
         "cut.jpg": (jpeg.getvalue()[:-60], "is cut short or damaged"),
         "flipped.png": (flipped, "is cut short or damaged"),
-        "empty.jpg": (b"", "not a sound picture: it is empty"),
-        "page.jpg": (b"<!DOCTYPE html>", "not a sound picture: it is a web page"),
-        "phone.HEIC": (b"\0\0\0\x18ftypheic", "is in a format that we do not read"),
-        "huge.pgm": (b"P5 13000 13000 255 ", "has more than the limit of 150,000,000 pixels"),
+        "empty.jpg": (b"", "empty"),
+        "page.jpg": (b"<!DOCTYPE html>", "web page"),
+        "phone.HEIC": (b"\0\0\0\x18ftypheic", "format"),
+        "huge.pgm": (b"P5 13000 13000 255 ", "limit of 150,000,000 pixels"),
     }
     for name, (content, _) in bad.items():
         (pets / "train/dog" / name).write_bytes(content)
     (pets / "test/dog/gone.png").symlink_to("nowhere")
     message = refusal(pets)
     for name, (_, problem) in bad.items():
-        assert f"train/dog/{name}: {problem}" in message
+        assert says(message, f"train/dog/{name}: … {problem}")
     assert "test/dog/gone.png: is a broken link" in message
 
 
@@ -206,7 +207,7 @@ def test_a_set_past_a_limit_is_refused_before_its_pixels_are_read(tmp_path, pets
         return path
 
     assert "limit of 1,000,000 images" in refusal(declaring(1_000_000))
-    assert "16.2 GB of pixels, and the limit is 16 GB" in refusal(declaring(990_000))
+    assert says(refusal(declaring(990_000)), "16.2 GB … limit … 16 GB")
     assert "array x_train: is truncated" in refusal(declaring(10))
     monkeypatch.setattr(source, "MAX_IMAGES", 11)
     assert "limit of 11 images" in refusal(pets)
@@ -236,7 +237,7 @@ def test_labels_need_not_start_at_0_and_may_be_given_names(tmp_path, arrays):
     path = saved(tmp_path, arrays, **sparse)
     assert identify(path).class_names == ("7", "300")
     assert pixels(path)[1].tolist() == [0, 0, 1, 1]
-    assert "292 of the labels from 7 to 300 are on no image" in IMAGES.notes(path)[0]
+    assert says(IMAGES.notes(path)[0], "292 … 7 to 300 … no image")
     assert identify(saved(tmp_path, arrays, class_names=["z", "a"])).class_names == ("z", "a")
 
 

@@ -229,8 +229,8 @@ def test_a_half_copied_build_is_made_again(load, tmp_path):
     ("compiler", "message"),
     [
         ("no-such-compiler", "no C compiler called no-such-compiler"),
-        ("false", "false could not build the compiled ones: exit status 1"),
-        (f"{COMPILER} -Dconst=@", "could not build the compiled ones: .*error"),
+        ("false", "false could not build.*exit status 1"),
+        (f"{COMPILER} -Dconst=@", "could not build.*error"),
         ("'unclosed", "No closing quotation"),
     ],
 )

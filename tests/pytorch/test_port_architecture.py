@@ -70,7 +70,7 @@ OTHERS = {
         lambda: nn.Sequential(ports.stem(), ports.depthwise(), nn.Flatten(), nn.Linear(128, 10)),
         "5 convolutions, no class capsules",
     ),
-    "branched": (branched, "9 convolutions, of which 8 lie side by side, 3 softmaxes"),
+    "branched": (branched, "9 convolutions … 8 … side by side … 3 softmaxes"),
     "sabour's": (CapsNet, "2 convolutions, 3 softmaxes"),
 }
 
@@ -98,7 +98,7 @@ class Shortcut(nn.Module):
 def test_a_shortcut_is_not_counted_as_a_block():
     model = Plain()
     model.convs[2] = Shortcut()
-    extra = "convs.2.side.weight (64, 64, 1, 1), convs.2.side.bias (64,): the code has no such"
+    extra = "convs.2.side.weight (64, 64, 1, 1), convs.2.side.bias (64,) … no such"
     assert_names(examined(model), extra, "stem.block3: differs")
 
 

@@ -47,9 +47,9 @@ def projected(model):
     [
         (clipped, "w: the gradient is clipped"),
         (clipped_in_the_decoder, "decoder.2.weight: the gradient is clipped"),
-        (damped, "stem: the gradient is not that of the output"),
-        (bounded, "b: training is subject to a parametrisation (Hardtanh)"),
-        (projected, "w: a call in training rewrites it"),
+        (damped, "stem: … gradient is not"),
+        (bounded, "b: … parametrisation (Hardtanh)"),
+        (projected, "w: … rewrites"),
     ],
 )
 def test_what_is_seen_to_change_training_fails(change, expected):

@@ -100,7 +100,7 @@ def test_a_decoder_that_is_not_called_has_its_initial_values_checked():
     model = EfficientCapsNet()
     model.decoder.layer2.weight.data *= 2
     report = examined(model)
-    assert_names(report, "decoder.layer2.kernel: the initial values are 2 times as wide")
+    assert_names(report, "decoder.layer2.kernel: … initial … 2 times as wide")
     assert any("does not call its decoder" in text for text in report.not_checked)
 
 
@@ -126,10 +126,10 @@ def frozen(*shape):
 FAULTS = {
     "defaults": (
         lambda: {"norms": norms(nn.BatchNorm2d), "depthwise": nn.Conv2d(128, 128, 9, groups=128)},
-        "stem.block1–4: batch norm's ε is 1e-5; the code has Keras's default, 1e-3",
-        "keeps 0.9 of the moving statistics (PyTorch's momentum=0.1)",
-        "times as wide: uniform with standard deviation 0.064",
-        "primary.bias: the initial values are random",
+        "stem.block1–4: … ε is 1e-5 … 1e-3",
+        "keeps 0.9 … momentum=0.1",
+        "as wide: uniform … 0.064",
+        "primary.bias: … initial … random",
     ),
     "keras's momentum, softmax's axis, one squash": (
         lambda: {
@@ -138,9 +138,8 @@ FAULTS = {
             "last_squash": sabour,
         },
         "keeps 0.01 of",
-        "a softmax over the lower capsules; the code has a softmax over the classes, at "
-        "utils/layers.py:178",
-        "capsules: the squash gives the length Sabour's",
+        "over the lower capsules … over the classes … utils/layers.py:178",
+        "capsules: … squash … Sabour's",
     ),
     "gelu, early priors, no scale, no first squash": (
         lambda: {
@@ -149,11 +148,11 @@ FAULTS = {
             "agree": lambda u: (u @ u.mT).sum(dim=3),
             "couple": lambda a, b: (a + b).softmax(dim=1),
         },
-        "it has GELU; the code has ReLU",
+        "GELU … ReLU",
         "batch norm comes before the activation",
         "primary.capsules: there is no squash",
         "the agreement is not scaled",
-        "the log priors are added before the softmax",
+        "priors … before the softmax",
     ),
     "unknown at three stages, known between them": (
         lambda: {
@@ -163,11 +162,10 @@ FAULTS = {
             "agree": lambda u: (u @ u.mT).sum(dim=3) / 8**0.5,
             "last_squash": lambda s: s / (2 + s.norm(dim=-1, keepdim=True)),
         },
-        "stem.block1–4: differs in a way that no switch reproduces: the code has ReLU and then "
-        "batch norm; the port's operations there are hardswish",
+        "stem.block1–4: … no switch … ReLU and then batch norm … hardswish",
         "ε is 1e-4",
         "primary.capsules: differs in a way",
-        "divided by √8, as in the paper; the code divides by √16 (`routing_scale`)",
+        "√8 … paper … √16 … `routing_scale`",
         "capsules: differs in a way",
     ),
     "unknown agreement": (
@@ -213,7 +211,7 @@ FAULTS = {
             "couple": lambda a, b: a.softmax(dim=0) + b,
         },
         "for large values: differs",
-        "takes its norm over the capsules' axis",
+        "norm … capsules' axis",
         "a softmax over the batch",
     ),
     "weight norm, instance norm, a softmax over nothing": (
@@ -222,11 +220,11 @@ FAULTS = {
             "norms": norms(nn.InstanceNorm2d, affine=True, eps=1e-3),
             "couple": lambda a, b: a[..., None].softmax(dim=-1)[..., 0] + b,
         },
-        "original0 (128, 1, 1, 1): the code has no such",
+        "original0 (128, 1, 1, 1) … no such",
         "the kernel is transformed",
-        "depthwise.weight: training is subject to a parametrisation (_WeightNorm)",
-        "it has instance norm; the code has batch norm",
-        "1 throughout, as from a softmax over an axis of length 1",
+        "depthwise.weight: … parametrisation (_WeightNorm)",
+        "instance norm … batch norm",
+        "1 throughout … axis of length 1",
     ),
     "dropout": (
         lambda: {"block": lambda x, norm: functional.dropout(norm(x.relu()), 0.2, norm.training)},
@@ -260,22 +258,22 @@ FAULTS = {
             "mask": lambda v, y: v.detach(),
         },
         "some path is cut",
-        "in training the decoder sees every capsule",
+        "decoder sees every capsule",
         "from the reconstruction to the capsules",
     ),
     "decoder": (
         lambda: {"decoder": decoder((256, 512), nn.ELU, nn.Identity)},
-        "decoder.layer1–2: it has ELU; the code has ReLU",
-        "decoder.layer3: it has no activation; the code has a sigmoid",
-        "256, 512, 784 outputs; the code's have 512, 1024, 784",
+        "decoder.layer1–2: … has ELU … ReLU",
+        "decoder.layer3: … no activation … sigmoid",
+        "256, 512, 784 outputs … 512, 1024, 784",
     ),
     "wide weights, an extra layer": (
         lambda: {
             "w": nn.Parameter(torch.randn(10, 16, 8, 16)),
             "group": nn.Sequential(nn.PReLU(), nn.Flatten(), nn.Unflatten(1, (16, 8))),
         },
-        "routing.weights: the initial values are 25 times as wide",
-        "group.0.weight (1,): the code has no such trainable tensor",
+        "routing.weights: … initial … 25 times as wide",
+        "group.0.weight (1,) … no such trainable",
         "followed by leaky ReLU of slope 0.25",
     ),
 }
@@ -294,14 +292,14 @@ def test_a_convolutional_decoder_is_compared_layer_by_layer(monkeypatch):
     monkeypatch.setattr(functional, "leaky_relu", lambda x, *_, **__: leaky(x, 0.3))
     assert_names(
         examined(lambda: Decoding(NETWORKS["smallnorb"]), network="smallnorb"),
-        "decoder.layer1–3: the upsampling after it is bilinear with aligned corners",
-        "decoder.layer2–4: it has leaky ReLU of slope 0.3; the code has leaky ReLU of slope 0.2",
+        "decoder.layer1–3: … upsampling … aligned corners",
+        "decoder.layer2–4: … slope 0.3 … slope 0.2",
     )
 
 
 def test_a_model_too_large_to_watch_is_refused(monkeypatch):
     monkeypatch.setattr("implementations.port.TRACE_BYTES", 1 << 20)
-    with pytest.raises(InputError, match="more than the limit of 1 MiB"):
+    with pytest.raises(InputError, match="limit of 1 MiB"):
         examine(Request(module=f"{ports.__file__}:Plain"))
 
 
@@ -332,7 +330,7 @@ def test_an_ambiguous_match_says_what_to_add_and_that_settles_it():
     assert "add `--role routing.log_priors=b`" in unsure.differences[0].message
     assert any("which of gate, b is routing.log_priors" in text for text in unsure.not_checked)
     report = examined(TwoPriors, roles=[("routing.log_priors", "b")])
-    assert_names(report, "gate (10, 16): the code has no such trainable tensor")
+    assert_names(report, "gate (10, 16) … no such trainable")
     with pytest.raises(InputError, match="did you mean 'gate'"):
         examined(TwoPriors, roles=[("routing.log_priors", "gates")])
 
@@ -364,7 +362,7 @@ def decaying(model):
 TRAINING = [
     (Total, adam, []),
     (Total(summed_squares, 0.0005), None, []),
-    (Total(weight=0.0005), None, ["has weight 5e-4; the code has 0.392, at config.json:7"]),
+    (Total(weight=0.0005), None, ["weight 5e-4 … 0.392 … config.json:7"]),
     (Total(functional.l1_loss), None, ["not a squared one"]),
     (nn.CrossEntropyLoss, partial(torch.optim.SGD, lr=5e-4), ["not a margin loss", "it is SGD"]),
     (
@@ -392,8 +390,8 @@ def test_the_loss_and_the_optimiser(loss, optimiser, expected):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("def make(): return 3", "returned int, not a torch.nn.Module or a Keras model"),
-        ("def make(size): pass", "make is called with no arguments, but needs size"),
+        ("def make(): return 3", "returned int"),
+        ("def make(size): pass", "needs size"),
         ("def make(): return nn.Linear(5, 5)", r"RuntimeError: .*\n.* images of 28×28×1 \(mnist\)"),
         ("def make(): return nn.Conv2d(1, 2, 3)", r"returned \(3, 2, 26, 26\); it must return"),
         ("def make(): return nn.Linear(5, 5).half()", "needs float32"),

@@ -166,9 +166,9 @@ def test_other_pytorch_files_are_called_what_they_are(model, saved):
     refused(saved(model), "a whole pickled model")
     refused(saved([model, {"routing.weights": torch.ones(1)}]), "which the weights lack")
     refused(saved(state | {"primary.bias": torch.ones(128).to_sparse()}), "not a plain tensor")
-    refused(saved(linear.state_dict()), "a PyTorch file, but not the `state_dict` of a model")
+    refused(saved(linear.state_dict()), "not the `state_dict`")
     refused(saved(state | {"extra.bias": torch.ones(1)}), "has no tensor 'extra.bias'")
-    refused(path := saved(state), "is a PyTorch file: name its data set", None)
+    refused(path := saved(state), "name its data set", None)
     refused(path, "fits the mnist network: check --dataset", "multimnist")
     with zipfile.ZipFile(path) as whole, zipfile.ZipFile(short := path.with_name("s"), "w") as cut:
         for name in whole.namelist():

@@ -16,6 +16,7 @@ from audit.store.side_files import SCORES, model_name, read_scores
 from tests.data.synthetic import write_smallnorb
 from tests.runner import fake_backend
 from tests.runner.harness import FULL_LENGTH, REPOSITORY, Workspace, finish, wait_until
+from tests.words import says
 
 pytestmark = pytest.mark.slow
 
@@ -126,4 +127,4 @@ def test_status_tells_running_from_paused_and_names_a_move(work):
     assert "moved" not in work.audit("status").stdout
 
     work.run(*one, environment={"FAKE_DEVICE": "cuda"})
-    assert "seed 0 moved on the way (device: cpu, then cuda)" in work.audit("status").stdout
+    assert says(work.audit("status").stdout, "seed 0 moved … cpu, then cuda")

@@ -17,6 +17,7 @@ from audit.runner.workers.remote_backend import RemoteBackend
 from audit.store.benchmark import BackendSpeed, Benchmark
 from tests.runner import fake_backend
 from tests.runner.harness import REPOSITORY, SLOWLY, TINY
+from tests.words import says
 
 pytestmark = pytest.mark.slow
 
@@ -63,9 +64,9 @@ def test_a_gpu_that_the_framework_cannot_use_is_named_and_not_counted(here, monk
     list_two_gpus(monkeypatch, here.folder)
     summary = plan()
     assert (summary.jobs, summary.estimated_seconds > 0) == (64, True)
-    line = "device: cpu for fake, because it cannot use the GPU: the fake framework finds no CUDA"
-    assert line in summary.notes[-1]
-    assert line in run(capfd, jobs=1)[1]
+    line = "cpu for fake … cannot use the GPU … no CUDA"
+    assert says(summary.notes[-1], line)
+    assert says(run(capfd, jobs=1)[1], line)
     with pytest.raises(api.InputError, match="no CUDA device"):
         run(capfd, device="cuda", store="other")
 
@@ -73,10 +74,10 @@ def test_a_gpu_that_the_framework_cannot_use_is_named_and_not_counted(here, monk
 def test_without_a_listed_gpu_the_framework_still_decides(here, monkeypatch, capfd):
     put_on_path(monkeypatch, here.folder, "nvidia-smi", "exit 9")
     one = {"trials": 1, "arms": ["code"]}
-    assert "device: cpu for fake, because it finds no GPU" in run(capfd, **one)[1]
+    assert says(run(capfd, **one)[1], "cpu for fake … no GPU")
     monkeypatch.setenv("FAKE_GPUS", "a")
-    assert "device: cuda (Fake a) for fake, because it finds" in run(capfd, store="b", **one)[1]
-    assert "cpu for fake, because of --device cpu" in run(capfd, store="c", device="cpu", **one)[1]
+    assert says(run(capfd, store="b", **one)[1], "cuda (Fake a) for fake … finds")
+    assert says(run(capfd, store="c", device="cpu", **one)[1], "cpu for fake … --device cpu")
 
 
 @pytest.mark.parametrize(("mode", "workers"), [("Default", 8), ("Exclusive_Process", 2)])
@@ -179,7 +180,7 @@ def test_a_trial_that_breaks_its_process_takes_no_other_with_it(here, capfd):
 def test_a_backend_that_gives_no_reason_is_shown_the_place(here, capfd):
     here.protocol(f"{TINY}\n[arms.bad]\nmodel.reconstruction_weight = {fake_backend.UNWRITTEN}")
     log = run(capfd, trials=1, arms=["bad"])[1]
-    assert "fake cannot build it: build is not implemented (fake_backend.py:" in log
+    assert says(log, "fake cannot build … not implemented (fake_backend.py:")
 
 
 def test_a_gpus_time_is_measured_or_not_given(here):
@@ -193,7 +194,7 @@ def test_a_gpus_time_is_measured_or_not_given(here):
     unmeasured = plan(device="cuda")
     assert (unmeasured.estimated_seconds, unmeasured.arms[0].worker_seconds) == (None, None)
     shown = here.audit("plan", "--protocol", "tiny.toml", "--backend", "fake", "--device", "cuda")
-    assert "time: unknown on a GPU until `audit bench --device cuda`" in shown.stdout
+    assert says(shown.stdout, "time: unknown … `audit bench --device cuda`")
     benchmark("cuda", "auto")
     alone, crowded = (plan(device="cuda", arms=["code"], jobs=jobs) for jobs in (1, 2))
     assert alone.estimate_is_measured
@@ -208,7 +209,7 @@ def test_the_worker_count_allows_for_a_large_batch(here, monkeypatch):
     # Such a worker has been seen to take 5.8 GB.
     assert 2 <= summary.jobs <= 24 // 5.8
     assert "big seed 0 may need" in summary.notes[-1]
-    assert "4 at once may run out of memory" in plan(device="cpu", jobs=4).notes[-1]
+    assert says(plan(device="cpu", jobs=4).notes[-1], "4 at once … memory")
 
 
 @pytest.mark.parametrize(

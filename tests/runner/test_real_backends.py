@@ -8,6 +8,7 @@ import pytest
 
 from implementations.models import NETWORKS
 from tests.runner.harness import TINY, finish
+from tests.words import says
 
 pytestmark = pytest.mark.slow
 
@@ -53,7 +54,7 @@ def test_with_one_framework_missing_the_other_works(work):
     work.protocol(f'{TINY}\n[arms.other-backend]\nbackend = "other"')
     short = ("--trials", 1, "--jobs", 1, "--steps", 2)
     result = finish(work.start("run", "--protocol", "tiny.toml", *short))
-    assert "leaving out the arm other-backend: torch is not installed" in result.stderr
+    assert says(result.stderr, "leaving out … other-backend: torch is not installed")
     assert [record.trial.backend for record in work.records()] == ["tensorflow"] * 2
     assert "[torch] extra" in finish(work.start_run("--backend", "torch"), 2).stderr
 

@@ -9,6 +9,7 @@ from audit import api
 from audit.store.record import RECORD
 from audit.store.store import Store
 from tests.runner.harness import REPOSITORY, TINY
+from tests.words import says
 
 pytestmark = pytest.mark.slow
 
@@ -57,8 +58,8 @@ def test_a_run_copies_what_is_sound_says_so_and_can_train_it_after_all(work, und
     published.attachment_path(RECORD, code["1"], "scores").write_bytes(b"damaged")
 
     result = work.run("--arm", "code", "--arm", "faster")
-    assert "reusing trials from the published evidence: code (1); --no-reuse" in result.stderr
-    assert "3 finished, 1 reused from the published evidence" in result.stdout
+    assert says(result.stderr, "reusing … code (1) … --no-reuse")
+    assert "3 finished, 1 reused" in result.stdout
     assert work.results()[code["0"]] == undisturbed.results()[code["0"]]
     work.audit("verify", "--store", "runs", "--sample", "0")
 

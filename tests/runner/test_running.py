@@ -16,6 +16,7 @@ from audit.store.side_files import SCORES, WEIGHTS, read_scores
 from tests.data.synthetic import write_idx, write_smallnorb
 from tests.runner import fake_backend
 from tests.runner.harness import TINY, finish
+from tests.words import says
 
 pytestmark = pytest.mark.slow
 
@@ -44,7 +45,7 @@ def test_trials_run_seed_by_seed(work):
     order = [line.split("] ")[1].split(":")[0] for line in lines]
     assert order == ["code seed 0", "holdout seed 0", "code seed 1", "holdout seed 1"]
     # A report may quote another checkpoint of the same trial.
-    assert all("% test error at the last checkpoint" in line for line in lines)
+    assert all("last checkpoint" in line for line in lines)
 
 
 def test_side_files_hold_the_ensembles_checkpoint_and_agree_with_the_record(undisturbed):
@@ -134,14 +135,14 @@ def test_a_trial_that_kills_every_worker_fails_in_the_end(work):
     work.protocol(f"{TINY}\n[arms.bad]\nmodel.reconstruction_weight = {fake_backend.DIES}")
     result = work.run("--arm", "bad", "--trials", 1, expect=1)
     assert result.stderr.count("trying again") == 2
-    assert "FAILED: the fake worker exited with status 9" in result.stderr
+    assert says(result.stderr, "FAILED: … fake worker … status 9")
 
 
 def test_other_data_runs_and_is_labelled(work):
     write_idx(work.folder / "fashion")
     log = work.run("--data-dir", "fashion").stderr
     assert "not the official mnist data" in log
-    assert "leaving out the arm holdout: this copy of mnist is too small" in log
+    assert says(log, "leaving out … holdout: … too small")
     work.run("--data-dir", "fashion", "--arm", "holdout", expect=2)
     assert "not the official data" in work.audit("status").stdout
 

@@ -13,6 +13,7 @@ from audit.store.record import RECORD
 from audit.store.saving import save_record
 from audit.store.store import Store
 from tests.runner.harness import TINY
+from tests.words import says
 
 pytestmark = pytest.mark.slow
 
@@ -52,7 +53,7 @@ def test_a_protocol_that_comes_to_want_scores_replaces_no_record(work):
     work.protocol(TINY)
     result = work.run("--trials", 1)
     assert "2 already stored" in result.stdout
-    assert "holdout seed 0: it was stored without its class scores" in result.stderr
+    assert says(result.stderr, "holdout seed 0: … without … scores")
 
 
 def test_a_record_that_arrives_during_training_stands(stored):
@@ -70,7 +71,7 @@ def test_a_manifest_that_counts_one_record_many_times_is_refused(stored):
     trials = {"code": dict.fromkeys(range(30), manifest.trials["code"][0])}
     store.write(MANIFEST, key, manifest.model_copy(update={"trials": trials}))
     warnings, results = report(stored)
-    assert f"{key}.json: its study or trials were changed" in warnings
+    assert says(warnings, f"{key}.json: … changed")
     assert results["studies"] == []
     assert key in stored.audit("verify", "--sample", 0, expect=1).stdout
     assert "4 already stored" in stored.run().stdout

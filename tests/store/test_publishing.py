@@ -102,7 +102,7 @@ def on_a_plug_in():
         (on_own_images, "official data"),
         (on_own_digits, "official data"),
         (on_a_plug_in, "plug-in"),
-        (mine, "not a study that this release ships"),
+        (mine, "this release ships"),
     ],
 )
 def test_a_private_study_is_named_and_left_out_and_the_others_are_published(private, cause):

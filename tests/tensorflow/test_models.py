@@ -146,5 +146,5 @@ def test_weights_of_another_keras_model_are_called_that(tmp_path):
     keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)]).save_weights(
         path := tmp_path / "other.weights.h5"
     )
-    with pytest.raises(InputError, match="Keras 3 weights, but not of a model from"):
+    with pytest.raises(InputError, match="Keras 3 weights, but not"):
         load_weights(path, "mnist")

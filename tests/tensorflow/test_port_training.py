@@ -41,11 +41,11 @@ class Clipping(layers.Layer):
 @pytest.mark.parametrize(
     ("make", "expected"),
     [
-        (lambda: classifier(bias_regularizer="l1"), "primary/bias; the code has no such term"),
+        (lambda: classifier(bias_regularizer="l1"), "primary/bias … no such term"),
         (lambda: classifier(activity_regularizer="l2"), "adds a term"),
         (lambda: classifier(Penalised()), "adds a term"),
         (lambda: classifier(bias_regularizer=beyond_the_probe), "primary/bias; the code"),
-        (lambda: classifier(Dormant()), "`add_loss`; the code has no such term"),
+        (lambda: classifier(Dormant()), "`add_loss` … no such term"),
     ],
     ids=["weights", "activity", "add_loss", "no gradient", "no tensor"],
 )
@@ -63,7 +63,7 @@ def test_each_is_named_once_in_a_compiled_model():
     model.compile(adam, margin_loss, loss_weights=[2.0])
     assert_names(
         examined(model),
-        "primary/kernel: training is subject to a constraint (MaxNorm)",
+        "primary/kernel: … constraint (MaxNorm)",
         "the gradient is clipped",
         "adds a term",
         "multiplied by 2;",

@@ -108,7 +108,7 @@ def test_an_unbuilt_sequential_model_with_several_differences():
         "stem.block2–4: batch norm's momentum keeps 0.9 ",
         "stem.norm1.gamma, stem.norm1.beta: frozen",
         "routing.weights: frozen, or not registered",
-        "primary.convolution: the convolution is followed by ReLU",
+        "primary.convolution: … followed by ReLU",
     )
 
 
@@ -121,9 +121,7 @@ def test_several_switches_at_once_are_found():
     changes = {"norm_order": "before-activation", "stop_gradient": True, "decoder_mask": "none"}
     report = examined(lambda: EfficientCapsNet(dataclasses.replace(MNIST, **changes)))
     assert report.switches == changes | {"stop_gradient": "on"}
-    assert_names(
-        report, "batch norm comes before ReLU; the code has it after (`norm_order`)", "", ""
-    )
+    assert_names(report, "before ReLU … `norm_order`", "", "")
 
 
 def test_images_of_another_size_are_refused():

@@ -2,6 +2,7 @@
 
 from audit.capsnet.port.examination import check
 from audit.capsnet.port.request import Request
+from tests.words import says
 
 
 def examined(make, loss=None, optimiser=None, **options):
@@ -12,7 +13,7 @@ def assert_names(report, *expected):
     """Each expected text is in a difference of its own, and there is no other difference."""
     left = [difference.message for difference in report.differences]
     for text in expected:
-        matching = [message for message in left if text in message]
+        matching = [message for message in left if says(message, text)]
         assert matching, f"{text!r} is not in {left}"
         left.remove(matching[0])
     assert not left, left
@@ -22,7 +23,7 @@ def assert_names(report, *expected):
 def assert_leaves(report, *expected):
     """Each expected text is in something that was not checked."""
     for text in expected:
-        assert any(text in left for left in report.not_checked), (text, report.not_checked)
+        assert any(says(left, text) for left in report.not_checked), (text, report.not_checked)
 
 
 def assert_another_architecture(report, *facts):
@@ -30,7 +31,7 @@ def assert_another_architecture(report, *facts):
     [difference] = [d for d in report.differences if d.part != "training"]
     assert difference.stages == ("network",)
     for fact in ("another architecture", *facts):
-        assert fact in difference.message
+        assert says(difference.message, fact)
     assert (report.passed, report.reproduced) == (False, False)
     assert report.tensors == report.settings == {}
     assert not any("stem" in text for text in report.checked)

@@ -10,6 +10,7 @@ from audit.capsnet.cli.crosscheck import lines
 from audit.capsnet.port.findings import PortReport
 from audit.cli import main
 from implementations.registry import is_installed
+from tests.words import says
 
 pytestmark = pytest.mark.slow
 
@@ -31,9 +32,9 @@ def test_the_example_is_told_its_three_slips_as_the_manual_shows(monkeypatch):
     assert (report["passed"], report["reproduced"]) == (False, True)
     assert report["switches"] == {"norm_order": "before-activation", "routing_scale": "sqrt8"}
     order, scale, start = (difference["message"] for difference in report["differences"])
-    assert "batch norm comes before ReLU; the code has it after (`norm_order`)" in order
-    assert scale.endswith("the code divides by √16 (`routing_scale`), at utils/layers.py:177")
-    assert start.startswith("primary.kernel: the initial values are 4.6 times as wide")
+    assert says(order, "before ReLU … `norm_order`")
+    assert says(scale, "√16 … `routing_scale` … utils/layers.py:177")
+    assert says(start, "primary.kernel: … 4.6 times as wide")
     shown = "\n".join(lines(PortReport.model_validate(report)))
     manual = Path("docs/your-own.md").read_text(encoding="utf-8")
     assert shown.partition("\n\nToo slight")[0] in manual
