@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.lr_scheduler import CyclicLR, OneCycleLR
 
 from implementations.interface import Batch, State, UserTraining
 from implementations.port import required_arguments
@@ -34,9 +36,13 @@ class UserTrainedNetwork(SeededNetwork):
         optimiser, *schedulers = self._made
         loss = self._backpropagate(batch).item()
         optimiser.step(*[lambda: self._backpropagate(batch)] * self._takes_closure)
+        for scheduler in filter(_steps_by_batch, schedulers):
+            scheduler.step()
         self._epoch_loss += loss
         if (self._steps + 1) % (steps := self._training.steps_per_epoch) == 0:
-            end_epoch(schedulers, self._epoch_loss.item() / steps)
+            end_epoch(
+                list(filterfalse(_steps_by_batch, schedulers)), self._epoch_loss.item() / steps
+            )
             self._epoch_loss.zero_()
         return loss
 
@@ -65,6 +71,12 @@ class UserTrainedNetwork(SeededNetwork):
             error = super()._losses(output, batch)["reconstruction_mse"]
             loss = loss + self.description.reconstruction_weight * error
         return {"loss": loss.reshape(())}
+
+
+def _steps_by_batch(scheduler: object) -> bool:
+    """PyTorch defines these two in batches, and every other in epochs."""
+    inner = getattr(scheduler, "_schedulers", ())
+    return isinstance(scheduler, CyclicLR | OneCycleLR) or any(map(_steps_by_batch, inner))
 
 
 def _loss(code: UserCode, seed: int, model: CapsuleModel) -> Callable[..., Any]:

@@ -25,6 +25,7 @@ def halving(parameters): return (made := optim.SGD(parameters, 0.1)), lr.StepLR(
 def plateau(parameters, mode="min"):
     made = momentum(parameters)
     return made, lr.ReduceLROnPlateau(made, mode, patience=0, threshold=0.9)
+def one_cycle(parameters): return (made := momentum(parameters)), lr.OneCycleLR(made, 0.1, 7)
 def rising(parameters): return plateau(parameters, "max")
 def lbfgs(parameters): return optim.LBFGS(parameters, 0.1, max_iter=2)
 def with_a_number(parameters): return momentum(parameters), 0.1
@@ -67,7 +68,7 @@ def backend():
 class TestPyTorch(TrainingPromises):
     SOURCE = OWN + AUGMENTATIONS
 
-    @pytest.mark.parametrize("name", ["rmsprop", "plateau", "lbfgs", "ByHand"])
+    @pytest.mark.parametrize("name", ["rmsprop", "plateau", "one_cycle", "lbfgs", "ByHand"])
     def test_it_trains_as_a_bare_loop_does_though_restored_at_each_step(self, backend, name):
         trial = self.steps(7, 'network = "Idea.py:linear"', *keys(optimiser=name, loss="smoothed"))
         batch, state = self.batch(trial), build_with_user_code(backend, trial).state()
@@ -87,8 +88,10 @@ class TestPyTorch(TrainingPromises):
         for step in range(1, 8):
             losses.append(closure().item())
             optimiser.step(*[closure] * (name == "lbfgs"))
-            for scheduler in schedulers * (step % 2 == 0):
-                scheduler.step(np.mean(losses[-2:]))
+            if name == "one_cycle":
+                schedulers[0].step()
+            elif schedulers and step % 2 == 0:
+                schedulers[0].step(np.mean(losses[-2:]))
             network = build_with_user_code(backend, trial)
             network.restore(state)
             assert network.train_step(batch, 0) == losses[-1]

@@ -90,7 +90,8 @@ def _how_it_trains(trial: Trial, model: Description, gradients: Mapping[str, Arr
             'decoder\'s error is still added; model.decoder = "none" leaves that out'
         )
     if trial.optimiser:
-        notes.append(f"{trial.optimiser} sets the rate; any scheduler steps after each epoch")
+        when = "after each epoch, unless its framework defines it in batches"
+        notes.append(f"{trial.optimiser} sets the rate; any scheduler steps {when}")
     if (augmentation := trial.user_code.get("augmentation")) and decodes and model.objects > 1:
         notes.append(f"the decoder still draws each object as it was before {augmentation}")
     return notes
