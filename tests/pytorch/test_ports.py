@@ -8,8 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from audit.capsnet.port.examination import examine
-from audit.capsnet.port.request import Request
+from audit.capsnet.port.examination import Request, examine
 from audit.checks.crosscheck.cases import all_cases
 from audit.errors import InputError
 from examples.your_port import Mended, adam, margin_loss, squash

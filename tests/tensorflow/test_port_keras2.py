@@ -3,8 +3,7 @@
 import pytest
 import tensorflow as tf
 
-from audit.capsnet.port.examination import examine
-from audit.capsnet.port.request import Request
+from audit.capsnet.port.examination import Request, examine
 from audit.errors import InputError
 
 SOURCE = """

@@ -1,12 +1,13 @@
 """`audit crosscheck --module`: checks a user's port, and prints the report."""
 
 import json
+import os
 
 import click
 
 from audit.capsnet.port.findings import PortReport
-from audit.capsnet.port.request import Request, examine_in_child
 from audit.counts import counted
+from audit.runner.workers.process import call_in_child
 
 
 def check_port(
@@ -20,15 +21,17 @@ def check_port(
     pairs = [role.partition("=") for role in roles]
     if not all(tensor for _, _, tensor in pairs):
         raise click.UsageError("--role takes ROLE=TENSOR, such as routing.weights=caps.W")
-    report = examine_in_child(
-        Request(
-            module=module,
-            network=networks[0].lower() if networks else None,
-            loss=loss,
-            optimiser=optimiser,
-            roles=tuple((role.strip(), tensor.strip()) for role, _, tensor in pairs),
-        )
-    )
+    request = {
+        "module": module,
+        "network": networks[0].lower() if networks else None,
+        "loss": loss,
+        "optimiser": optimiser,
+        "roles": [(role.strip(), tensor.strip()) for role, _, tensor in pairs],
+    }
+    environment = {"KERAS_BACKEND": "tensorflow", "TF_CPP_MIN_LOG_LEVEL": "3"} | os.environ
+    environment |= {"CUDA_VISIBLE_DEVICES": "", "OPENBLAS_NUM_THREADS": "1"}
+    name, function = f"the check of {module}", "audit.capsnet.port.examination:answer"
+    report = PortReport.model_validate(call_in_child(name, function, request, environment))
     click.echo(report.model_dump_json(indent=2) if as_json else "\n".join(lines(report)))
     if not report.passed:
         raise SystemExit(1)

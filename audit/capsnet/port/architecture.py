@@ -1,11 +1,13 @@
 """Whether a model is near enough to Efficient-CapsNet for its tensors' roles to mean anything."""
 
 import math
+import shlex
 
+from audit.capsnet.port.citations import topic_of
 from audit.capsnet.port.findings import PortFindings
-from audit.capsnet.port.roles import as_capsules
+from audit.capsnet.port.flow import as_capsules
+from audit.capsnet.port.prepared import PreparedPort
 from audit.capsnet.port.stem import check_stem
-from audit.capsnet.port.subject import PreparedPort
 
 _STAGES = "each stage of the network, its gradients and its initial values"
 
@@ -40,13 +42,38 @@ def check_architecture(subject: PreparedPort, findings: PortFindings) -> bool:
     return False
 
 
+def check_roles(subject: PreparedPort, findings: PortFindings) -> None:
+    roles = subject.roles
+    for role, names in roles.ambiguous.items():
+        text = (
+            f"which of {', '.join(names)} is {role}: the first was assumed; add --role {role}=NAME"
+        )
+        if topic_of(role) == "decoder":
+            findings.not_checked.append(text)
+        else:
+            findings.gave_up(text)
+    for name in roles.extra:
+        call = subject.training if name in subject.training.flow.entries else subject.inference
+        entered = call.flow.entries[name]
+        before = [role for role in roles.tensors if call.has(role) and call.entry(role) <= entered]
+        topic = topic_of(max(before, key=call.entry, default="stem"))
+        text = "the code has no such trainable tensor"
+        for role in (role for role, names in roles.ambiguous.items() if name in names):
+            text += f"; if this one is {role}, add `--role {shlex.quote(f'{role}={name}')}`"
+        shape = subject.held[name].initial.shape
+        findings.differs(f"{name} {shape}", text, topic, [call.flow.entry(name)])
+    if subject.unused:
+        findings.not_checked.append(
+            f"tensors that the model did not use: {', '.join(subject.unused)}"
+        )
+
+
 class Outline:
     """Of the classifier, without any decoder."""
 
     def __init__(self, subject: PreparedPort) -> None:
         self._subject, call = subject, subject.inference
-        output = call.flow.outputs[call.outputs.main]
-        last = call.flow.made_at(output) + 1
+        output, last = call.flow.outputs[call.outputs.main], call.classifier_end
         self.levels, self.split = call.roles.convolutions, call.roles.split
         self._convolutions = sum(step.kind == "convolution" for step in call.flow.steps[:last])
         self._softmaxes = sum("softmax" in s.operation.lower() for s in call.flow.steps[:last])

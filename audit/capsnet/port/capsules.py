@@ -10,26 +10,15 @@ import numpy as np
 
 from audit.capsnet.port import formulas
 from audit.capsnet.port.findings import PortFindings, Setting, number
-from audit.capsnet.port.formulas import (
-    EXPONENTIAL,
-    LENGTHS,
-    SCORES,
-    SQUASH_AXES,
-    SQUASHES,
-    UNSQUASHED,
-    affordable,
-    among,
-    close,
-    same_numbers,
-    same_scores,
-)
-from audit.capsnet.port.primary import Primary, PrimaryStage, name_squash
-from audit.capsnet.port.roles import as_capsules
+from audit.capsnet.port.flow import as_capsules
+from audit.capsnet.port.formulas import EXPONENTIAL, LENGTHS, SCORES, directions, same_scores
+from audit.capsnet.port.prepared import Call
+from audit.capsnet.port.primary import PrimaryForm, PrimaryStage, name_squash
 from audit.capsnet.port.routing import (
+    AFTER,
     AGREEMENT,
     CONSTANT,
     COUPLING,
-    PRIORS,
     SOFTMAXES,
     Layout,
     RoutingForm,
@@ -38,27 +27,29 @@ from audit.capsnet.port.routing import (
     routings,
     with_fitted_divisor,
 )
-from audit.capsnet.port.subject import Call
+from audit.capsnet.port.search import affordable, among, by_departures, close, same_numbers
 from implementations.interface import Array
 from implementations.models import EfficientCapsNetDescription
 from implementations.port import TracedStep
 
 Squash = tuple[str, str]
 
-_SQUASHES = formulas.by_departures(SQUASHES, SQUASH_AXES)
+_SQUASHES = by_departures(formulas.SQUASHES, formulas.SQUASH_AXES)
 
 
 @dataclass(frozen=True)
 class Head:
     """Everything after the primary convolution, as the port has it."""
 
-    primary: Primary
+    primary: PrimaryForm
     layout: Layout
     routing: RoutingForm
     squash: Squash
+    weights: Array
+    priors: Array
 
 
-class Capsules:
+class CapsuleCheck:
     """Names what differs, and leaves `v`, the class capsules, and `head` if all is explained."""
 
     def __init__(
@@ -76,8 +67,7 @@ class Capsules:
             findings.differs("routing.predictions", text, "predictions")
             findings.gave_up("the squashes and the routing; name its weights with --role")
             return
-        flow, first = call.flow, call.entry("routing.weights")
-        last = flow.made_at(flow.outputs[call.outputs.main]) + 1
+        flow, first, last = call.flow, call.entry("routing.weights"), call.classifier_end
         self._steps, self._data = flow.steps[first:last], flow.data(first, last)
         shaped = (as_capsules(value, self._classes) for value in self._data)
         self._shaped = [value.astype(float) for value in shaped if value is not None]
@@ -114,7 +104,7 @@ class Capsules:
 
     def _find_predictions(
         self, stage: PrimaryStage, sums: list[Array]
-    ) -> tuple[Primary | None, Array | None, list[Layout]]:
+    ) -> tuple[PrimaryForm | None, Array | None, list[Layout]]:
         names = self._call.roles.tensors["routing.weights"]
         pieces = [step.results[0].array for step, _ in self._call.flow.meetings(names)]
         first = None
@@ -138,7 +128,7 @@ class Capsules:
         self._findings.gave_up("the agreement, coupling and log priors: no predictions were found")
         self._check_squash_alone()
 
-    def _check_routing(self, primary: Primary | None, u: Array, found: list[Layout]) -> None:
+    def _check_routing(self, primary: PrimaryForm | None, u: Array, found: list[Layout]) -> None:
         findings, e = self._findings, found[0].sizes[3]
         if e != (wanted := self._authors.class_dimension):
             text = f"class capsules have {e} dimensions; the code's have {wanted}"
@@ -150,15 +140,18 @@ class Capsules:
         for layout, u_hat, routing in self._candidates(predictions, u.shape[2]):
             s = routing.sums(u_hat, self._priors)
             squash = self._squash_of(s)
-            if squash or (not self._seen_squash and (self._points_along(s) or self._seen(s))):
+            if squash or self._is_before_the_squash(s):
                 self._name_departures(routing, u_hat, u.shape[2])
                 if squash:
-                    name_squash("capsules", *squash, self._last_steps(s), findings)
-                    self.head = Head(primary, layout, routing, squash) if primary else None
+                    name_squash("capsules", *squash, self._steps_after(s), findings)
+                    if primary:
+                        tensors = self._weights, self._priors
+                        self.head = Head(primary, layout, routing, squash, *tensors)
                 else:
-                    self._unknown_squash(s)
+                    expected = f"the squash to length {EXPONENTIAL}"
+                    findings.unexplained("capsules", expected, "squash", self._steps_after(s))
                 return
-        self._name_first_stage(predictions, u.shape[2])
+        self._name_first_stage(predictions[0][1], u.shape[2])
         self._check_squash_alone()
 
     def _candidates(
@@ -170,17 +163,11 @@ class Capsules:
             yield layout, u_hat, routing
         for routing, (layout, u_hat) in itertools.product(known, predictions):
             plain = (routing.divisor, routing.agreement) == (known[0].divisor, AGREEMENT)
-            usual = routing.coupling in SOFTMAXES and routing.priors == PRIORS[0]
-            if plain and usual and not routing.averaged and self._fits(u_hat):
-
-                def error(routing: RoutingForm, u_hat: Array = u_hat) -> float:
-                    ours = _directions(routing.sums(u_hat, self._priors))
-                    return float(np.square(ours - _directions(np.asarray(self.v))).sum())
-
-                yield layout, u_hat, with_fitted_divisor(routing, error)
-
-    def _fits(self, u_hat: Array) -> bool:
-        return self.v is not None and self.v.shape == u_hat[:, :, 0].shape
+            usual = routing.coupling in SOFTMAXES and routing.priors == AFTER
+            fits = self.v is not None and self.v.shape == u_hat[:, :, 0].shape
+            if plain and usual and fits and not routing.averaged:
+                v = np.asarray(self.v)
+                yield layout, u_hat, with_fitted_divisor(routing, u_hat, self._priors, v)
 
     def _squash_of(self, s: Array) -> Squash | None:
         # No squash changes a sign, which rules out most candidates at once.
@@ -195,39 +182,34 @@ class Capsules:
                 return squash
         return None
 
-    def _points_along(self, s: Array) -> bool:
-        return self.v is not None and close(_directions(s), _directions(self.v))
-
-    def _seen(self, s: Array) -> bool:
-        return any(close(s, seen) for seen in self._shaped)
+    def _is_before_the_squash(self, s: Array) -> bool:
+        """For a squash that is none of ours: `s` points along the capsules, or the port has it."""
+        along = self.v is not None and close(directions(s), directions(self.v))
+        return not self._seen_squash and (along or any(close(s, seen) for seen in self._shaped))
 
     @cached_property
     def _seen_squash(self) -> tuple[Array, Squash] | None:
         """A known squash between one of the port's own tensors and its capsules."""
         found = ((s, self._squash_of(s)) for s in self._shaped)
-        return next(((s, q) for s, q in found if q and q[0] not in (UNSQUASHED, "1")), None)
+        trivial = (formulas.UNSQUASHED, "1")
+        return next(((s, q) for s, q in found if q and q[0] not in trivial), None)
 
     def _check_squash_alone(self) -> None:
         if seen := self._seen_squash:
-            name_squash("capsules", *seen[1], self._last_steps(seen[0]), self._findings)
+            name_squash("capsules", *seen[1], self._steps_after(seen[0]), self._findings)
         else:
             self._findings.not_checked.append("the class capsules' squash: its input was not found")
 
-    def _unknown_squash(self, s: Array) -> None:
-        expected = f"the squash to length {EXPONENTIAL}"
-        self._findings.unexplained("capsules", expected, "squash", self._last_steps(s))
-
-    def _making(self, value: Array) -> int:
+    def _step_making(self, value: Array) -> int:
         steps = enumerate(self._steps)
         made = (n for n, step in steps if among(value, (v.array for v in step.results)))
         return next(made, len(self._steps))
 
-    def _last_steps(self, s: Array) -> list[TracedStep]:
-        return list(self._steps[self._making(s) + 1 :])
+    def _steps_after(self, s: Array) -> list[TracedStep]:
+        return list(self._steps[self._step_making(s) + 1 :])
 
-    def _name_first_stage(self, predictions: list[tuple[Layout, Array]], d: int) -> None:
+    def _name_first_stage(self, u_hat: Array, d: int) -> None:
         """No form gives the port's sum, so see how far one of them goes."""
-        u_hat = predictions[0][1]
         known = affordable([r for r in routings(u_hat.shape, d, 0) if not r.averaged], u_hat.size)
         softmaxes = [step for step in self._steps if "softmax" in step.operation.lower()]
         if len(softmaxes) > 1:
@@ -257,7 +239,7 @@ class Capsules:
             if scaled:
                 self._name_departures(scaled, u_hat, d)
         seen = self._seen_squash
-        steps = self._steps[1 : len(self._steps) - (len(self._last_steps(seen[0])) if seen else 0)]
+        steps = self._steps[1 : len(self._steps) - (len(self._steps_after(seen[0])) if seen else 0)]
         self._findings.unexplained(stage, expected, topic, steps)
         if stage != "routing.sum":
             self._findings.not_checked.append(f"the routing between {stage} and the squash")
@@ -271,7 +253,7 @@ class Capsules:
         }
 
         def differs(stage: str, text: str, topic: str, setting: Setting | None = None) -> None:
-            steps = self._steps[self._making(made[stage]) :][:1]
+            steps = self._steps[self._step_making(made[stage]) :][:1]
             self._findings.differs(f"routing.{stage}", text, topic, steps, setting=setting)
 
         if routing.agreement != AGREEMENT:
@@ -290,8 +272,8 @@ class Capsules:
             differs("coupling", text, "coupling", uniform)
         if routing.coupling in CONSTANT:
             self._findings.not_checked.append("the agreement and its scale, which have no effect")
-        if routing.priors != PRIORS[0]:
-            text = f"the log priors are added {routing.priors}; the code adds them {PRIORS[0]}"
+        if routing.priors != AFTER:
+            text = f"the log priors are added {routing.priors}; the code adds them {AFTER}"
             differs("sum", text, "priors")
         if routing.prior_layout and 1 in routing.prior_layout.sizes:
             text = "a class has one log prior; the code has one for each lower capsule too"
@@ -310,7 +292,3 @@ class Capsules:
         elif self.scoring != LENGTHS:
             text = f"the class scores are {self.scoring}; the code's are {LENGTHS}"
             self._findings.differs("lengths", text, "lengths", self._steps[-1:])
-
-
-def _directions(s: Array) -> Array:
-    return formulas.squash(s, "1")

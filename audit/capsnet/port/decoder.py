@@ -6,18 +6,11 @@ import numpy as np
 from scipy import ndimage
 
 from audit.capsnet.port.findings import PortFindings
-from audit.capsnet.port.formulas import (
-    ACTIVATIONS,
-    NO_ACTIVATION,
-    among,
-    by_departures,
-    close,
-    leaky_name,
-    lengths,
-)
-from audit.capsnet.port.roles import BATCH
-from audit.capsnet.port.stem import check_plain
-from audit.capsnet.port.subject import Call, PreparedPort
+from audit.capsnet.port.flow import BATCH
+from audit.capsnet.port.formulas import ACTIVATIONS, NO_ACTIVATION, leaky_name, lengths
+from audit.capsnet.port.prepared import Call, PreparedPort
+from audit.capsnet.port.search import among, by_departures, close
+from audit.capsnet.port.stem import check_plain_convolution
 from implementations.interface import Array
 
 _FIRST = "decoder.layer1.kernel"
@@ -95,8 +88,7 @@ def _check_mask(subject: PreparedPort, call: Call, v: Array | None, findings: Po
     seen = next((name for name, mask in masks.items() if among(mask[..., None] * v, [x])), None)
     when = "in training" if call.training else "in inference"
     code = "the true class's" if call.training else "the longest"
-    first = call.flow.made_at(call.flow.outputs[call.outputs.main]) + 1
-    steps = call.flow.steps[first : call.entry(_FIRST)]
+    steps = call.flow.steps[call.classifier_end : call.entry(_FIRST)]
     if seen is None:
         expected = f"all capsules, flattened, with all but {code} set to zero"
         findings.unexplained(f"the decoder's input, {when}", expected, "mask", steps)
@@ -127,21 +119,20 @@ def _check_layer(
     last = call.entry(f"{following}.kernel") if following else None
     steps = call.flow.steps[call.entry(kernel) : last]
     if convolved := call.convolved(kernel):
-        check_plain(call, layer, convolved, "decoder", steps[:1], findings)
+        check_plain_convolution(call, layer, findings)
         sums = [call.biased(layer)]
         if (side := convolved.kernel.shape[0]) != 3:
             text = f"the kernel's side is {side}; the code has 3"
             findings.differs(layer, text, "decoder", steps[:1])
     else:
         x, flat = _input(call, layer), call.tensor(kernel)
-        if not (biased := call.has(f"{layer}.bias")):
+        if not call.has(f"{layer}.bias"):
             findings.differs(layer, "the layer has no bias; the code's has one", "decoder")
         if flat.size % x.shape[1]:
             findings.unexplained(layer, "a dense layer", "decoder", steps)
             return 0
-        bias = call.tensor(f"{layer}.bias") if biased else 0
         matrices = (flat.reshape(x.shape[1], -1), flat.reshape(-1, x.shape[1]).T)
-        sums = [x @ matrix + bias for matrix in matrices]
+        sums = [x @ matrix + call.bias(layer) for matrix in matrices]
     name = call.roles.name(kernel)
     returned = [value.array for value in call.flow.outputs if name in value.sources]
     targets = [_input(call, following)] if following else returned

@@ -1,26 +1,25 @@
 """Every check of a port, in the process that has loaded its framework."""
 
-import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from audit.capsnet.port.architecture import check_architecture
-from audit.capsnet.port.capsules import Capsules
+from audit.capsnet.port.architecture import check_architecture, check_roles
+from audit.capsnet.port.capsules import CapsuleCheck
 from audit.capsnet.port.decoder import check_decoder
 from audit.capsnet.port.findings import PortFindings, PortReport
-from audit.capsnet.port.gradients import check_gradients, check_proportion, topic_of
+from audit.capsnet.port.gradients import check_gradients, check_proportion
 from audit.capsnet.port.initial import check_initial_values
 from audit.capsnet.port.keras2 import keras2_advice
 from audit.capsnet.port.loss import check_loss
 from audit.capsnet.port.optimiser import check_optimiser
-from audit.capsnet.port.request import Request
+from audit.capsnet.port.prepared import CallFailedError, PreparedPort
 from audit.capsnet.port.side_effects import check_side_effects
 from audit.capsnet.port.stem import check_stem
-from audit.capsnet.port.subject import CallFailedError, PreparedPort
 from audit.errors import InputError
+from audit.schema import Frozen
 from implementations import user_code
 from implementations.port import open_port
 
@@ -36,8 +35,18 @@ _NEVER_CHECKED = (
 )
 
 
+class Request(Frozen):
+    """All but `network` and `roles` are `FILE.py:NAME`."""
+
+    module: str
+    network: str | None = None
+    loss: str | None = None
+    optimiser: str | None = None
+    roles: tuple[tuple[str, str], ...] = ()
+
+
 def answer(**request: Any) -> dict[str, Any]:
-    """The other end of `examine_in_child`."""
+    """What `audit crosscheck --module` calls, in a process of its own."""
     return examine(Request(**request)).model_dump(mode="json")
 
 
@@ -93,13 +102,13 @@ def check(
 
 
 def _check_network(subject: PreparedPort, findings: PortFindings) -> None:
-    _check_roles(subject, findings)
+    check_roles(subject, findings)
     check_stem(subject, findings)
-    inferred = Capsules(subject.inference, subject.authors, findings)
+    inferred = CapsuleCheck(subject.inference, subject.authors, findings)
     if findings.complete:
         findings.checked.append("the primary capsules, the routing and both squashes")
     again = PortFindings(subject.network)
-    trained = Capsules(subject.training, subject.authors, again)
+    trained = CapsuleCheck(subject.training, subject.authors, again)
     for key, found in again.found.items():
         if key not in findings.found:
             found.stages = [f"{stage}, in training" for stage in found.stages]
@@ -115,32 +124,6 @@ def _check_network(subject: PreparedPort, findings: PortFindings) -> None:
     if not random:
         check_proportion(subject, subject.training, findings)
     check_decoder(subject, trained.v, inferred.v, findings)
-
-
-def _check_roles(subject: PreparedPort, findings: PortFindings) -> None:
-    roles = subject.roles
-    for role, names in roles.ambiguous.items():
-        text = (
-            f"which of {', '.join(names)} is {role}: the first was assumed; add --role {role}=NAME"
-        )
-        if topic_of(role) == "decoder":
-            findings.not_checked.append(text)
-        else:
-            findings.gave_up(text)
-    for name in roles.extra:
-        call = subject.training if name in subject.training.flow.entries else subject.inference
-        entered = call.flow.entries[name]
-        before = [role for role in roles.tensors if call.has(role) and call.entry(role) <= entered]
-        topic = topic_of(max(before, key=call.entry, default="stem"))
-        text = "the code has no such trainable tensor"
-        for role in (role for role, names in roles.ambiguous.items() if name in names):
-            text += f"; if this one is {role}, add `--role {shlex.quote(f'{role}={name}')}`"
-        shape = subject.held[name].initial.shape
-        findings.differs(f"{name} {shape}", text, topic, [call.flow.entry(name)])
-    if subject.unused:
-        findings.not_checked.append(
-            f"tensors that the model did not use: {', '.join(subject.unused)}"
-        )
 
 
 def _explanation(error: BaseException, files: list[Path]) -> str | None:

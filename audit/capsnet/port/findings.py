@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import JsonValue
 
-from audit.capsnet.port.places import places
+from audit.capsnet.port.citations import citations
 from audit.schema import Frozen
 from audit.study.loading import load_axes
 from implementations.port import TracedStep
@@ -57,11 +57,19 @@ class PortReport(Frozen):
 
 
 @dataclass
-class Departure:
+class Finding:
+    """A `Difference` while its stages are still being gathered."""
+
     part: Part
     setting: Setting | None
     stages: list[str] = field(default_factory=list)
     steps: list[TracedStep] = field(default_factory=list)
+
+    @property
+    def settings(self) -> dict[str, JsonValue]:
+        if self.setting and len(set(self.stages)) == _STAGES_OF.get(self.setting[0], 1):
+            return dict([self.setting])
+        return {}
 
 
 class PortFindings:
@@ -69,7 +77,7 @@ class PortFindings:
 
     def __init__(self, network: str) -> None:
         self.network = network
-        self.found: dict[tuple[str, str], Departure] = {}
+        self.found: dict[tuple[str, str], Finding] = {}
         self.notes: list[str] = []
         self.checked: list[str] = []
         self.not_checked: list[str] = []
@@ -85,8 +93,8 @@ class PortFindings:
         part: Part = "network",
         setting: Setting | None = None,
     ) -> None:
-        """`topic` is a key of `places`, and `steps` are where the port does it."""
-        found = self.found.setdefault((text, topic), Departure(part, setting))
+        """`topic` is a key of `citations`, and `steps` are where the port does it."""
+        found = self.found.setdefault((text, topic), Finding(part, setting))
         found.stages.append(stage)
         found.steps += steps
 
@@ -107,7 +115,7 @@ class PortFindings:
         self, module: str, framework: str, tensors: dict[str, tuple[str, ...]]
     ) -> PortReport:
         axes = load_axes(self.network).axes
-        settings = dict(f.setting for f in self.found.values() if f.setting and _everywhere(f))
+        settings = dict(item for f in self.found.values() for item in f.settings.items())
         levels = {
             (axis, level): {".".join(keys): value for keys, value in patch.values().items()}
             for axis in axes
@@ -118,7 +126,7 @@ class PortFindings:
             switch = next(
                 (a for (a, _), sets in levels.items() if found.setting in [*sets.items()]), None
             )
-            where = (axes[switch].where if switch else ()) or (places(self.network)[topic],)
+            where = (axes[switch].where if switch else ()) or (citations(self.network)[topic],)
             stages = tuple(dict.fromkeys(found.stages))
             named = f" (`{switch}`)" if switch else ""
             differences.append(
@@ -129,7 +137,7 @@ class PortFindings:
                     where=where,
                     port_lines=tuple(_line_ranges(found.steps)),
                     switch=switch,
-                    settings=dict([found.setting]) if found.setting and _everywhere(found) else {},
+                    settings=found.settings,
                 )
             )
         differences.sort(key=lambda d: ("network", "initial values", "training").index(d.part))
@@ -166,10 +174,6 @@ def number(value: float, digits: int = 3) -> str:
 def some_of(names: Sequence[str], most: int = 4) -> str:
     names = list(dict.fromkeys(names))
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
-
-
-def _everywhere(found: Departure) -> bool:
-    return bool(found.setting and len(set(found.stages)) == _STAGES_OF.get(found.setting[0], 1))
 
 
 def joined(stages: Sequence[str]) -> str:

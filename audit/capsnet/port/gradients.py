@@ -3,11 +3,12 @@
 import numpy as np
 
 from audit.capsnet.port import formulas
-from audit.capsnet.port.capsules import Capsules, Head
+from audit.capsnet.port.capsules import CapsuleCheck, Head
+from audit.capsnet.port.citations import topic_of
 from audit.capsnet.port.findings import PortFindings, some_of
-from audit.capsnet.port.roles import as_capsules
+from audit.capsnet.port.flow import as_capsules
+from audit.capsnet.port.prepared import Call, PreparedPort
 from audit.capsnet.port.routing import CONSTANT, predict
-from audit.capsnet.port.subject import Call, PreparedPort
 from implementations.interface import Array
 from implementations.randomness import random_stream
 
@@ -23,7 +24,7 @@ _LOUD = 2.0**20
 
 
 def check_gradients(
-    subject: PreparedPort, call: Call, capsules: Capsules, findings: PortFindings
+    subject: PreparedPort, call: Call, capsules: CapsuleCheck, findings: PortFindings
 ) -> None:
     weights, gradients = subject.gradients(call, call.outputs.main)
     for role, names in subject.roles.tensors.items():
@@ -51,7 +52,7 @@ def check_gradients(
     flat = {r: np.concatenate([gradients[n].ravel() for n in call.roles.tensors[r]]) for r in roles}
     if "primary.bias" in flat and flat["primary.bias"].size != head.primary.sums.shape[1]:
         del flat["primary.bias"]
-    objective = Objective(call, head, capsules.scoring, weights)
+    objective = _Objective(call, head, capsules.scoring, weights)
     findings.checked.append("the gradients through the routing and both squashes")
     if objective.has_gradients(flat, stopped=False):
         _check_stem_gradient(subject, call, weights, gradients, findings)
@@ -67,9 +68,8 @@ def check_gradients(
 
 def check_proportion(subject: PreparedPort, call: Call, findings: PortFindings) -> None:
     """Backpropagation is linear, and clipping is not, even where it is seldom reached."""
-    drawn = (n for n, v in enumerate(call.flow.outputs) if v.array.size == subject.images.size)
     bent = []
-    for output in (call.outputs.main, *drawn):
+    for output in (call.outputs.main, *subject.reconstructions(call)):
         (_, quiet), (_, loud) = (subject.gradients(call, output, gain) for gain in (1, _LOUD))
         bent += [
             name
@@ -109,25 +109,18 @@ def _check_stem_gradient(
     findings.checked.append("the gradient through the stem")
 
 
-def topic_of(role: str) -> str:
-    return role if role.startswith("routing") else role.partition(".")[0]
-
-
 def _reaches(role: str, gradient: Array | None) -> bool:
     # A bias just before a normalisation has a gradient of zero.
     return gradient is not None and (role.endswith("bias") or bool(gradient.any()))
 
 
-class Objective:
+class _Objective:
     """The weighted sum of the port's output, by our formulas, to be differentiated numerically."""
 
     def __init__(self, call: Call, head: Head, scoring: str, weights: Array) -> None:
         self._head, self._scoring = head, scoring
         shaped = as_capsules(weights, call.outputs.classes)
         self._weights = weights.squeeze() if shaped is None else shaped
-        self._matrices = call.tensor("routing.weights")
-        has_priors = call.has("routing.log_priors")
-        self._priors = call.tensor("routing.log_priors") if has_priors else np.zeros(0)
         self._scores = head.routing.scores(self._predictions({}))
 
     def has_gradients(self, gradients: dict[str, Array], stopped: bool) -> bool:
@@ -141,12 +134,13 @@ class Objective:
         return True
 
     def _predictions(self, shifts: dict[str, Array]) -> Array:
-        u = self._head.primary.capsules(shifts.get("primary.bias", 0))
-        return predict(u, self._head.layout.read(self._matrices + shifts.get("routing.weights", 0)))
+        head = self._head
+        u = head.primary.capsules(shifts.get("primary.bias", 0))
+        return predict(u, head.layout.read(head.weights + shifts.get("routing.weights", 0)))
 
     def _at(self, shifts: dict[str, Array], stopped: bool) -> float:
         held = self._scores if stopped else None
-        s = self._head.routing.sums(self._predictions(shifts), self._priors, held)
+        s = self._head.routing.sums(self._predictions(shifts), self._head.priors, held)
         v = formulas.squash(s, *self._head.squash)
         output = v if self._weights.ndim == 3 else formulas.SCORES[self._scoring](v)
         return float((output * self._weights).sum())

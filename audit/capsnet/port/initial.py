@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from audit.capsnet.port.citations import topic_of
 from audit.capsnet.port.findings import PortFindings, joined, number
-from audit.capsnet.port.gradients import topic_of
-from audit.capsnet.port.subject import PreparedPort
+from audit.capsnet.port.prepared import PreparedPort
 from implementations.interface import Array
 from implementations.parameters import Initialiser, glorot_normal, glorot_uniform, he_normal
 

@@ -1,25 +1,27 @@
 """A port's loss, measured on made-up outputs and fitted to the margin loss's constants."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import optimize
 
-from audit.capsnet.port.findings import PortFindings, number
-from audit.capsnet.port.roles import BATCH
-from audit.capsnet.port.side_effects import check_penalties
-from audit.capsnet.port.subject import CallFailedError, PreparedPort
+from audit.capsnet.port.findings import PortFindings, number, some_of
+from audit.capsnet.port.flow import BATCH
+from audit.capsnet.port.prepared import CallFailedError, PreparedPort
 from audit.errors import InputError
 from implementations.interface import Array
-from implementations.port import Labels, required_arguments
+from implementations.port import Labels, Penalty, required_arguments
 from implementations.randomness import random_stream
 
 # The overall factor, m⁺, m⁻, λ and a constant term.
 _AUTHORS = (1.0, 0.9, 0.1, 0.5, 0.0)
 _SAMPLES = 16
+_LABEL_FORMS = ("one_hot", "labels")
 
 
 @dataclass(frozen=True)
@@ -50,18 +52,18 @@ class LossCall:
 def check_loss(
     subject: PreparedPort, function: Callable[..., Any] | None, findings: PortFindings
 ) -> None:
-    added = check_penalties(subject, findings)
-    readings = list(_calls(subject, function) if function else _compiled(subject, findings))
+    added = _check_penalties(subject, findings)
+    calls = list(_calls(subject, function) if function else _compiled(subject, findings))
     if function and subject.port.compiled_loss():
         findings.not_checked.append("the compiled loss and its weights, as --loss takes its place")
-    if not readings:
+    if not calls:
         findings.not_checked.append("the loss: give it with --loss FILE.py:NAME")
         return
     samples = [_sample(subject, n) for n in range(_SAMPLES)]
     failures, measured = [], []
-    for reading in readings:
+    for call in calls:
         try:
-            measured.append((reading, np.array([reading.measure(sample) for sample in samples])))
+            measured.append((call, np.array([call.measure(sample) for sample in samples])))
         except Exception as error:  # Not this order or form of the arguments.
             failures.append(error)
     if not measured and function:
@@ -72,18 +74,53 @@ def check_loss(
         return
     findings.checked.append("the margin loss")
     fits = [
-        (constants, power, reading)
-        for power, (reading, values) in itertools.product((2, 1), measured)
+        (constants, power, call)
+        for power, (call, values) in itertools.product((2, 1), measured)
         if (constants := _fit(samples, values, power)) is not None
     ]
     if fits:
-        constants, power, reading = min(fits, key=lambda fit: np.abs(fit[0] - _AUTHORS)[1:].sum())
+        constants, power, call = min(fits, key=lambda fit: np.abs(fit[0] - _AUTHORS)[1:].sum())
         _name_constants(constants, power, subject.classes, findings)
-        _check_reconstruction(subject, reading, samples[0], added, findings)
+        _check_reconstruction(subject, call, samples[0], added, findings)
         return
     text = "it is not a margin loss with any constants; the code's is eq. 7"
     findings.differs("loss", text, "margin", part="training")
     findings.not_checked.append("the reconstruction's weight in the loss")
+
+
+def _check_penalties(subject: PreparedPort, findings: PortFindings) -> float:
+    """Returns the weight of the reconstruction's error, which a model may add to its own loss."""
+    call = subject.training
+    subject.port.write(call.values)
+    weight = 0.0
+    others: list[Penalty] = []
+    for penalty in subject.port.penalties(subject.images, call.labels):
+        if _is_reconstruction(subject, penalty):
+            weight += subject.authors.reconstruction_weight
+        else:
+            others.append(penalty)
+    # One that is zero here may not be at the weights that training reaches.
+    if others:
+        reached = [name for penalty in others for name in penalty.reaches]
+        acting = f", which acts on {some_of(reached)}" if reached else ""
+        text = (
+            f"the model adds a term of its own, by a regulariser or `add_loss`{acting}; "
+            "the code has no such term"
+        )
+        findings.differs("loss", text, "compile", part="training")
+    return weight
+
+
+def _is_reconstruction(subject: PreparedPort, penalty: Penalty) -> bool:
+    """The authors' term, which trains the capsules as well as the decoder."""
+    call, images = subject.training, subject.images
+    ends = ("routing.weights", "decoder.layer1.kernel")
+    if not all(call.has(role) and call.roles.name(role) in penalty.reaches for role in ends):
+        return False
+    drawn = (x for x in call.flow.data(call.entry(ends[1])) if x.size == images.size)
+    errors = (np.square(x.reshape(images.shape) - images).mean() for x in drawn)
+    weight = subject.authors.reconstruction_weight
+    return any(math.isclose(penalty.value, weight * error, rel_tol=1e-4) for error in errors)
 
 
 def _sample(subject: PreparedPort, n: int) -> Sample:
@@ -110,15 +147,15 @@ def _calls(subject: PreparedPort, function: Callable[..., Any]) -> Iterator[Loss
             f"--loss: it takes {count} arguments; it must take lengths or capsules and labels, "
             "and may also take both reconstructions and images, in any order"
         )
-    for output, labels in itertools.product(("lengths", "capsules"), ("one_hot", "labels")):
+
+    def measure(order: tuple[str, ...], sample: Sample) -> float:
+        return float(subject.port.evaluate(loss, [getattr(sample, name) for name in order]).mean())
+
+    decoders = subject.authors.objects if count == 4 else 0
+    for output, labels in itertools.product(("lengths", "capsules"), _LABEL_FORMS):
         for order in itertools.permutations((output, labels, "drawn", "images")[:count]):
             if count == 2 or order.index("drawn") < order.index("images"):
-
-                def measure(sample: Sample, order: tuple[str, ...] = order) -> float:
-                    arguments = [getattr(sample, name) for name in order]
-                    return float(subject.port.evaluate(loss, arguments).mean())
-
-                yield LossCall(measure, decoders=subject.authors.objects if count == 4 else 0)
+                yield LossCall(partial(measure, order), decoders)
 
 
 def _compiled(subject: PreparedPort, findings: PortFindings) -> Iterator[LossCall]:
@@ -126,29 +163,22 @@ def _compiled(subject: PreparedPort, findings: PortFindings) -> Iterator[LossCal
         return
     call = subject.call(subject.training.labels, training=True)
     shapes = [value.array.shape for value in call.flow.outputs]
-    drawn = [n for n, v in enumerate(call.flow.outputs) if v.array.size == subject.images.size]
+    drawn = subject.reconstructions(call)
     if others := set(range(len(shapes))) - {call.outputs.capsules, call.outputs.scores, *drawn}:
         listed = ", ".join(str(shapes[n]) for n in sorted(others))
         findings.not_checked.append(f"any compiled loss on the outputs of shape {listed}")
 
-    for form in ("one_hot", "labels"):
+    def measure(form: str, sample: Sample) -> float:
+        outputs: list[Array] = [np.zeros(shape) for shape in shapes]
+        targets = list(outputs)
+        for n, output in ((call.outputs.capsules, "capsules"), (call.outputs.scores, "lengths")):
+            if n is not None:
+                outputs[n], targets[n] = getattr(sample, output), getattr(sample, form)
+        for n in drawn:
+            outputs[n], targets[n] = (x.reshape(shapes[n]) for x in (sample.drawn, sample.images))
+        return loss(targets, outputs)
 
-        def measure(sample: Sample, form: str = form) -> float:
-            outputs: list[Array] = [np.zeros(shape) for shape in shapes]
-            targets = list(outputs)
-            for n, output in (
-                (call.outputs.capsules, "capsules"),
-                (call.outputs.scores, "lengths"),
-            ):
-                if n is not None:
-                    outputs[n], targets[n] = getattr(sample, output), getattr(sample, form)
-            for n in drawn:
-                outputs[n], targets[n] = (
-                    x.reshape(shapes[n]) for x in (sample.drawn, sample.images)
-                )
-            return loss(targets, outputs)
-
-        yield LossCall(measure, len(drawn))
+    yield from (LossCall(partial(measure, form), len(drawn)) for form in _LABEL_FORMS)
 
 
 def _fit(samples: list[Sample], values: Array, power: int) -> Array | None:
@@ -196,19 +226,19 @@ def _name_constants(constants: Array, power: int, classes: int, findings: PortFi
 
 
 def _check_reconstruction(
-    subject: PreparedPort, reading: LossCall, sample: Sample, added: float, findings: PortFindings
+    subject: PreparedPort, call: LossCall, sample: Sample, added: float, findings: PortFindings
 ) -> None:
     """`added` is the weight with which the model adds the error by itself."""
-    if not (reading.decoders or added):
+    if not (call.decoders or added):
         findings.not_checked.append("the reconstruction's weight: the loss takes no images")
         return
     findings.checked.append("the reconstruction's error and weight")
     # Errors far beyond a pixel's range, so that a small weight is not lost in rounding.
-    base, weights = reading.measure(sample), []
+    base, weights = call.measure(sample), []
     for error in (8, 16):
         wrong = replace(sample, drawn=sample.images + np.float32(error))
         try:
-            weights.append((reading.measure(wrong) - base) / error**2 + added)
+            weights.append((call.measure(wrong) - base) / error**2 + added)
         except Exception:  # A cross-entropy refuses such pixels.
             weights.append(np.nan)
     wanted = subject.authors.reconstruction_weight

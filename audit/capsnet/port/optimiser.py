@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from audit.capsnet.port.findings import PortFindings, Setting, number
-from audit.capsnet.port.subject import PreparedPort
+from audit.capsnet.port.prepared import PreparedPort
 from audit.study.settings import Training
 
 _ADAM = {"β₁": 0.9, "β₂": 0.999, "ε": 1e-7}

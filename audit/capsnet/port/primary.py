@@ -9,23 +9,11 @@ import numpy as np
 
 from audit.capsnet.port import formulas
 from audit.capsnet.port.findings import PortFindings
-from audit.capsnet.port.formulas import (
-    ACTIVATIONS,
-    EACH_CAPSULE,
-    EXPONENTIAL,
-    NO_ACTIVATION,
-    SABOUR,
-    SQUASH_AXES,
-    SQUASHES,
-    UNSQUASHED,
-    affordable,
-    among,
-    by_departures,
-    same_numbers,
-)
-from audit.capsnet.port.roles import BATCH, squeezed
-from audit.capsnet.port.stem import TracedBlock, check_plain
-from audit.capsnet.port.subject import Call
+from audit.capsnet.port.flow import BATCH, squeezed
+from audit.capsnet.port.formulas import ACTIVATIONS, EACH_CAPSULE, EXPONENTIAL, NO_ACTIVATION
+from audit.capsnet.port.prepared import Call
+from audit.capsnet.port.search import affordable, among, by_departures, same_numbers
+from audit.capsnet.port.stem import TracedBlock, check_plain_convolution
 from implementations.interface import Array
 from implementations.models import EfficientCapsNetDescription
 from implementations.port import TracedStep
@@ -34,7 +22,7 @@ _DIMENSIONS = (4, 8, 16, 32)
 
 
 @dataclass(frozen=True, eq=False)
-class Primary:
+class PrimaryForm:
     """A way from the convolution's sums (batch, channel) to capsules."""
 
     sums: Array
@@ -74,7 +62,7 @@ class PrimaryStage:
             text = "each output sees every map; the code's convolution is depthwise"
             findings.differs("primary.convolution", text, "primary", steps)
         if convolved:
-            check_plain(call, "primary", convolved, "primary", steps, findings)
+            check_plain_convolution(call, "primary", findings)
         elif not call.has("primary.bias"):
             text = "the convolution has no bias; the code's has one"
             findings.differs("primary", text, "primary", steps)
@@ -100,21 +88,20 @@ class PrimaryStage:
         flat = (v.reshape(BATCH, -1) for v in self._data if v.shape[:1] == (BATCH,))
         return [v.astype(float) for v in flat if maps <= v.shape[1] < side * maps]
 
-    def explanations(self, sums: Sequence[Array]) -> Iterator[Primary]:
+    def explanations(self, sums: Sequence[Array]) -> Iterator[PrimaryForm]:
         """Those that give the numbers that the routing takes, the fewest departures first."""
-        taken = [
-            v for _, v in self._call.flow.meetings(self._call.roles.tensors["routing.weights"])
-        ]
-        taken = [np.unique(np.concatenate([piece.ravel() for piece in taken]))]
+        meetings = self._call.flow.meetings(self._call.roles.tensors["routing.weights"])
+        taken = np.unique(np.concatenate([piece.ravel() for _, piece in meetings]))
         dimensions = (self._authors.primary_dimension, *_DIMENSIONS)
         activations = (NO_ACTIVATION, *ACTIVATIONS)
-        choices = by_departures(dimensions, activations, (False, True), SQUASHES, SQUASH_AXES)
+        squashes = formulas.SQUASHES, formulas.SQUASH_AXES
+        choices = by_departures(dimensions, activations, (False, True), *squashes)
         size = sum(y.size for y in sums) or 1
         for choice, y in itertools.product(affordable(choices, size), sums):
-            primary = Primary(y, *choice)
+            primary = PrimaryForm(y, *choice)
             if y.shape[1] % primary.dimension == 0:
                 u = primary.capsules()
-                if np.isclose(u.max(), taken[0][-1], rtol=1e-3) and same_numbers(u, taken):
+                if np.isclose(u.max(), taken[-1], rtol=1e-3) and same_numbers(u, [taken]):
                     yield primary
 
     def seen_capsules(self) -> Iterator[Array]:
@@ -123,7 +110,7 @@ class PrimaryStage:
         for u in itertools.islice((v for v in seen if v.ndim == 3 and len(v) == BATCH), 3):
             yield from (u, u.swapaxes(1, 2))
 
-    def name_departures(self, primary: Primary | None, findings: PortFindings) -> None:
+    def name_departures(self, primary: PrimaryForm | None, findings: PortFindings) -> None:
         steps = self._steps[1:]
         if primary is None:
             expected = f"no activation, capsules of 8 and the squash to length {EXPONENTIAL}"
@@ -149,11 +136,10 @@ class PrimaryStage:
 
     def _written_out(self, kernel: Array, window: int) -> Array | None:
         """The depthwise convolution as a product and a sum, in either order of the axes."""
-        x, call = self._maps[:, :window, :window].astype(float), self._call
+        x = self._maps[:, :window, :window].astype(float)
         if kernel.size != x[0].size:
             return None
-        bias = call.tensor("primary.bias") if call.has("primary.bias") else 0
-        maps = x.shape[3]
+        bias, maps = self._call.bias("primary"), x.shape[3]
         for layout in (kernel.reshape(-1, maps), kernel.reshape(maps, -1).T):
             sums: Array = (x.reshape(BATCH, -1, maps) * layout).sum(axis=1) + bias
             if among(sums, self._data):
@@ -164,12 +150,12 @@ class PrimaryStage:
 def name_squash(
     stage: str, length: str, over: str, steps: Sequence[TracedStep], findings: PortFindings
 ) -> None:
-    if length == UNSQUASHED:
+    if length == formulas.UNSQUASHED:
         text = f"there is no squash; the code squashes to length {EXPONENTIAL}"
         findings.differs(stage, text, "squash")
     elif length != EXPONENTIAL:
         text = f"the squash gives the length {length}; the code's gives {EXPONENTIAL}"
-        setting = ("model.squash", "sabour") if length == SABOUR else None
+        setting = ("model.squash", "sabour") if length == formulas.SABOUR else None
         findings.differs(stage, text, "squash", steps, setting=setting)
     if over != EACH_CAPSULE:
         text = f"the squash takes its norm over {over}; the code takes it over {EACH_CAPSULE}"

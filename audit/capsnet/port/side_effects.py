@@ -1,12 +1,9 @@
 """What changes a port's training, and leaves no mark on the output of one call."""
 
-import math
-
 import numpy as np
 
 from audit.capsnet.port.findings import PortFindings, some_of
-from audit.capsnet.port.subject import PreparedPort
-from implementations.port import Penalty
+from audit.capsnet.port.prepared import PreparedPort
 
 # Far enough to wake any limit on the weights.
 _LARGE = 1024
@@ -24,41 +21,6 @@ def check_side_effects(subject: PreparedPort, findings: PortFindings) -> None:
             findings.not_checked.append(f"{what}: {owners}")
     _check_rewriting(subject, findings)
     findings.checked.append("the model's constraints, parametrisations and penalties")
-
-
-def check_penalties(subject: PreparedPort, findings: PortFindings) -> float:
-    """Returns the weight of the reconstruction's error, which a model may add to its own loss."""
-    call = subject.training
-    subject.port.write(call.values)
-    weight = 0.0
-    others: list[Penalty] = []
-    for penalty in subject.port.penalties(subject.images, call.labels):
-        if _is_reconstruction(subject, penalty):
-            weight += subject.authors.reconstruction_weight
-        else:
-            others.append(penalty)
-    # One that is zero here may not be at the weights that training reaches.
-    if others:
-        reached = [name for penalty in others for name in penalty.reaches]
-        acting = f", which acts on {some_of(reached)}" if reached else ""
-        text = (
-            f"the model adds a term of its own, by a regulariser or `add_loss`{acting}; "
-            "the code has no such term"
-        )
-        findings.differs("loss", text, "compile", part="training")
-    return weight
-
-
-def _is_reconstruction(subject: PreparedPort, penalty: Penalty) -> bool:
-    """The authors' term, which trains the capsules as well as the decoder."""
-    call, images = subject.training, subject.images
-    ends = ("routing.weights", "decoder.layer1.kernel")
-    if not all(call.has(role) and call.roles.name(role) in penalty.reaches for role in ends):
-        return False
-    drawn = (x for x in call.flow.data(call.entry(ends[1])) if x.size == images.size)
-    errors = (np.square(x.reshape(images.shape) - images).mean() for x in drawn)
-    weight = subject.authors.reconstruction_weight
-    return any(math.isclose(penalty.value, weight * error, rel_tol=1e-4) for error in errors)
 
 
 def _check_rewriting(subject: PreparedPort, findings: PortFindings) -> None:

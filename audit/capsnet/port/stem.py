@@ -2,26 +2,18 @@
 
 import itertools
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import optimize
 
+from audit.capsnet.port.citations import topic_of
 from audit.capsnet.port.findings import PortFindings, Setting, number
-from audit.capsnet.port.formulas import (
-    ACTIVATIONS,
-    NO_ACTIVATION,
-    among,
-    by_departures,
-    close,
-    leaky_name,
-)
+from audit.capsnet.port.formulas import ACTIVATIONS, NO_ACTIVATION, leaky_name
+from audit.capsnet.port.prepared import Call, PreparedPort
 from audit.capsnet.port.roles import NORM_ROLES
-from audit.capsnet.port.subject import Call, PreparedPort
+from audit.capsnet.port.search import among, by_departures, close
 from implementations.interface import Array
-from implementations.models import EfficientCapsNetDescription
-from implementations.port import Convolved, TracedStep
 
 EPSILON = 1e-3
 MOMENTUM = 0.99
@@ -34,7 +26,7 @@ _FAR = 1000
 
 
 @dataclass(frozen=True)
-class Form:
+class BlockForm:
     """What follows a convolution."""
 
     activation: str
@@ -49,12 +41,11 @@ class TracedBlock:
         following = f"stem.conv{n + 1}.kernel" if n < call.roles.blocks else "primary.kernel"
         first, last = call.entry(f"stem.conv{n}.kernel"), call.entry(following)
         self.steps = call.flow.steps[first:last]
-        convolved = self.steps[0].convolved
-        assert convolved is not None
-        self.convolved, self.input = convolved, call.biased(f"stem.conv{n}")
+        self.convolved = call.flow.convolution(call.roles.name(f"stem.conv{n}.kernel"))
+        self.input = call.biased(f"stem.conv{n}")
         roles = {role: f"stem.norm{n}.{role}" for role in NORM_ROLES}
         self.norm = {role: call.tensor(name) for role, name in roles.items() if call.has(name)}
-        order = (0, 2, 3, 1) if convolved.channels_first else (0, 1, 2, 3)
+        order = (0, 2, 3, 1) if self.convolved.channels_first else (0, 1, 2, 3)
         self.maps = [
             value.transpose(order)
             for value in call.flow.data(first, last)
@@ -63,33 +54,30 @@ class TracedBlock:
         taken = call.convolved(following)
         self.output = taken.maps if taken else self.maps[-1]
 
-    def explain(self, authors: Form) -> Form | None:
+    def explain(self, authors: BlockForm) -> BlockForm | None:
         """The form with the fewest departures from the authors' that gives the port's output."""
         norms = sorted(self._norms(), key=lambda norm: norm != authors.norm)
         choices = by_departures((authors.activation, *ACTIVATIONS), norms, (False, True))
-        forms = (Form(*choice) for choice in choices)
+        forms = (BlockForm(*choice) for choice in choices)
         fitted = (self._fit(form, self.input, self.output) for form in forms)
         return next(filter(None, fitted), None)
 
-    def explain_norm(self) -> Form | None:
+    def explain_norm(self) -> BlockForm | None:
         """The normalisation alone, between any two of the block's maps."""
         for source, target in itertools.combinations([self.input, *self.maps], 2):
             for norm in filter(None, self._norms()):
-                form = Form(NO_ACTIVATION, norm, close(source, self.input))
+                form = BlockForm(NO_ACTIVATION, norm, close(source, self.input))
                 if fitted := self._fit(form, source.astype(float), target):
                     return fitted
         return None
 
-    def follows(self, form: Form) -> bool:
-        return close(self._apply(form, self.input, self._statistics(form, self.input)), self.output)
-
-    def batch_statistics(self, form: Form) -> tuple[Array, Array, int]:
-        return (*self._statistics(form, self.input), self.input[..., 0].size)
+    def follows(self, form: BlockForm) -> bool:
+        return close(self._apply(form, self.input, self.statistics(form, self.input)), self.output)
 
     def _norms(self) -> list[str | None]:
         return ["batch"] if "moving_mean" in self.norm else [*_NORM_AXES, None]
 
-    def _statistics(self, form: Form, x: Array) -> tuple[Array, Array]:
+    def statistics(self, form: BlockForm, x: Array) -> tuple[Array, Array]:
         if form.norm is None:
             return np.zeros(1), np.ones(1)
         if not self.training and {"moving_mean", "moving_variance"} <= self.norm.keys():
@@ -98,7 +86,7 @@ class TracedBlock:
         axes = _NORM_AXES[form.norm]
         return x.mean(axes, keepdims=True), x.var(axes, keepdims=True)
 
-    def _apply(self, form: Form, x: Array, statistics: tuple[Array, Array]) -> Array:
+    def _apply(self, form: BlockForm, x: Array, statistics: tuple[Array, Array]) -> Array:
         activate = ACTIVATIONS[form.activation]
         if form.norm is None:
             return activate(x)
@@ -107,11 +95,11 @@ class TracedBlock:
         x = x * self.norm.get("gamma", 1) + self.norm.get("beta", 0)
         return activate(x) if form.norm_first else x
 
-    def _fit(self, form: Form, source: Array, target: Array) -> Form | None:
+    def _fit(self, form: BlockForm, source: Array, target: Array) -> BlockForm | None:
         """The form with the ε under which it gives the target, if there is one."""
         if source.shape != target.shape or not np.isfinite(target).all():
             return None
-        statistics = self._statistics(form, source)
+        statistics = self.statistics(form, source)
 
         def error(exponent: float) -> float:
             ours = self._apply(replace(form, epsilon=10**exponent), source[:, :_ROWS], statistics)
@@ -129,7 +117,7 @@ class TracedBlock:
 
 def check_stem(subject: PreparedPort, findings: PortFindings) -> None:
     call, authors = subject.inference, subject.authors
-    expected = Form(_ACTIVATIONS[str(authors.activation)], authors.normalisation, False)
+    expected = BlockForm(_ACTIVATIONS[str(authors.activation)], authors.normalisation, False)
     count = subject.roles.blocks
     if count != len(authors.stem):
         text = f"the number of convolutions before the primary capsules is {count}; the code has 4"
@@ -142,7 +130,7 @@ def check_stem(subject: PreparedPort, findings: PortFindings) -> None:
     forms = {}
     for n in range(1, count + 1):
         block = TracedBlock(call, n)
-        _check_convolution(call, n, block, authors, findings)
+        _check_convolution(subject, n, block, findings)
         whole = block.explain(expected)
         wanted = f"{expected.activation} and then {expected.norm} norm"
         if whole is None:
@@ -181,38 +169,29 @@ def _check_images(subject: PreparedPort, findings: PortFindings) -> None:
 
 
 def _check_convolution(
-    call: Call,
-    n: int,
-    block: TracedBlock,
-    authors: EfficientCapsNetDescription,
-    findings: PortFindings,
+    subject: PreparedPort, n: int, block: TracedBlock, findings: PortFindings
 ) -> None:
     stage, convolved, steps = f"stem.conv{n}", block.convolved, block.steps[:1]
-    if n <= len(authors.stem):
+    if n <= len(subject.authors.stem):
         for field, label, found in (
             ("maps", "the number of maps", convolved.kernel.shape[3:]),
             ("kernel", "the kernel's side", convolved.kernel.shape[:2]),
             ("stride", "the stride", convolved.stride),
         ):
-            if set(found) != {wanted := getattr(authors.stem[n - 1], field)}:
+            if set(found) != {wanted := getattr(subject.authors.stem[n - 1], field)}:
                 setting = (f"model.conv{n}.{field}", found[0]) if len(set(found)) == 1 else None
                 value = found[0] if setting else "×".join(map(str, found))
                 text = f"{label} in convolution {n} is {value}; the code has {wanted}"
                 findings.differs(stage, text, f"conv{n}", steps, setting=setting)
     if convolved.kernel.shape[2] != convolved.maps.shape[3]:
         findings.differs(stage, "the convolution is grouped; the code's is not", "stem", steps)
-    check_plain(call, stage, convolved, "stem", steps, findings)
+    check_plain_convolution(subject.inference, stage, findings)
 
 
-def check_plain(
-    call: Call,
-    layer: str,
-    convolved: Convolved,
-    topic: str,
-    steps: Sequence[TracedStep],
-    findings: PortFindings,
-) -> None:
+def check_plain_convolution(call: Call, layer: str, findings: PortFindings) -> None:
     """Each of the authors' convolutions is unpadded and undilated, and has a bias."""
+    kernel = call.roles.name(f"{layer}.kernel")
+    convolved = call.flow.convolution(kernel)
     reach = convolved.dilation[0] * (convolved.kernel.shape[0] - 1) + 1
     unpadded = (convolved.maps.shape[1] - reach) // convolved.stride[0] + 1
     for wrong, text in (
@@ -225,10 +204,12 @@ def check_plain(
         ),
     ):
         if wrong:
-            findings.differs(layer, text, topic, steps)
+            findings.differs(layer, text, topic_of(layer), [call.flow.entry(kernel)])
 
 
-def _name_departures(form: Form, authors: Form, block: TracedBlock, findings: PortFindings) -> None:
+def _name_departures(
+    form: BlockForm, authors: BlockForm, block: TracedBlock, findings: PortFindings
+) -> None:
     def differs(text: str, setting: Setting | None = None) -> None:
         findings.differs(block.stage, text, "stem", block.steps[1:], setting=setting)
 
@@ -262,7 +243,7 @@ def _name_departures(form: Form, authors: Form, block: TracedBlock, findings: Po
 
 
 def _check_moving_statistics(
-    subject: PreparedPort, forms: dict[int, Form], findings: PortFindings
+    subject: PreparedPort, forms: dict[int, BlockForm], findings: PortFindings
 ) -> None:
     """Two steps on one batch, from different statistics, give the share that is kept."""
     blocks = range(1, subject.roles.blocks + 1)
@@ -303,9 +284,10 @@ def _check_moving_statistics(
 
 
 def _check_fed_statistics(
-    block: TracedBlock, form: Form, mean: Array, variance: Array, findings: PortFindings
+    block: TracedBlock, form: BlockForm, mean: Array, variance: Array, findings: PortFindings
 ) -> None:
-    batch_mean, batch_variance, count = block.batch_statistics(form)
+    batch_mean, batch_variance = block.statistics(form, block.input)
+    count = block.input[..., 0].size
     fed, biased = variance.mean(), batch_variance.mean()
     if not (
         np.allclose(mean, batch_mean.ravel(), atol=1e-3) and np.isclose(fed, biased, 0.01, 1e-5)

@@ -1,7 +1,6 @@
 """For the tests of `crosscheck --module` that run inside a framework's process."""
 
-from audit.capsnet.port.examination import check
-from audit.capsnet.port.request import Request
+from audit.capsnet.port.examination import Request, check
 from tests.words import says
 
 

@@ -1,4 +1,4 @@
-"""Where the authors' code, at 4b337f5, does each thing. The axes have the places of switches."""
+"""Where the authors' code, at 4b337f5, does each thing. An axis cites its own lines."""
 
 _SHARED = {
     "primary": "utils/layers.py:123-124",
@@ -21,21 +21,18 @@ _SHARED = {
     "rate": "config.json:6",
     "schedule": "utils/tools.py:19-23",
 }
-_GRAPHS = {
-    "mnist": {"stem": "32-39", "capsules": "40-42", "decoder": "60-63"},
-    "multimnist": {"stem": "32-39", "capsules": "40-42", "decoder": "60-63"},
-    "smallnorb": {"stem": "33-60", "capsules": "62-64", "decoder": "83-91"},
-}
-_FIRST_LINES = {
-    "mnist": (32, 34, 36, 38),
-    "multimnist": (32, 34, 36, 38),
-    "smallnorb": (33, 40, 47, 54),
-}
+_DIGIT_GRAPH = {"stem": "32-39", "capsules": "40-42", "decoder": "60-63"}
+_DIGIT_GRAPH |= {"conv1": "32", "conv2": "34", "conv3": "36", "conv4": "38"}
+_SMALLNORB_GRAPH = {"stem": "33-60", "capsules": "62-64", "decoder": "83-91"}
+_SMALLNORB_GRAPH |= {"conv1": "33", "conv2": "40", "conv3": "47", "conv4": "54"}
 
 
-def places(network: str) -> dict[str, str]:
+def citations(network: str) -> dict[str, str]:
+    """By topic."""
     file = f"models/efficient_capsnet_graph_{network}.py"
-    convolutions = {f"conv{n}": str(line) for n, line in enumerate(_FIRST_LINES[network], start=1)}
-    return _SHARED | {
-        topic: f"{file}:{lines}" for topic, lines in (_GRAPHS[network] | convolutions).items()
-    }
+    graph = _SMALLNORB_GRAPH if network == "smallnorb" else _DIGIT_GRAPH
+    return _SHARED | {topic: f"{file}:{lines}" for topic, lines in graph.items()}
+
+
+def topic_of(role: str) -> str:
+    return role if role.startswith("routing") else role.partition(".")[0]

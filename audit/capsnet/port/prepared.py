@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from audit.capsnet.port.roles import BATCH, Flow, Matcher, Outputs, Roles, find_outputs
+from audit.capsnet.port.flow import BATCH, Flow, Outputs, find_outputs
+from audit.capsnet.port.roles import Matcher, Roles
 from audit.errors import InputError, unknown_name
 from implementations.interface import Array
 from implementations.models import NETWORKS, EfficientCapsNetDescription
@@ -38,9 +39,17 @@ class Call:
     labels: Labels | None
     training: bool
 
+    @property
+    def classifier_end(self) -> int:
+        """The first step after the capsules, or else the scores, are made."""
+        return self.flow.made_at(self.flow.outputs[self.outputs.main]) + 1
+
     def tensor(self, role: str) -> Array:
         """Flat, in the port's own order."""
         return np.concatenate([self.values[name].ravel() for name in self.roles.tensors[role]])
+
+    def bias(self, layer: str) -> Array | float:
+        return self.tensor(f"{layer}.bias") if self.has(f"{layer}.bias") else 0
 
     def entry(self, role: str) -> int:
         return self.flow.entries[self.roles.name(role)]
@@ -129,6 +138,10 @@ class PreparedPort:
                 "the images by the framework's own operations"
             )
         return Call(flow, outputs, values, self.roles, labels, training)
+
+    def reconstructions(self, call: Call) -> list[int]:
+        """Their positions among the call's outputs."""
+        return [n for n, v in enumerate(call.flow.outputs) if v.array.size == self.images.size]
 
     def gradients(self, call: Call, output: int, gain: float = 1) -> tuple[Array, dict[str, Array]]:
         """Random weights for an output's values, and the gradients of their weighted sum."""
