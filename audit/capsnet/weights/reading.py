@@ -9,17 +9,16 @@ from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
 from pydantic import ValidationError
-from safetensors import SafetensorError
 
 from audit.capsnet.stored import WeightsFile
 from audit.capsnet.weights.formats import keras_file, keras_parts, torch_file
-from audit.capsnet.weights.formats.named_tensors import as_float32, first_misfit
-from audit.capsnet.weights.formats.state_dicts import models_in, the_model
+from audit.capsnet.weights.formats.named_tensors import Fitted, as_float32, first_misfit
+from audit.capsnet.weights.formats.state_dicts import read_safetensors
+from audit.data.files import BadFileError, blaming
 from audit.data.interface import DataIdentity
 from audit.data.registry import DATASETS, OFFICIAL
-from audit.data.wrong_files import FETCH_AGAIN, SAFETENSORS_START, wrong_file, zip_members
+from audit.data.wrong_files import SAFETENSORS_START, wrong_file, zip_members
 from audit.errors import InputError, unknown_name
 from audit.runner.trial.loop import checkpoint_weights
 from audit.store.archives import Arrays, kind_name, unpack
@@ -37,7 +36,7 @@ from implementations.models import NETWORKS, Description
 MAX_FILE_BYTES = 2**30
 
 # Given the names of the networks that would do.
-_Reader = Callable[[Sequence[str]], tuple[Description, dict[str, Array]]]
+_Reader = Callable[[Sequence[str]], Fitted]
 
 _task = attrgetter("image_shape", "classes", "objects")
 
@@ -98,30 +97,34 @@ def load_weights(
         released=_git_name(content) in _RELEASED,
         note=_printable(note),
     )
-    members, likely = zip_members(content) or [], dataset or assumed
-    if unzipped:
-        weights = _of_a_framework(path, lambda _: keras_file.read_unzipped(*parts), file, likely)
-    elif shards:
-        weights = _of_a_framework(path, partial(keras_file.read_shards, parts), file, likely)
-    elif content.startswith(keras_file.SIGNATURE):
-        weights = _of_a_framework(path, partial(_keras_weights, path, content), file, likely)
-    elif keras_file.WHOLE_MODEL_WEIGHTS in members:
-        weights = _of_a_framework(
-            path, lambda _: keras_file.read_whole_model(content, MAX_FILE_BYTES), file, likely
-        )
-    elif torch_file.is_torch_file(content, members):
-        file = file.model_copy(update={"format": "torch"})
-        read = partial(torch_file.read_torch, content, MAX_FILE_BYTES)
-        weights = _of_a_framework(path, read, file, likely)
-    elif re.match(SAFETENSORS_START, content, re.DOTALL):
-        file = file.model_copy(update={"format": "safetensors"})
-        weights = _safetensors(path, content, file, dataset, assumed)
-    elif "document.npy" in members:
-        weights = _of_a_trial(path, *_unpacked(path, content), file, dataset)
-    else:
-        raise InputError(f"{path}: {wrong_file(content, 'a weights file that we read')}")
-    if problem := first_misfit(weights.settings.model, weights.arrays) or _first_unusable(weights):
-        raise InputError(f"{path}: {problem}")
+    members = zip_members(content) or []
+
+    def of_a_framework(format: str, read: _Reader) -> Weights:
+        named = file.model_copy(update={"format": format})
+        return _of_a_framework(path, read, named, dataset or assumed)
+
+    with blaming(path):
+        if unzipped:
+            weights = of_a_framework("keras", lambda _: keras_file.read_unzipped(*parts))
+        elif shards:
+            weights = of_a_framework("keras", partial(keras_file.read_shards, parts))
+        elif content.startswith(keras_file.SIGNATURE):
+            weights = of_a_framework("keras", partial(keras_parts.read_alone, path, content))
+        elif keras_file.WHOLE_MODEL_WEIGHTS in members:
+            weights = of_a_framework(
+                "keras", lambda _: keras_file.read_whole_model(content, MAX_FILE_BYTES)
+            )
+        elif torch_file.is_torch_file(content, members):
+            read = partial(torch_file.read_torch, content, MAX_FILE_BYTES)
+            weights = of_a_framework("torch", read)
+        elif re.match(SAFETENSORS_START, content, re.DOTALL):
+            described = _of_a_model_file(path, file, dataset)
+            weights = described or of_a_framework("safetensors", partial(read_safetensors, content))
+        elif "document.npy" in members:
+            weights = _of_a_trial(*_unpacked(path, content), file, dataset)
+        else:
+            raise BadFileError(wrong_file(content, "a weights file that we read"))
+        _check_tensors(weights)
     return weights
 
 
@@ -130,48 +133,18 @@ def _of_a_framework(path: Path, read: _Reader, file: WeightsFile, dataset: str |
     if dataset is None:
         raise InputError(f"{path} is a {file.framework} file: name its data set with --dataset")
     if dataset not in OFFICIAL:
-        raise InputError(f"{path}: on your own images, only a trial's weights can be scored")
-    networks = [
-        name for name, model in NETWORKS.items() if _task(model) == _task(_authors(dataset))
-    ]
-    try:
-        model, arrays = read(networks)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    return _without_a_trial(path, model, arrays, file, dataset)
+        raise BadFileError("on your own images, only a trial's weights can be scored")
+    task = _task(_authors(dataset).model)
+    networks = [name for name, model in NETWORKS.items() if _task(model) == task]
+    return _without_a_trial(*read(networks), file, dataset)
 
 
-def _keras_weights(
-    path: Path, content: bytes, networks: Sequence[str]
-) -> tuple[Description, dict[str, Array]]:
-    try:
-        return keras_file.read_keras(content, networks)
-    except InputError as error:
-        if (index := keras_parts.index_of(path)) is None:
-            raise
-        raise InputError(
-            f"named as one shard of Keras weights: put {index.name} and the other shards beside "
-            f"it. Read alone: {error}"
-        ) from None
-
-
-def _state_dict(content: bytes, networks: Sequence[str]) -> tuple[Description, dict[str, Array]]:
-    try:
-        tensors = safetensors.numpy.load(content)
-    except SafetensorError as error:
-        raise InputError(f"cut short or damaged ({error}). {FETCH_AGAIN}") from None
-    except (KeyError, TypeError) as error:
-        raise InputError(f"NumPy lacks its type of number ({error}); save it in float32") from None
-    return the_model(models_in(dict(sorted(tensors.items()))), networks)
-
-
-def _safetensors(
-    path: Path, content: bytes, file: WeightsFile, dataset: str | None, assumed: str | None
-) -> Weights:
+def _of_a_model_file(path: Path, file: WeightsFile, dataset: str | None) -> Weights | None:
+    """As `audit export` writes them. None for safetensors that do not describe their network."""
     try:
         read = read_model_file(path)
     except UndescribedError:
-        return _of_a_framework(path, partial(_state_dict, content), file, dataset or assumed)
+        return None
     except ValueError as error:
         raise InputError(str(error)) from None
     if "trial" in read.origin:
@@ -179,47 +152,47 @@ def _safetensors(
             saved = SavedWeights.model_validate(read.origin)
         except ValidationError as error:
             problem = error.errors()[0]
-            raise InputError(f"{path}: {dotted(problem['loc'])}: {problem['msg']}") from None
-        return _of_a_trial(path, saved, dict(read.weights), file, dataset)
-    fitting = (name for name in OFFICIAL if _task(_authors(name)) == _task(read.description))
+            raise BadFileError(f"{dotted(problem['loc'])}: {problem['msg']}") from None
+        return _of_a_trial(saved, dict(read.weights), file, dataset)
+    fitting = (name for name in OFFICIAL if _task(_authors(name).model) == _task(read.description))
     if (dataset := dataset or next(fitting, None)) is None:
-        raise InputError(f"{path}: its network takes none of {', '.join(OFFICIAL)}")
-    return _without_a_trial(path, read.description, read.weights, file, dataset)
+        raise BadFileError(f"its network takes none of {', '.join(OFFICIAL)}")
+    file = file.model_copy(update={"format": "safetensors"})
+    return _without_a_trial(read.description, read.weights, file, dataset)
 
 
-def _authors(dataset: str) -> Description:
-    return resolve_settings(dataset, [], dataset).model
+def _authors(dataset: str) -> Settings:
+    return resolve_settings(dataset, [], dataset)
 
 
 def _without_a_trial(
-    path: Path, model: Description, arrays: Mapping[str, Array], file: WeightsFile, dataset: str
+    model: Description, arrays: Mapping[str, Array], file: WeightsFile, dataset: str
 ) -> Weights:
-    authors = resolve_settings(dataset, [], dataset)
+    authors = _authors(dataset)
     if _task(model) != _task(authors.model):
-        raise InputError(
-            f"{path}: not a network for {dataset}: it takes {model.image_shape} images "
+        raise BadFileError(
+            f"not a network for {dataset}: it takes {model.image_shape} images "
             f"of {model.classes} classes"
         )
     return Weights(file, dataset, authors.model_copy(update={"model": model}), arrays)
 
 
 def _of_a_trial(
-    path: Path, saved: SavedWeights, arrays: Arrays, file: WeightsFile, dataset: str | None
+    saved: SavedWeights, arrays: Arrays, file: WeightsFile, dataset: str | None
 ) -> Weights:
     trial = saved.trial
     for code in trial.model.user_code.values():
-        raise InputError(f"{path}: its network needs {code}, and no code in a weights file is run")
+        raise BadFileError(f"its network needs {code}, and no code in a weights file is run")
     if dataset not in (None, trial.dataset):
-        raise InputError(f"{path}: trained on {trial.dataset}, but --dataset says {dataset}")
+        raise BadFileError(f"trained on {trial.dataset}, but --dataset says {dataset}")
     if trial.dataset not in DATASETS:
-        raise InputError(f"{path}: trained on {trial.dataset}, which this release cannot read")
-    authors = resolve_settings(trial.dataset, [], trial.dataset)
+        raise BadFileError(f"trained on {trial.dataset}, which this release cannot read")
     has_decoder = decoder_tensors(trial.model) & arrays.keys()
     model = trial.model if has_decoder else replace(trial.model, decoder="none")
     return Weights(
         file.model_copy(update={"format": "saved", "trial": trial, "step": saved.step}),
         trial.dataset,
-        authors.model_copy(update={"model": model, "data": trial.data}),
+        _authors(trial.dataset).model_copy(update={"model": model, "data": trial.data}),
         arrays,
         saved.data,
     )
@@ -248,13 +221,14 @@ def _current_checkpoint(path: Path) -> Path:
     return furthest.path if furthest else path
 
 
-def _first_unusable(weights: Weights) -> str | None:
+def _check_tensors(weights: Weights) -> None:
+    if problem := first_misfit(weights.settings.model, weights.arrays):
+        raise BadFileError(problem)
     for name, values in weights.arrays.items():
         if values.dtype.kind != "f" or not np.isfinite(values).all():
-            return f"{name} holds values that are not finite floating-point numbers"
+            raise BadFileError(f"{name} holds values that are not finite floating-point numbers")
         if name.endswith(".moving_variance") and (values < 0).any():
-            return f"{name} is negative, so the tensors are not in the expected order"
-    return None
+            raise BadFileError(f"{name} is negative, so the tensors are not in the expected order")
 
 
 def _read(paths: Sequence[Path]) -> list[bytes]:

@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Iterable
 from typing import IO, Any
 
-from audit.errors import InputError
+from audit.data.files import BadFileError
 
 # Each can make an object, so this bounds time and memory. A large array takes only a few.
 MAX_OPCODES = 10_000_000
@@ -50,7 +50,7 @@ class _CountedOpcodes(dict[int, Any]):
     def __getitem__(self, opcode: int) -> Any:
         self.count += 1
         if self.count > MAX_OPCODES:
-            raise InputError("it holds millions of Python objects; save the weights without them")
+            raise BadFileError("it holds millions of Python objects; save the weights without them")
         return super().__getitem__(opcode)
 
 

@@ -16,11 +16,15 @@ from typing import Any
 
 import h5py
 
-from audit.capsnet.weights.formats.named_tensors import as_float32, first_misfit, fit_network
+from audit.capsnet.weights.formats.named_tensors import (
+    Fitted,
+    as_float32,
+    first_misfit,
+    fit_network,
+)
 from audit.counts import counted
+from audit.data.files import BadFileError
 from audit.data.wrong_files import FETCH_AGAIN
-from audit.errors import InputError
-from implementations.interface import Array
 from implementations.model_file import description_from
 from implementations.models import NETWORKS, Description
 from implementations.parameters import Parameter
@@ -60,50 +64,42 @@ class _Layout:
         return len(tensors), True
 
 
-def read_keras(content: bytes, networks: Sequence[str]) -> tuple[Description, dict[str, Array]]:
-    """Whichever of the `networks` the file holds, with its tensors under their canonical names."""
+def read_keras(content: bytes, networks: Sequence[str]) -> Fitted:
+    """Whichever of the `networks` the file holds."""
     with _opened([content]) as [file]:
         if _SECTIONS.intersection(file) and "layer_names" not in file.attrs:
             return fit_network(_named_tensors([file]), networks)
         tensors = list(_tensors(file))
         layout = _closest(tensors, networks)
         if not layout.agreement(tensors)[1]:
-            raise InputError(_mismatch(tensors, layout))
+            raise BadFileError(_mismatch(tensors, layout))
         pairs = zip(layout.parameters, tensors, strict=True)
-        return layout.model, {
-            parameter.name: as_float32(tensor.source) for parameter, tensor in pairs
-        }
+        return layout.model, {p.name: as_float32(tensor.source) for p, tensor in pairs}
 
 
-def read_shards(
-    shards: Sequence[bytes], networks: Sequence[str]
-) -> tuple[Description, dict[str, Array]]:
+def read_shards(shards: Sequence[bytes], networks: Sequence[str]) -> Fitted:
     with _opened(shards) as files:
         return fit_network(_named_tensors(files), networks)
 
 
-def read_whole_model(content: bytes, most_bytes: int) -> tuple[Description, dict[str, Array]]:
+def read_whole_model(content: bytes, most_bytes: int) -> Fitted:
     with _damage_named(), zipfile.ZipFile(io.BytesIO(content)) as archive:
         if (
             archive.getinfo(CONFIG).file_size > MAX_CONFIG_BYTES
             or archive.getinfo(WHOLE_MODEL_WEIGHTS).file_size > most_bytes
         ):
-            raise InputError("a Keras model that unpacks to far more than our models do")
+            raise BadFileError("a Keras model that unpacks to far more than our models do")
         return read_unzipped(archive.read(CONFIG), archive.read(WHOLE_MODEL_WEIGHTS))
 
 
-def read_unzipped(config: bytes, weights: bytes) -> tuple[Description, dict[str, Array]]:
+def read_unzipped(config: bytes, weights: bytes) -> Fitted:
     """The configuration is read as data: nothing that it names is imported."""
     with _damage_named():
-        if (description := _described(config)) is None:
-            raise InputError(
-                "not a model from `implementations.tensorflow`: it is a whole Keras model of "
-                "another kind. Check that it is the one you meant"
-            )
+        description = _described(config)
     with _opened([weights]) as files:
         tensors = _named_tensors(files)
         if problem := first_misfit(description, tensors):
-            raise InputError(problem)
+            raise BadFileError(problem)
         names = (parameter.name for parameter in description.parameters())
         return description, {name: as_float32(tensors[name]) for name in names}
 
@@ -119,25 +115,28 @@ def _damage_named() -> Iterator[None]:
     try:
         yield
     except (*_DAMAGE, zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise InputError(f"cut short or damaged ({error}). {FETCH_AGAIN}") from None
+        raise BadFileError(f"cut short or damaged ({error}). {FETCH_AGAIN}") from None
 
 
-def _described(config: bytes) -> Description | None:
+def _described(config: bytes) -> Description:
     try:
         values = json.loads(config)["config"]["description"]
     except (ValueError, KeyError, TypeError):
-        return None
+        raise BadFileError(
+            "not a model from `implementations.tensorflow`: it is a whole Keras model of "
+            "another kind. Check that it is the one you meant"
+        ) from None
     try:
         return description_from(values)
     except ValueError as error:
-        raise InputError(str(error)) from None
+        raise BadFileError(str(error)) from None
 
 
 def _tensors(file: Any) -> Iterator[_Tensor]:
     # A whole saved model keeps its weights one level down.
     root = _member(file, "model_weights") if "model_weights" in list(file) else file
     if "layer_names" not in root.attrs:
-        raise InputError("an HDF5 file, but not Keras 2 weights: it lists no layer_names")
+        raise BadFileError("an HDF5 file, but not Keras 2 weights: it lists no layer_names")
     for layer in _names(root, "layer_names"):
         group = _member(root, layer)
         for weight in _names(group, "weight_names"):
@@ -157,7 +156,7 @@ def _named_tensors(files: Sequence[Any]) -> dict[str, Any]:
                 groups.setdefault(path, []).append(_member(file, path))
     layers = {str(parts[0].attrs.get("name")): parts for parts in groups.values()}
     if "routing" not in layers:
-        raise InputError(
+        raise BadFileError(
             "Keras 3 weights, but not of a model from `implementations.tensorflow`: "
             "no layer is called routing"
         )
@@ -175,16 +174,16 @@ def _named_tensors(files: Sequence[Any]) -> dict[str, Any]:
 
 def _checked(dataset: Any, name: str) -> Any:
     if not isinstance(dataset, h5py.Dataset) or dataset.dtype.kind != "f":
-        raise InputError(f"{name!r} is not an array of floating-point numbers")
+        raise BadFileError(f"{name!r} is not an array of floating-point numbers")
     if dataset.external or dataset.is_virtual:
-        raise InputError(f"{name!r} keeps its values in another file, which is not read")
+        raise BadFileError(f"{name!r} keeps its values in another file, which is not read")
     return dataset
 
 
 def _names(group: Any, attribute: str) -> list[str]:
     names = group.attrs.get(attribute, ())
     if len(names) > _MAX_NAMES:
-        raise InputError(f"more than the limit of {_MAX_NAMES:,} {attribute}")
+        raise BadFileError(f"more than the limit of {_MAX_NAMES:,} {attribute}")
     return [name.decode() if isinstance(name, bytes) else str(name) for name in names]
 
 
@@ -193,9 +192,9 @@ def _member(group: Any, path: str) -> Any:
     for step in path.split("/"):
         link = group.get(step, getlink=True) if isinstance(group, h5py.Group) else None
         if link is None:
-            raise InputError(f"{path!r} is listed, but is not in the file")
+            raise BadFileError(f"{path!r} is listed, but is not in the file")
         if not isinstance(link, h5py.HardLink):
-            raise InputError(f"{path!r} is a link, and links are not followed")
+            raise BadFileError(f"{path!r} is a link, and links are not followed")
         group = group[step]
     return group
 

@@ -2,11 +2,15 @@
 
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from audit.capsnet.weights.formats import keras_file
 from audit.capsnet.weights.formats.keras_file import CONFIG, MAX_CONFIG_BYTES, WHOLE_MODEL_WEIGHTS
+from audit.capsnet.weights.formats.named_tensors import Fitted
+from audit.data.files import BadFileError
 from audit.errors import InputError
 
 
@@ -31,7 +35,7 @@ def unzipped_model(path: Path) -> list[Path]:
 
 def shards(path: Path) -> list[Path]:
     """All of them, if `path` is their index, or a shard with its index beside it."""
-    index = index_of(path) or path
+    index = _index_of(path) or path
     match _json(index):
         case {"weight_map": dict(places)}:
             lists = (place if isinstance(place, list) else [place] for place in places.values())
@@ -48,7 +52,20 @@ def shards(path: Path) -> list[Path]:
     return [index.with_name(name) for name in names]
 
 
-def index_of(path: Path) -> Path | None:
+def read_alone(path: Path, content: bytes, networks: Sequence[str]) -> Fitted:
+    """An HDF5 file, which may be a shard that has lost its index."""
+    try:
+        return keras_file.read_keras(content, networks)
+    except BadFileError as error:
+        if (index := _index_of(path)) is None:
+            raise
+        raise BadFileError(
+            f"named as one shard of Keras weights: put {index.name} and the other shards beside "
+            f"it. Read alone: {error}"
+        ) from None
+
+
+def _index_of(path: Path) -> Path | None:
     """Where its index would be, if `path` is named as a shard is."""
     named = re.fullmatch(r"(.*)_\d{5}\.weights\.h5", path.name)
     return path.with_name(f"{named[1]}.weights.json") if named else None

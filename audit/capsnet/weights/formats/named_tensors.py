@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from audit.errors import InputError
+from audit.data.files import BadFileError
 from implementations.interface import Array
 from implementations.models import NETWORKS, Description
 
 Tensors = Mapping[str, Any]
 """By canonical name. Only their shapes are looked at until they are known to fit."""
+Fitted = tuple[Description, dict[str, Array]]
+"""The network that a file holds, and its tensors under their canonical names."""
 
 
 def first_misfit(model: Description, arrays: Tensors) -> str | None:
@@ -25,7 +27,7 @@ def first_misfit(model: Description, arrays: Tensors) -> str | None:
     return None
 
 
-def fit_network(tensors: Tensors, networks: Sequence[str]) -> tuple[Description, dict[str, Array]]:
+def fit_network(tensors: Tensors, networks: Sequence[str]) -> Fitted:
     """Whichever of the `networks` the tensors are, with their values."""
     variants = {name: _variant(model, tensors) for name, model in NETWORKS.items()}
     problems = {name: _misfit(model, tensors) for name, model in variants.items()}
@@ -34,7 +36,7 @@ def fit_network(tensors: Tensors, networks: Sequence[str]) -> tuple[Description,
         return variants[chosen[0]], {name: as_float32(tensor) for name, tensor in tensors.items()}
     closest = min(networks, key=lambda name: len(_names(variants[name]) ^ tensors.keys()))
     hint = f". The file fits the {fitting[0]} network: check --dataset" if fitting else ""
-    raise InputError(f"not the {closest} network: {problems[closest]}{hint}")
+    raise BadFileError(f"not the {closest} network: {problems[closest]}{hint}")
 
 
 def as_float32(tensor: Any) -> Array:

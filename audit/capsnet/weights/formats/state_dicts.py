@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import safetensors.numpy
 
-from audit.capsnet.weights.formats.named_tensors import fit_network
-from audit.errors import InputError
+from audit.capsnet.weights.formats.named_tensors import Fitted, fit_network
+from audit.data.files import BadFileError
+from audit.data.wrong_files import FETCH_AGAIN
 from implementations.interface import Array
 from implementations.models import Description
 
@@ -26,6 +28,18 @@ class StateDict(NamedTuple):
     tensors: Mapping[str, Any]
 
 
+def read_safetensors(content: bytes, networks: Sequence[str]) -> Fitted:
+    try:
+        tensors = safetensors.numpy.load(content)
+    except safetensors.SafetensorError as error:
+        raise BadFileError(f"cut short or damaged ({error}). {FETCH_AGAIN}") from None
+    except (KeyError, TypeError) as error:
+        raise BadFileError(
+            f"NumPy lacks its type of number ({error}); save it in float32"
+        ) from None
+    return the_model(models_in(dict(sorted(tensors.items()))), networks)
+
+
 def models_in(table: Mapping[Any, Any], place: str = "") -> list[StateDict]:
     """One for each prefix. A name belongs to the longest prefix that it has."""
     names = [name for name in table if isinstance(name, str)]
@@ -37,12 +51,10 @@ def models_in(table: Mapping[Any, Any], place: str = "") -> list[StateDict]:
     return [StateDict(f"{place}{prefix}*", tensors) for prefix, tensors in models.items()]
 
 
-def the_model(
-    states: Sequence[StateDict], networks: Sequence[str]
-) -> tuple[Description, dict[str, Array]]:
+def the_model(states: Sequence[StateDict], networks: Sequence[str]) -> Fitted:
     """The one that fits one of the `networks`. Equal copies count as one."""
     if not states:
-        raise InputError(
+        raise BadFileError(
             f"not the tensors of one model from `implementations`: none is called {_LANDMARK}"
         )
     different: list[tuple[str, Description, dict[str, Array]]] = []
@@ -50,7 +62,7 @@ def the_model(
     for place, tensors in states:
         try:
             model, arrays = fit_network(_canonical_tensors(tensors), networks)
-        except InputError as misfit:
+        except BadFileError as misfit:
             misfits.append(misfit)
             continue
         if not any(model == other and _equal(arrays, known) for _, other, known in different):
@@ -59,7 +71,7 @@ def the_model(
         raise misfits[0]
     if len(different) > 1:
         places = ", ".join(f"{place!r:.100}" for place, *_ in different[:5])
-        raise InputError(
+        raise BadFileError(
             f"a file with {len(different)} models whose weights differ: {places}. "
             "Save the one that you mean alone, with `torch.save(model.state_dict(), FILE)`"
         )

@@ -15,11 +15,12 @@ from typing import IO, Any
 import numpy as np
 
 from audit.capsnet.weights.formats.inert_pickle import InertUnpickler, Unbuilt
+from audit.capsnet.weights.formats.named_tensors import Fitted
 from audit.capsnet.weights.formats.state_dicts import StateDict, models_in, the_model
+from audit.data.files import BadFileError
 from audit.data.wrong_files import FETCH_AGAIN
-from audit.errors import InputError
 from implementations.interface import Array
-from implementations.models import NETWORKS, Description
+from implementations.models import NETWORKS
 
 _LEGACY_START = rb"\x80[\x02-\x05](\x95.{8})?\x8a\x0al\xfc\x9c"
 _BFLOAT16 = "torch.BFloat16Storage"
@@ -64,20 +65,18 @@ def is_torch_file(content: bytes, members: list[str]) -> bool:
     return _is_legacy(content) or ("data.pkl" in names and "constants.pkl" not in names)
 
 
-def read_torch(
-    content: bytes, most_bytes: int, networks: Sequence[str]
-) -> tuple[Description, dict[str, Array]]:
-    """Whichever of the `networks` the file holds, with its tensors under their canonical names."""
+def read_torch(content: bytes, most_bytes: int, networks: Sequence[str]) -> Fitted:
+    """Whichever of the `networks` the file holds."""
     try:
         saved, storages = _legacy(content) if _is_legacy(content) else _zipped(content, most_bytes)
         plain, pickled = (_with_values(states, storages) for states in _state_dicts(saved))
         found = the_model(plain, networks)
         # A pickled model is never the answer, but it makes the file ambiguous if it differs.
         return the_model(plain + pickled, networks) if pickled else found
-    except InputError:
+    except BadFileError:
         raise
     except Exception as error:  # A damaged pickle fails in every way.
-        raise InputError(
+        raise BadFileError(
             f"a PyTorch file, cut short or damaged ({error!r:.100}). {FETCH_AGAIN}"
         ) from None
 
@@ -90,9 +89,9 @@ def _zipped(content: bytes, most_bytes: int) -> tuple[object, _Storages]:
     archive = zipfile.ZipFile(io.BytesIO(content))
     root = next(n for n in archive.namelist() if n.endswith("/data.pkl")).partition("/")[0]
     if sum(member.file_size for member in archive.infolist()) > most_bytes:
-        raise InputError("a PyTorch file that unpacks to far more than our models' weights")
+        raise BadFileError("a PyTorch file that unpacks to far more than our models' weights")
     if f"{root}/byteorder" in archive.namelist() and archive.read(f"{root}/byteorder") == b"big":
-        raise InputError(_BIG_ENDIAN)
+        raise BadFileError(_BIG_ENDIAN)
     saved = _Unpickler(io.BytesIO(archive.read(f"{root}/data.pkl"))).load()
     return saved, cache(lambda key: archive.read(f"{root}/data/{key}"))
 
@@ -101,7 +100,7 @@ def _legacy(content: bytes) -> tuple[object, _Storages]:
     file = io.BytesIO(content)
     _magic, _version, machine = (InertUnpickler(file).load() for _ in range(3))
     if not machine["little_endian"]:
-        raise InputError(_BIG_ENDIAN)
+        raise BadFileError(_BIG_ENDIAN)
     unpickler = _Unpickler(file)
     saved, storages = unpickler.load(), {}
     for key in InertUnpickler(file).load():
@@ -129,17 +128,17 @@ def _state_dicts(saved: object) -> tuple[list[StateDict], list[StateDict]]:
             plain += models_in(table, place)
     if pickled and not plain:
         # Its switches and any subclass's code would be lost in silence.
-        raise InputError(
+        raise BadFileError(
             "a whole pickled model, and loading that would run code. "
             "Save the weights, with `torch.save(model.state_dict(), FILE)`"
         )
     if not plain:
-        raise InputError(
+        raise BadFileError(
             "a PyTorch file, but not the `state_dict` of a model from `implementations.pytorch`, "
             "nor a checkpoint with one: it has no routing.weights"
         )
     if not (of_tensors := [state for state in plain if not _has_numpy_layers(state)]):
-        raise InputError(
+        raise BadFileError(
             "a `state_dict` with NumPy arrays in place of tensors, which is not read. "
             "Save it with `torch.save({k: torch.as_tensor(v) for k, v in state.items()}, FILE)`"
         )
@@ -218,7 +217,7 @@ def _array(name: str, tensor: Unbuilt, storages: _Storages) -> Array:
                 dtype, steps = np.dtype("<f4"), [2 * step for step in steps]
             # NumPy checks that the view lies inside the storage.
             return np.ndarray(shape, dtype, storage, offset * dtype.itemsize, steps)
-    raise InputError(
+    raise BadFileError(
         f"{name!r:.100} is not a plain tensor: it is sparse, quantised or without values. "
         "Save the model in float32"
     )
