@@ -88,13 +88,9 @@ class Subject(Frozen):
         return self.model.title
 
     @property
-    def data_title(self) -> str:
-        return self.data.label
-
-    @property
     def title(self) -> str:
         switches = "".join(f", {axis}={level}" for axis, level in self.switched.items())
-        return f"{self.network_title} on {self.data_title}{switches}"
+        return f"{self.network_title} on {self.data.label}{switches}"
 
     @property
     def runs_users_code(self) -> bool:

@@ -7,8 +7,6 @@ import click
 from audit.capsnet.cli.probing import (
     ProbeRequest,
     over_seeds,
-    print_result,
-    print_seeds,
     probe_options,
     read_request,
     seed_label,
@@ -36,7 +34,7 @@ from audit.counts import counted
     show_default=True,
     help="What comes in from outside the image. The paper does not say.",
 )
-def command(as_json: bool, interpolation: str, border: str, **options: Any) -> None:
+def command(interpolation: str, border: str, **options: Any) -> None:
     """Run the paper's Table 5 experiment on a weights file, or on an arm's seeds.
 
     The result is stored for the report. Each test image is moved in 73 ways, so this costs 73 times
@@ -48,17 +46,17 @@ def command(as_json: bool, interpolation: str, border: str, **options: Any) -> N
         (result,) = request.measured(measure)
         rows = {"these weights": map(_cell, result.network.values())}
         text = "\n".join([_table(result, rows), *_left_out(result, "Left out")])
-        print_result(result.subject, request.setup, text, _values(result), as_json)
+        request.print_result(result.subject, text, _values(result))
         save_equivariance(request.store, result)
         return
     results = []
     for result in request.measured(measure):
         save_equivariance(request.store, result)
         results.append(result)
-    _print_every_seed(request, results, as_json)
+    _print_every_seed(request, results)
 
 
-def _print_every_seed(request: ProbeRequest, results: list["Equivariance"], as_json: bool) -> None:
+def _print_every_seed(request: ProbeRequest, results: list[Equivariance]) -> None:
     kinds = results[0].network
     means = {
         kind: over_seeds((each.network[kind].first for each in results), most=1) for kind in kinds
@@ -74,16 +72,16 @@ def _print_every_seed(request: ProbeRequest, results: list["Equivariance"], as_j
     for each in results:
         lines += _left_out(each, f"Left out for {seed_label(each.subject)}")
     seeds = [(each.subject, _values(each)) for each in results]
-    print_seeds(request, seeds, "\n".join(lines), {"shares": means}, as_json)
+    request.print_seeds(seeds, "\n".join(lines), shares=means)
 
 
-def _values(result: "Equivariance") -> dict[str, Any]:
+def _values(result: Equivariance) -> dict[str, Any]:
     values = result.model_dump(mode="json", exclude={"subject"})
     values["shares"] = values.pop("network")
     return values
 
 
-def _table(result: "Equivariance", own: Mapping[str, Iterable[str]], cell_width: int = 16) -> str:
+def _table(result: Equivariance, own: Mapping[str, Iterable[str]], cell_width: int = 16) -> str:
     rows = {
         "": result.network,
         **own,
@@ -103,7 +101,7 @@ def _table(result: "Equivariance", own: Mapping[str, Iterable[str]], cell_width:
     return "\n".join(lines)
 
 
-def _left_out(result: "Equivariance", opening: str) -> list[str]:
+def _left_out(result: Equivariance, opening: str) -> list[str]:
     return [
         f"{opening}: {counted(still, 'image')} whose capsule does not change under {kind}."
         for kind, shares in result.network.items()
@@ -111,6 +109,6 @@ def _left_out(result: "Equivariance", opening: str) -> list[str]:
     ]
 
 
-def _cell(shares: "VarianceShares") -> str:
+def _cell(shares: VarianceShares) -> str:
     spread = "" if shares.deviation is None else f" ± {100 * shares.deviation:5.2f}"
     return f"{100 * shares.first:.2f}{spread}"

@@ -10,8 +10,6 @@ from audit.atomic import write_atomically
 from audit.capsnet.cli.probing import (
     ProbeRequest,
     over_seeds,
-    print_result,
-    print_seeds,
     probe_options,
     read_request,
     seed_label,
@@ -40,7 +38,7 @@ from audit.errors import InputError
     type=click.IntRange(min=1),
     help="MultiMNIST: pairs for each test digit. The paper has 1000. [default: 1]",
 )
-def command(as_json: bool, scores: Path | None, **options: Any) -> None:
+def command(scores: Path | None, **options: Any) -> None:
     """Score a weights file, or an arm's seeds, on a test set, and store that for the report."""
     check_suffix("--scores", scores, ".npy")
     request = read_request(**options, every_seed=True)
@@ -48,12 +46,12 @@ def command(as_json: bool, scores: Path | None, **options: Any) -> None:
     if others and scores:
         raise InputError("--scores holds one seed's scores; choose that with --seed")
     if others:
-        _every_seed(request, as_json)
+        _every_seed(request)
         return
     if scores and scores.exists() and first.exists() and scores.samefile(first):
         raise InputError(f"--scores: {scores} is the weights file; choose another name")
     ((score, lengths),) = request.measured(partial(evaluate, keep_scores=scores is not None))
-    print_result(score.subject, request.setup, *_shown(score, request.setup), as_json)
+    request.print_result(score.subject, *_shown(score, request.setup))
     try:
         request.store.write(WEIGHTS_SCORE, score.subject.key(), score)
     finally:
@@ -63,7 +61,7 @@ def command(as_json: bool, scores: Path | None, **options: Any) -> None:
             write_atomically(scores, buffer.getvalue())
 
 
-def _every_seed(request: ProbeRequest, as_json: bool) -> None:
+def _every_seed(request: ProbeRequest) -> None:
     seeds, lines = [], []
     for score, _ in request.measured(evaluate):
         request.store.write(WEIGHTS_SCORE, score.subject.key(), score)
@@ -73,10 +71,10 @@ def _every_seed(request: ProbeRequest, as_json: bool) -> None:
     error = over_seeds((values["error_percent"] for _, values in seeds), most=100)
     interval = "{low:.3f} to {high:.3f}".format_map(error["interval"])
     lines.append(f"mean of {len(seeds):,} seeds: {error['mean']:.3f} % (95 % interval {interval})")
-    print_seeds(request, seeds, "\n".join(lines), {"error_percent": error}, as_json)
+    request.print_seeds(seeds, "\n".join(lines), error_percent=error)
 
 
-def _shown(score: "WeightsScore", setup: "Setup") -> tuple[str, dict[str, Any]]:
+def _shown(score: WeightsScore, setup: Setup) -> tuple[str, dict[str, Any]]:
     """As text, and as JSON."""
     subject, outcome = score.subject, score.outcome
     errors = int(score.errors) if score.errors % 1 == 0 else score.errors

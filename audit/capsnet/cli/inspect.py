@@ -1,12 +1,12 @@
+from functools import partial
 from typing import Any
 
 import click
 
-from audit.capsnet.cli.probing import print_result, probe_options, read_request
+from audit.capsnet.cli.probing import probe_options, read_request
 from audit.capsnet.cli.weights_options import weights_options
 from audit.capsnet.probes.inspection import inspect
 from audit.capsnet.stored import INSPECTION
-from audit.cli.progress import shown_progress
 
 
 @click.command("inspect")
@@ -18,15 +18,13 @@ from audit.cli.progress import shown_progress
     show_default=True,
     help="Keep the decoder, which is most of the size, so that the page can run it.",
 )
-def command(as_json: bool, live_decoder: bool, **options: Any) -> None:
+def command(live_decoder: bool, **options: Any) -> None:
     """Record the inside of the capsules. `audit report` then draws it as capsules.html."""
     request = read_request(**options)
-    (weights,), setup, store = request.weights(), request.setup, request.store
-    with shown_progress() as progress:
-        inspected = inspect(weights, setup, progress, live_decoder=live_decoder)
-    path = store.path(INSPECTION, inspected.save(store))
+    (inspected,) = request.measured(partial(inspect, live_decoder=live_decoder))
+    path = request.store.path(INSPECTION, inspected.save(request.store))
     size = sum(file.stat().st_size for file in path.parent.glob(f"{path.stem}.*"))
     result = inspected.inspection
     text = f"Stored {result.subject.examples:,} examples' summary as {path} ({size / 1e6:.2f} MB)"
     values = {"stored": str(path), "bytes": size, "decoder_error": result.decoder_error}
-    print_result(result.subject, setup, text, values, as_json)
+    request.print_result(result.subject, text, values)

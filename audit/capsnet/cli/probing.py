@@ -56,25 +56,81 @@ probe_options = options.together(
 class ProbeRequest:
     chosen: ChosenWeights
     note: str
-    setup: "Setup"
-    store: "Store"
+    setup: Setup
+    store: Store
+    as_json: bool
 
-    def weights(self) -> Iterator["Weights"]:
-        for path in self.chosen.files:
-            weights = load_weights(path, self.chosen.dataset, self.note)
-            named = self.chosen.arm
-            yield weights.scored_by(named.stored.arm.settings.analysis.metric) if named else weights
-
-    def measured(self, measure: Callable[["Weights", "Prober", "Progress"], T]) -> Iterator[T]:
+    def measured(self, measure: Callable[[Weights, Prober, Progress], T]) -> Iterator[T]:
         """Each file's result, as it comes."""
+        files = self.chosen.files
         with shown_progress() as progress:
-            count = len(self.chosen.files)
-            yield from probe_each(self.weights(), count, self.setup, measure, progress)
+            yield from probe_each(map(self._load, files), len(files), self.setup, measure, progress)
+
+    def print_result(self, subject: Subject, text: str, values: Mapping[str, Any]) -> None:
+        text = f"{subject.weights.name}: {subject.weights.origin}\n{text}"
+        self._print(subject, text, {**values, **self._about(subject)})
+
+    def print_seeds(
+        self, seeds: Sequence[tuple[Subject, Mapping[str, Any]]], text: str, **means: Any
+    ) -> None:
+        """Several seeds of an arm. In JSON each is as `print_result` gives it, with its `seed`."""
+        found = self.chosen.arm
+        assert found is not None
+        stored = found.stored
+        values = {
+            "protocol": stored.study.protocol,
+            "arm": stored.name,
+            "budget": stored.study.budget_name,
+            "steps": stored.arm.trial.steps,
+            "selection": stored.rule,
+            **means,
+            "left_out": [{"seed": seed, "reason": why} for seed, why in found.left_out.items()],
+            "seeds": [
+                {"seed": seed, **own, **self._about(subject)}
+                for seed, (subject, own) in zip(found.seeds, seeds, strict=True)
+            ],
+        }
+        self._print(seeds[0][0], text, values)
+
+    def _load(self, path: Path) -> Weights:
+        weights, named = load_weights(path, self.chosen.dataset, self.note), self.chosen.arm
+        return weights.scored_by(named.stored.arm.settings.analysis.metric) if named else weights
+
+    def _print(self, subject: Subject, text: str, values: Mapping[str, Any]) -> None:
+        if subject.trained_on_other_data:
+            click.echo("warning: these weights were trained on other data than this", err=True)
+        if subject.priors_misfit:
+            click.echo(f"note: {PRIORS_MISFIT}", err=True)
+        if self.as_json:
+            click.echo(json.dumps(values, indent=2))
+            return
+        click.echo(f"{subject.title}, on {subject.backend}")
+        for line in (*naming_lines(self._data_files(subject)), text):
+            click.echo(line)
+
+    def _data_files(self, subject: Subject) -> tuple[Path, ...]:
+        return DATASETS[subject.data.name].files(self.setup.data_dir)
+
+    def _about(self, subject: Subject) -> dict[str, Any]:
+        of_the_file = {"name", "sha256", "format", "released", "step"}
+        return {
+            "examples": subject.examples,
+            "whole_test": subject.whole_test,
+            "dataset": subject.data.name,
+            "canonical_data": subject.data.canonical,
+            "data_files": list(map(str, self._data_files(subject))),
+            "view": subject.view,
+            "network": subject.model.kind,
+            "switched": subject.switched,
+            "backend": subject.backend,
+            "weights": subject.weights.model_dump(include=of_the_file),
+        }
 
 
 def read_request(
     *,
     store: Path | None,
+    as_json: bool,
     note: str,
     switches: tuple[str, ...],
     backend: str | None,
@@ -88,42 +144,7 @@ def read_request(
     if not chosen.files:
         raise InputError("give --weights, or else --protocol and --arm")
     setup = Setup(backend, device, chosen.data_dir, switched, examples, partners)
-    return ProbeRequest(chosen, note, setup, Store(store or DEFAULT_STORE))
-
-
-def print_result(
-    subject: "Subject", setup: "Setup", text: str, values: Mapping[str, Any], as_json: bool
-) -> None:
-    weights = subject.weights
-    text = f"{weights.name}: {weights.origin}\n{text}"
-    _print(subject, setup, text, {**values, **_about(subject, setup)}, as_json)
-
-
-def print_seeds(
-    request: ProbeRequest,
-    seeds: Sequence[tuple["Subject", Mapping[str, Any]]],
-    text: str,
-    means: Mapping[str, Any],
-    as_json: bool,
-) -> None:
-    """Several seeds of an arm. In JSON each is as `print_result` gives it, with its `seed`."""
-    found, setup = request.chosen.arm, request.setup
-    assert found is not None
-    stored = found.stored
-    values = {
-        "protocol": stored.study.protocol,
-        "arm": stored.name,
-        "budget": stored.study.budget_name,
-        "steps": stored.arm.trial.steps,
-        "selection": stored.rule,
-        **means,
-        "left_out": [{"seed": seed, "reason": why} for seed, why in found.left_out.items()],
-        "seeds": [
-            {"seed": seed, **own, **_about(subject, setup)}
-            for seed, (subject, own) in zip(found.seeds, seeds, strict=True)
-        ],
-    }
-    _print(seeds[0][0], setup, text, values, as_json)
+    return ProbeRequest(chosen, note, setup, Store(store or DEFAULT_STORE), as_json)
 
 
 def over_seeds(values: Iterable[float], most: float) -> dict[str, Any]:
@@ -136,42 +157,7 @@ def over_seeds(values: Iterable[float], most: float) -> dict[str, Any]:
     return {"mean": found.mean, "interval": ends, "deviation": found.deviation}
 
 
-def seed_label(subject: "Subject") -> str:
+def seed_label(subject: Subject) -> str:
     weights = subject.weights
     assert weights.trial is not None
     return f"seed {weights.trial.seed}, step {weights.step:,}"
-
-
-def _print(
-    subject: "Subject", setup: "Setup", text: str, values: Mapping[str, Any], as_json: bool
-) -> None:
-    if subject.trained_on_other_data:
-        click.echo("warning: these weights were trained on other data than this", err=True)
-    if subject.priors_misfit:
-        click.echo(f"note: {PRIORS_MISFIT}", err=True)
-    if as_json:
-        click.echo(json.dumps(values, indent=2))
-        return
-    click.echo(f"{subject.title}, on {subject.backend}")
-    for line in (*naming_lines(_data_files(subject, setup)), text):
-        click.echo(line)
-
-
-def _data_files(subject: "Subject", setup: "Setup") -> tuple[Path, ...]:
-    return DATASETS[subject.data.name].files(setup.data_dir)
-
-
-def _about(subject: "Subject", setup: "Setup") -> dict[str, Any]:
-    weights = subject.weights
-    return {
-        "examples": subject.examples,
-        "whole_test": subject.whole_test,
-        "dataset": subject.data.name,
-        "canonical_data": subject.data.canonical,
-        "data_files": list(map(str, _data_files(subject, setup))),
-        "view": subject.view,
-        "network": subject.model.kind,
-        "switched": subject.switched,
-        "backend": subject.backend,
-        "weights": weights.model_dump(include={"name", "sha256", "format", "released", "step"}),
-    }

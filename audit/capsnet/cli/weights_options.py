@@ -54,7 +54,7 @@ def weights_options(seeds: str) -> Callable[[options.Command], options.Command]:
 class ChosenWeights:
     files: Sequence[Path]
     """Empty if the options name none."""
-    arm: "ArmWeights | None"
+    arm: ArmWeights | None
     dataset: str | None
     data_dir: Path | None
 

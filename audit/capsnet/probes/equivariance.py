@@ -61,7 +61,7 @@ class Resampling:
 
 
 def measure_equivariance(
-    weights: Weights, prober: Prober, progress: Progress = unreported, *, resampling: Resampling
+    weights: Weights, prober: Prober, progress: Progress, resampling: Resampling
 ) -> Equivariance:
     if weights.settings.model.objects != 1:
         raise InputError(

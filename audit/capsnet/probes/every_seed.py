@@ -8,7 +8,7 @@ from audit.analysis.results import load_studies
 from audit.capsnet.analysis.table_5 import is_full_length, selected_probes
 from audit.capsnet.paper import EquivarianceClaim, load_paper
 from audit.capsnet.probes.equivariance import Resampling, measure_equivariance, save_equivariance
-from audit.capsnet.probes.probe import Progress, Setup, probe_each, unreported
+from audit.capsnet.probes.probe import Progress, Setup, probe_each
 from audit.capsnet.stored import EQUIVARIANCE
 from audit.capsnet.weights.reading import load_weights
 from audit.capsnet.weights.stored_arms import KeptWeights, kept_weights
@@ -40,13 +40,9 @@ def unmeasured_models(store: Path) -> list[Path]:
     return list(dict.fromkeys(models))
 
 
-def measure_every_seed(
-    store: Path, setup: Setup, progress: Progress = unreported
-) -> Iterator[Path]:
+def measure_every_seed(store: Path, setup: Setup, progress: Progress) -> Iterator[Path]:
     """Stores each result as it comes, and yields its file."""
-    models, measure = (
-        unmeasured_models(store),
-        partial(measure_equivariance, resampling=Resampling()),
-    )
+    models = unmeasured_models(store)
+    measure = partial(measure_equivariance, resampling=Resampling())
     for result in probe_each(map(load_weights, models), len(models), setup, measure, progress):
         yield save_equivariance(Store(store), result)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from audit.capsnet.probes.capsule_statistics import class_statistics
 from audit.capsnet.probes.live_decoder import masked, round_decoder
-from audit.capsnet.probes.probe import Probe, Progress, Setup, open_probe, unreported
+from audit.capsnet.probes.probe import Probe, Prober, Progress
 from audit.capsnet.probes.routing import routing_views
 from audit.capsnet.stored import DECODER, INSPECTION, VIEWS, CapsuleViews, Inspection
 from audit.capsnet.weights.reading import Weights
@@ -52,46 +52,44 @@ class Inspected:
         return key
 
 
-def inspect(
-    weights: Weights, setup: Setup, progress: Progress = unreported, *, live_decoder: bool = True
-) -> Inspected:
+def inspect(weights: Weights, prober: Prober, progress: Progress, live_decoder: bool) -> Inspected:
     if weights.settings.model.image_channels == _COLOUR:
         raise InputError(f"{weights.file.name} takes colour images, and the page draws only grey")
-    with open_probe(weights, setup, view="test") as probe:
-        model, network = probe.subject.model, probe.build()
-        capsules, labels = _capsules(probe, network, progress)
-        statistics = class_statistics(capsules, labels)
-        lengths = capsule_lengths(capsules)
-        outcome = outcome_of(lengths, labels)
-        predicted = top_classes(lengths, model.objects)
+    probe = prober.probe(weights, view="test")
+    model, network = probe.subject.model, probe.build()
+    capsules, labels = _capsules(probe, network, progress)
+    statistics = class_statistics(capsules, labels)
+    lengths = capsule_lengths(capsules)
+    outcome = outcome_of(lengths, labels)
+    predicted = top_classes(lengths, model.objects)
 
-        samples = _first_of_each_class(labels, SAMPLES_PER_CLASS)
-        coupled = _first_of_each_class(labels, COUPLING_EXAMPLES_PER_CLASS)
-        mistakes = np.unique(np.array(outcome.wrong, np.int64))[:SHOWN_MISTAKES]
-        images = _images_at(probe.view, np.union1d(coupled, mistakes))
-        inputs, input_range = _input_pictures(np.array([images[n] for n in (*samples, *mistakes)]))
-        routing = routing_views(
-            probe,
-            (images[samples[0]][None], labels[samples[:1]]),
-            (np.array([images[n] for n in coupled]), labels[coupled]),
-        )
-        has_decoder = model.decoder != "none"
-        views = CapsuleViews(
-            input_range=input_range,
-            inputs=inputs[: len(samples)],
-            positions=samples,
-            labels=labels[samples],
-            predicted=predicted[samples],
-            mistake_inputs=inputs[len(samples) :],
-            mistake_positions=mistakes,
-            mistake_labels=labels[mistakes],
-            mistake_lengths=lengths[mistakes],
-            **statistics,
-            **routing,
-            **(_drawings(network, capsules[samples], predicted[samples]) if has_decoder else {}),
-        )
-        live = has_decoder and live_decoder
-        decoder, error = round_decoder(probe, network, views) if live else (None, None)
+    samples = _first_of_each_class(labels, SAMPLES_PER_CLASS)
+    coupled = _first_of_each_class(labels, COUPLING_EXAMPLES_PER_CLASS)
+    mistakes = np.unique(np.array(outcome.wrong, np.int64))[:SHOWN_MISTAKES]
+    images = _images_at(probe.view, np.union1d(coupled, mistakes))
+    inputs, input_range = _input_pictures(np.array([images[n] for n in (*samples, *mistakes)]))
+    routing = routing_views(
+        probe,
+        (images[samples[0]][None], labels[samples[:1]]),
+        (np.array([images[n] for n in coupled]), labels[coupled]),
+    )
+    has_decoder = model.decoder != "none"
+    views = CapsuleViews(
+        input_range=input_range,
+        inputs=inputs[: len(samples)],
+        positions=samples,
+        labels=labels[samples],
+        predicted=predicted[samples],
+        mistake_inputs=inputs[len(samples) :],
+        mistake_positions=mistakes,
+        mistake_labels=labels[mistakes],
+        mistake_lengths=lengths[mistakes],
+        **statistics,
+        **routing,
+        **(_drawings(network, capsules[samples], predicted[samples]) if has_decoder else {}),
+    )
+    live = has_decoder and live_decoder
+    decoder, error = round_decoder(probe, network, views) if live else (None, None)
     inspection = Inspection(subject=probe.subject, outcome=outcome, decoder_error=error)
     return Inspected(inspection, views, decoder)
 

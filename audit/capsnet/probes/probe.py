@@ -1,11 +1,11 @@
 """What every probe starts from: checked weights, a test view, and a backend to run them on."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -58,21 +58,16 @@ class Probe:
         self, model: Description | None = None, arrays: Mapping[str, Array] | None = None
     ) -> Network:
         """The subject's network, or a variant of it that needs no tensors of its own."""
-        model, arrays = model or self.subject.model, {**self.arrays, **(arrays or {})}
-        with self._buildable():
-            return self.backend.build(model, {p.name: arrays[p.name] for p in model.parameters()})
+        changed = {**self.arrays, **(arrays or {})}
+        return self._built(self.backend.build, model or self.subject.model, changed)
 
     def build_fastest(self) -> Built:
         """The subject's network on the kernels that a trial would get, for a long experiment."""
-        model = self.subject.model
-        with self._buildable():
-            arrays = {p.name: self.arrays[p.name] for p in model.parameters()}
-            return self.backend.build_fastest(model, arrays)
+        return self._built(self.backend.build_fastest, self.subject.model, self.arrays)
 
-    @contextmanager
-    def _buildable(self) -> Iterator[None]:
+    def _built(self, build: Callable[..., T], model: Description, arrays: Mapping[str, Array]) -> T:
         try:
-            yield
+            return build(model, {p.name: arrays[p.name] for p in model.parameters()})
         except NotImplementedError as error:
             raise InputError(f"{self.subject.backend} cannot build this network: {error}") from None
 
@@ -83,22 +78,15 @@ class Probe:
 
 
 class Prober:
-    """One worker and one reading of the data, for any number of weights. Use it in a `with`."""
+    """One worker and one reading of the data, for any number of weights."""
 
-    def __init__(self, setup: Setup) -> None:
-        self.setup = setup
-        self._open = ExitStack()
+    def __init__(self, setup: Setup, closing: ExitStack) -> None:
+        self.setup, self._closing = setup, closing
         self._identities: dict[str, DataIdentity] = {}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._open.close()
 
     @cached_property
     def _backend(self) -> RemoteBackend:
-        return self._open.enter_context(RemoteBackend(self.setup.backend, self.setup.device))
+        return self._closing.enter_context(RemoteBackend(self.setup.backend, self.setup.device))
 
     def probe(self, weights: Weights, view: str | None = None) -> Probe:
         """Without a `view`, the one on which an arm with these settings is quoted."""
@@ -140,25 +128,20 @@ class Prober:
         return Probe(subject, settings.analysis.metric, examples, weights.arrays, backend)
 
 
-@contextmanager
-def open_probe(weights: Weights, setup: Setup, view: str | None = None) -> Iterator[Probe]:
-    with Prober(setup) as prober:
-        yield prober.probe(weights, view)
-
-
 def probe_each(
     weights: Iterable[Weights],
     count: int,
     setup: Setup,
     measure: Callable[[Weights, Prober, Progress], T],
-    progress: Progress = unreported,
+    progress: Progress,
 ) -> Iterator[T]:
     """Each result as it comes. `progress` counts through all `count` of them."""
 
     def through_all(earlier: int, done: int, total: int) -> None:
         progress(earlier * total + done, count * total)
 
-    with Prober(setup) as prober:
+    with ExitStack() as closing:
+        prober = Prober(setup, closing)
         for earlier, each in enumerate(weights):
             yield measure(each, prober, partial(through_all, earlier))
 
