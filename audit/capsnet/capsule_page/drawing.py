@@ -80,15 +80,9 @@ def plane(points: Values) -> Plane:
     return Plane((low + high) / 2, float((high - low).max()) or 1.0)
 
 
-@dataclass(frozen=True)
-class Dots:
-    strength: float
-    path: str
-
-
-def scatter(places: Values, strengths: Values) -> Iterator[Dots]:
-    """Grouped by shade, so that the page stays small and the strongest are drawn last."""
+def scatter(places: Values, strengths: Values) -> Iterator[tuple[float, str]]:
+    """A path for each shade, so that the page stays small and the strongest are drawn last."""
     shades = np.rint(strengths * _SHADES).astype(int)
     for shade in sorted(set(shades.tolist()), key=lambda shade: (abs(shade), shade)):
         distinct = np.unique(places[shades == shade], axis=0)
-        yield Dots(shade / _SHADES, "".join(f"M{x} {y}h0" for x, y in distinct))
+        yield shade / _SHADES, "".join(f"M{x} {y}h0" for x, y in distinct)

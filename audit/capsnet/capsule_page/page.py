@@ -5,13 +5,24 @@ from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from audit.analysis.selection import RULES, select
 from audit.capsnet.capsule_page import drawing
-from audit.capsnet.capsule_page.checkpoint import Choice, choice_of
-from audit.capsnet.capsule_page.contest import contest_in
-from audit.capsnet.capsule_page.live import live_decoder_data
+from audit.capsnet.capsule_page.dynamic_routing import contest_in
+from audit.capsnet.capsule_page.live_decoder import live_decoder_data
 from audit.capsnet.stored import DECODER, GRID_LIMIT, INSPECTION, VIEWS, CapsuleViews, Inspection
 from audit.report.filters import number
 from audit.store.evidence import Evidence, Found
+from audit.store.record import Evaluation
+from audit.study.settings import Rule
+
+
+@dataclass(frozen=True)
+class Choice:
+    """How inspected weights were chosen among their trial's checkpoints."""
+
+    rules: tuple[Rule, ...]
+    """Those that pick the weights' step. The file does not say which of them its user meant."""
+    evaluations: tuple[Evaluation, ...]
 
 
 @dataclass(frozen=True)
@@ -56,5 +67,16 @@ def _section(evidence: Evidence, found: Found[Inspection], number: int) -> Secti
     arrays, decoder = (evidence.attachment(found, name) for name in (VIEWS, DECODER))
     views = CapsuleViews(**arrays) if arrays else None
     live = live_decoder_data(subject.model, views, decoder) if views and decoder else None
-    choice = choice_of(subject.weights, evidence)
+    choice = _choice(found.value, evidence)
     return Section(f"weights-{number}", found.value, names, views, live, choice)
+
+
+def _choice(inspection: Inspection, evidence: Evidence) -> Choice | None:
+    """None without the trial's record."""
+    weights = inspection.subject.weights
+    found = evidence.record(weights.trial.id) if weights.trial else None
+    if found is None:
+        return None
+    evaluations = found.value.evaluations
+    picked = {rule: chosen.step for rule in RULES if (chosen := select(evaluations, rule))}
+    return Choice(tuple(rule for rule in picked if picked[rule] == weights.step), evaluations)

@@ -13,33 +13,10 @@ from PIL import Image
 from audit.counts import counted
 from audit.data import files, npz
 from audit.data.files import BadFileError
-from audit.data.images import source
+from audit.data.images import scale, source
 from audit.data.images.pictures import Squarer
-from audit.data.images.scale import (
-    BYTE,
-    FRACTION,
-    RGBA,
-    Measures,
-    black_and_white,
-    check_alike,
-    check_from_zero,
-    check_not_outshone,
-    check_varied,
-    first_holding,
-    measure,
-    ranges_of,
-    to_bytes,
-)
-from audit.data.images.source import (
-    SPELLINGS,
-    TEST,
-    TRAIN,
-    VALIDATION,
-    Pixels,
-    listing,
-    natural_order,
-    only_one,
-)
+from audit.data.images.scale import BYTE, FRACTION, RGBA, Measures
+from audit.data.images.source import SPELLINGS, TEST, TRAIN, VALIDATION, Pixels, listing
 from audit.data.names import storable
 from audit.data.preparation import PixelScale, TestSource
 
@@ -81,10 +58,10 @@ class ImageArrays:
     def blocks(self) -> Iterator[Pixels]:
         self._squarer, self._ends = Squarer(self.side), self._ends or self._measure()
         for stored in (b for split in self._splits for b in self._stored_blocks(split.images)):
-            block = to_bytes(stored[..., :3], *self._ends)
+            block = scale.to_bytes(stored[..., :3], *self._ends)
             if stored.shape[3] == RGBA:
-                opaque = first_holding(self._most_alpha, [FRACTION, BYTE])
-                block = np.concatenate([block, to_bytes(stored[..., 3:], 0, opaque)], axis=3)
+                opaque = scale.first_holding(self._most_alpha, [FRACTION, BYTE])
+                block = np.concatenate([block, scale.to_bytes(stored[..., 3:], 0, opaque)], axis=3)
             if block.shape[1:3] == (self.side, self.side) and block.shape[3] != RGBA:
                 yield block
             else:
@@ -120,18 +97,18 @@ class ImageArrays:
 
     def _measure(self) -> tuple[float, float]:
         """Sets `scale`, and returns black and white."""
-        ranges = ranges_of(
+        ranges = scale.ranges_of(
             np.concatenate([m for s in self._splits for m in self._measures(s.images)])
         )
         parts = np.split(ranges, [len(self.labels[0])])
         splits = {split.images: own for split, own in zip(self._splits, parts, strict=False)}
         for name, own in splits.items():
             with files.blaming(f"{self._path}, array {name}"):
-                check_from_zero(own)
-        check_alike(splits)
-        check_varied(ranges)
-        black, white = black_and_white(ranges, [FRACTION, BYTE])
-        check_not_outshone(ranges, white, np.concatenate(self.labels))
+                scale.check_from_zero(own)
+        scale.check_alike(splits)
+        scale.check_varied(ranges)
+        black, white = scale.black_and_white(ranges, [FRACTION, BYTE])
+        scale.check_not_outshone(ranges, white, np.concatenate(self.labels))
         with npz.open_array(self._path, self._splits[0].images) as stored:
             in_bytes = stored.dtype.kind in "iu" and white < BYTE and not black
         if (black, white) != (0, BYTE):
@@ -146,7 +123,7 @@ class ImageArrays:
                 if not np.isfinite(alpha := block[..., 3]).all():
                     raise BadFileError(f"the alpha channel of {name} has NaN or infinite values")
                 self._most_alpha = max(self._most_alpha, float(alpha.max()))
-            yield measure(block)
+            yield scale.measure(block)
 
     def _labels(self, name: str, images: int) -> NDArray[Any]:
         """Whole numbers, or text."""
@@ -184,7 +161,8 @@ class ImageArrays:
         source.check_classes(names)
         if empty := [repr(name) for name in given or () if name not in names[0]]:
             raise BadFileError(f"these classes are empty; no label names them: {listing(empty)}")
-        self.class_names = tuple(names[0] if numbered else sorted({*names[0]}, key=natural_order))
+        in_order = names[0] if numbered else sorted({*names[0]}, key=source.natural_order)
+        self.class_names = tuple(in_order)
         numbers = {name: number for number, name in enumerate(self.class_names)}
         self.labels = [
             np.array([numbers[name] for name in own])[position]
@@ -254,7 +232,7 @@ def _array(held: Sequence[str], kind: str, split: str, spelling: str) -> str | N
     if (usual := f"{kind}_{split}") in held:
         return usual
     pattern = f"({_KINDS[kind]})({spelling})|({spelling})({_KINDS[kind]})"
-    return only_one(
+    return source.only_one(
         [n for n in held if re.fullmatch(pattern, re.sub("[ _-]", "", n.lower()))], usual
     )
 

@@ -11,19 +11,10 @@ import numpy as np
 
 from audit.counts import counted
 from audit.data.files import BadFileError
-from audit.data.images import source
+from audit.data.images import scale, source
 from audit.data.images.layout import EXPECTED, check_no_companions, find_layout
 from audit.data.images.pictures import BYTES, FLOATS, INTEGERS, Squarer, is_picture, longer_edge
-from audit.data.images.scale import (
-    BYTE,
-    COLUMNS,
-    WORD,
-    black_and_white,
-    check_alike,
-    check_not_outshone,
-    check_varied,
-    ranges_of,
-)
+from audit.data.images.scale import BYTE, COLUMNS, WORD
 from audit.data.images.source import TEST, TRAIN, Pixels, listing, natural_order
 from audit.data.images.tree import files_under, names_in
 from audit.data.names import storable
@@ -94,8 +85,8 @@ class PictureFolder:
             raise BadFileError(f"mend or remove the pictures that cannot be read:\n  {lines}")
 
     def rescale(self) -> bool:
-        ranges, kinds = ranges_of(self._measures), self._kinds
-        check_varied(ranges)
+        ranges, kinds = scale.ranges_of(self._measures), self._kinds
+        scale.check_varied(ranges)
         if INTEGERS in kinds and FLOATS in kinds:
             raise BadFileError(
                 "some pictures hold floats and others 16- or 32-bit integers, which share no "
@@ -103,12 +94,12 @@ class PictureFolder:
             )
         deep, trained = kinds != BYTES, np.arange(len(kinds)) < len(self.labels[0])
         for own in (deep, ~deep):
-            check_alike({TRAIN: ranges[own & trained], TEST: ranges[own & ~trained]})
-        black, white = black_and_white(ranges[deep], [WORD]) if deep.any() else (0, None)
-        byte_white = BYTE if deep.all() else black_and_white(ranges[~deep], [BYTE])[1]
+            scale.check_alike({TRAIN: ranges[own & trained], TEST: ranges[own & ~trained]})
+        black, white = scale.black_and_white(ranges[deep], [WORD]) if deep.any() else (0, None)
+        byte_white = BYTE if deep.all() else scale.black_and_white(ranges[~deep], [BYTE])[1]
         for own, top in ((deep, white), (~deep, byte_white)):
             if top is not None and 2 * own.sum() >= len(own):
-                check_not_outshone(ranges[own], top, np.concatenate(self.labels)[own])
+                scale.check_not_outshone(ranges[own], top, np.concatenate(self.labels)[own])
         guess, self.scale = self.scale, PixelScale(black=black, white=white, byte_white=byte_white)
         return self.scale not in (guess, PixelScale())
 

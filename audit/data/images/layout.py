@@ -56,18 +56,15 @@ def check_no_companions(folder: str, pictures: Sequence[str]) -> None:
     apart = [name for name in pictures if _COMPANION_FOLDER.search(name)]
     suspects = apart if len(apart) < len(pictures) else []
     stems = {name: name.rpartition("/")[2].rsplit(".", 1)[0] for name in pictures}
-    plain = {_subject(stem) for stem in stems.values() if not _COMPANION_WORD.search(stem)}
+    plain = {_bare_name(stem) for stem in stems.values() if not _COMPANION_WORD.search(stem)}
     homes: dict[str, str] = {}
     # The shallower of two namesakes is taken for the example.
     for name in sorted(pictures, key=lambda name: name.count("/")):
         stem, home = stems[name], name.rpartition("/")[0]
-        word = _COMPANION_WORD.search(stem)
-        # `1_mask_2` is a second mask of `1`.
-        owners = (
-            {_subject(stem[: word.start()] + rest) for rest in (stem[word.end() :], "")}
-            if word
-            else set()
-        )
+        owners = set()
+        if word := _COMPANION_WORD.search(stem):
+            # `1_mask_2` is a second mask of `1`.
+            owners = {_bare_name(stem[: word.start()] + rest) for rest in (stem[word.end() :], "")}
         if homes.setdefault(stem, home) != home or owners & plain:
             suspects.append(name)
     if suspects:
@@ -78,7 +75,7 @@ def check_no_companions(folder: str, pictures: Sequence[str]) -> None:
         )
 
 
-def _subject(stem: str) -> str:
+def _bare_name(stem: str) -> str:
     """What `img_1` and `1` share."""
     return re.sub("[ _.-]+", " ", _PICTURE_WORD.sub("", stem)).strip()
 
@@ -111,10 +108,8 @@ def _split_folders(folder: Path, names: Sequence[str]) -> list[str]:
 def _unwrapped(split: Path) -> Path:
     """Unpacking `train.zip` often leaves `train/train`."""
     inner = names_in(split)
-    again = inner == folders_in(split) and list(map(split_named, inner)) == [
-        split_named(split.name)
-    ]
-    return split / inner[0] if again else split
+    alone = len(inner) == 1 and inner == folders_in(split)
+    return split / inner[0] if alone and split_named(inner[0]) == split_named(split.name) else split
 
 
 def _check_classes_only(folder: Path, names: Sequence[str]) -> None:

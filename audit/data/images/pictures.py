@@ -17,6 +17,7 @@ from audit.data.images.scale import (
     WORD,
     Measures,
     black_and_white,
+    check_from_zero,
     first_holding,
     measure,
     to_bytes,
@@ -164,13 +165,13 @@ def _eight_bit(deep: Image.Image, scale: PixelScale | None) -> Image.Image:
         raise BadFileError("has pixels that are NaN or infinite")
     if scale and scale.white is not None:
         return Image.fromarray(to_bytes(values, scale.black, scale.white))
-    own = black_and_white(np.array([[values.min(), values.max()]], float), [WORD])
-    if scale:  # A set that stored no white was read on the usual one, and never stretched.
-        own = (
-            0,
-            first_holding(float(values.max()), [FRACTION, BYTE] if deep.mode == "F" else [WORD]),
-        )
-    return Image.fromarray(to_bytes(values, *own))
+    ranges = np.array([[values.min(), values.max()]], float)
+    if scale is None:
+        return Image.fromarray(to_bytes(values, *black_and_white(ranges, [WORD])))
+    # A set that stored no white was read on the usual one, and never stretched.
+    check_from_zero(ranges)
+    white = first_holding(float(values.max()), [FRACTION, BYTE] if deep.mode == "F" else [WORD])
+    return Image.fromarray(to_bytes(values, 0, white))
 
 
 @contextmanager

@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from audit.capsnet.prediction.handwriting.field import in_field
+from audit.capsnet.prediction.handwriting.ink import contrast, ink_of, without_soft_edge
 from audit.capsnet.prediction.handwriting.marks import card_of, check_one_digit, without_specks
-from audit.capsnet.prediction.handwriting.paper import contrast, ink_of, without_soft_edge
 from audit.capsnet.prediction.handwriting.planes import BOX, MARKED, NoDigitError, Plane, extent
 from audit.capsnet.prediction.handwriting.ruling import without_ruling
 
@@ -24,9 +24,8 @@ def as_mnist(picture: Image.Image) -> NDArray[np.uint8]:
 
 def _digit(picture: Image.Image) -> Plane:
     """Its ink from 0 to 1, cut to its extent."""
-    picture = without_soft_edge(picture.convert("RGBA")).convert(
-        "RGBa"
-    )  # A transparent pixel has no colour.
+    # Premultiplied, so that a transparent pixel has no colour.
+    picture = without_soft_edge(picture.convert("RGBA")).convert("RGBa")
     for _ in range(_MOST_CROPS):
         factor = -(-max(picture.size) // _WORKING_SIDE)
         pixels = np.asarray(picture.reduce(factor), np.float32)

@@ -144,7 +144,7 @@ def _apart(marked: Mask) -> bool:
 def _abreast(marked: Mask) -> bool:
     """Whether tall marks stand side by side, and are together wider than a digit is."""
     height, width = marked.shape
-    tall = (part.any(axis=1).mean() > 0.6 for part in _between_gaps(marked.T, transposed=True))
+    tall = (part.any(axis=0).mean() > 0.6 for part in _between_gaps(marked.T))
     return width > 0.9 * height and sum(tall) > 1
 
 
@@ -155,7 +155,7 @@ def _stacked(marked: Mask) -> bool:
     return len(tall) > 1 and bool((~marked.any(axis=1)).mean() > _SKIP / 4)
 
 
-def _between_gaps(marked: Mask, *, transposed: bool = False) -> list[Mask]:
+def _between_gaps(marked: Mask) -> list[Mask]:
     """The stretches of rows that have clear paper between them."""
     stretches = ndimage.find_objects(ndimage.label(marked.any(axis=1))[0])
-    return [marked[rows].T if transposed else marked[rows] for (rows,) in stretches]
+    return [marked[rows] for (rows,) in stretches]

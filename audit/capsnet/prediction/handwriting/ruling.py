@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from audit.capsnet.prediction.handwriting.paper import LEAST_CONTRAST
+from audit.capsnet.prediction.handwriting.ink import LEAST_CONTRAST
 from audit.capsnet.prediction.handwriting.planes import (
     Mask,
     NoDigitError,
@@ -193,11 +193,8 @@ def _coverage(mask: Mask) -> tuple[NDArray[np.int64], NDArray[np.float64], NDArr
     chords = slope * height * width / spans[1]
     # Near the diagonals, the pixels' grid fills neighbouring offsets unevenly.
     counts = ndimage.uniform_filter1d(counts.astype(float), 2, axis=1)
-    return (
-        offsets,
-        chords,
-        (counts / np.maximum(ndimage.uniform_filter1d(chords, 2, axis=1), 1)).clip(max=1),
-    )
+    covered = counts / np.maximum(ndimage.uniform_filter1d(chords, 2, axis=1), 1)
+    return offsets, chords, covered.clip(max=1)
 
 
 def _band(shape: tuple[int, ...], line: _Line) -> Mask:
