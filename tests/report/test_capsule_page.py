@@ -10,6 +10,7 @@ from audit.capsnet.probes.live_decoder import TOLERANCE, masked
 from audit.capsnet.stored import INSPECTION, VIEWS
 from audit.data.registry import DATASETS
 from audit.report.build import write_report
+from audit.report.filters import number
 from audit.store.archives import pack_arrays
 from audit.store.evidence import Evidence
 from audit.store.record import RECORD, Evaluation
@@ -389,7 +390,7 @@ def test_drawing():
         [-1, -0.5, 0.5, 1]
     )
     assert np.abs(drawing.strengths(np.full(3, 0.1, np.float32), 0.1)).max() < 0.01
-    assert (drawing.number(-0.001), drawing.number(-0.25)) == ("0.00", "−0.25")
+    assert (number(-0.001), number(-0.25)) == ("0.00", "−0.25")
 
 
 def test_the_report_gives_the_command_behind_each_inspection(store, tmp_path):
