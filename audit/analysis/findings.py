@@ -142,26 +142,25 @@ class Findings:
         return self.results(study).planned(arm) if study and arm else None
 
 
-def analyse_paper(studies: list[StudyResults], evidence: Evidence) -> Findings:
-    """Of one protocol that has a `[paper]`. Each of its studies is judged by its own claims.
+def analyse_paper(
+    current: list[StudyResults], superseded: list[StudyResults], evidence: Evidence
+) -> Findings:
+    """Of a protocol that has a `[paper]`. Only the `current` studies decide its claims.
 
-    The latest that has a verdict leads, or else the latest.
+    The one behind the first claim's figure leads, or else the strongest of them.
     """
-
-    def standing(study: StudyFindings) -> tuple[bool, bool, str]:
-        judged = [result.first for result in judge_study(study.results, evidence).values()]
-        decided = any(not judgement.obstacles for judgement in judged)
-        return decided, any(judgement.on_course for judgement in judged), study.results.last_run
-
-    found = sorted((_study(r, evidence) for r in studies), key=standing, reverse=True)
-    leading = found[0].results
-    return Findings(stated_paper(leading.study), judge_study(leading, evidence), _named(found))
+    claims = judge_stated(current, evidence)
+    behind = next((result.first.study for result in claims.values()), None)
+    found = [_study(results, evidence) for results in current]
+    found.sort(key=lambda study: (study.results.id == behind, study.strength), reverse=True)
+    found += [_study(results, evidence) for results in superseded]
+    return Findings(stated_paper(current[0].study), claims, _named(found))
 
 
-def judge_study(results: StudyResults, evidence: Evidence) -> dict[str, ClaimResult]:
-    """By the claims of its own protocol."""
-    judged = judge_claims(stated_paper(results.study), [results], evidence)
-    return {name: with_other_rules(result, results, evidence) for name, result in judged.items()}
+def judge_stated(studies: list[StudyResults], evidence: Evidence) -> dict[str, ClaimResult]:
+    """By the claims that the first was run with."""
+    judged = judge_claims(stated_paper(studies[0].study), studies, evidence)
+    return {name: with_other_rules(result, studies, evidence) for name, result in judged.items()}
 
 
 def by_protocol(

@@ -161,8 +161,7 @@ class StudyResults:
     name: str = ""
     """For a report's files, among which no other study has it."""
     registration: Registration | None = None
-    last_run: str = ""
-    """Both only for a paper's protocol."""
+    """As its manifest has it."""
 
     @property
     def levels(self) -> Levels:
@@ -301,9 +300,7 @@ def _study_results(
         trials = {seed: done[key] for seed, key in asked.items() if key in done}
         unfinished = {seed: begun[key] for seed, key in asked.items() if key in begun}
         arms[name] = ArmResults(name, arm, trials, unfinished, asked)
-    return StudyResults(
-        manifest.study.id, manifest.study, arms, "", manifest.registration, manifest.written
-    )
+    return StudyResults(manifest.study.id, manifest.study, arms, registration=manifest.registration)
 
 
 def _trial_result(found: Found[Record]) -> TrialResult:

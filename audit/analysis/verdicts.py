@@ -23,6 +23,7 @@ Obstacle = Literal[
     "other-data",
     "short",
     "partial-test",
+    "other-budget",
     "few-trials",
     "no-scores",
     "other-weights",
@@ -90,7 +91,9 @@ class Judgement:
     @property
     def reasons(self) -> tuple[Obstacle, ...]:
         """The obstacles, without those that go without saying once a run was cut short."""
-        implied = ("partial-test", "few-trials") if "short" in self.obstacles else ()
+        implied = (
+            ("partial-test", "other-budget", "few-trials") if "short" in self.obstacles else ()
+        )
         return tuple(obstacle for obstacle in self.obstacles if obstacle not in implied)
 
 
@@ -166,11 +169,14 @@ def judge_error(
     return ClaimResult(claim, first, second, (*repeats, *more))
 
 
-def with_other_rules(result: ClaimResult, results: StudyResults, evidence: Evidence) -> ClaimResult:
+def with_other_rules(
+    result: ClaimResult, studies: Sequence[StudyResults], evidence: Evidence
+) -> ClaimResult:
     """Adds the claim's own trials with and without selection on the test set."""
     claim, first = result.claim, result.first
     assert isinstance(claim, ErrorClaim)
-    if first.measured is None or (arm := results.arms[claim.arm]).candidates == 1:
+    results = next((results for results in studies if results.id == first.study), None)
+    if results is None or (arm := results.arms[claim.arm]).candidates == 1:
         return result
     rules = (rule for rule in arm.rules if rule != first.rule)
     others = (_judge_arm(claim, results, arm, rule, evidence, claim.arm) for rule in rules)
@@ -181,12 +187,15 @@ def obstacles(claim: ErrorClaim, results: StudyResults, arm: ArmResults) -> tupl
     """Why these trials can neither confirm nor refute a published error rate."""
     study = results.study
     enough = looks.all_finished if claim.kind == "ensemble" else looks.claim_looks
+    # Whoever states a claim must not also choose its seeds.
+    seeds = [seed for seed in arm.trials if seed < study.budget.trials or not study.paper]
     sound: dict[Obstacle, bool] = {
         "edited-protocol": study.shipped or study.paper is not None,
         "other-data": study.data.canonical or study.data.name not in OFFICIAL,
         "short": arm.design.whole_schedule,
         "partial-test": arm.design.whole_test,
-        "few-trials": bool(enough(study.budget, arm.trials)),
+        "other-budget": claim.budget in (None, study.budget_name),
+        "few-trials": bool(enough(study.budget, seeds)),
     }
     return tuple(name for name, holds in sound.items() if not holds)
 
@@ -205,7 +214,7 @@ def _judge_closest(
         measurable = claim.kind == "error" or len(own.trials) > 1
         images = own.design.trial.steps * own.design.trial.batch_size
         usable = study.shipped, not own.too_short, study.data.canonical, measurable
-        return *usable, images, own.name == arm, len(own.trials)
+        return *usable, images, claim.budget == study.budget_name, own.name == arm, len(own.trials)
 
     runs = [
         (results, own)

@@ -6,8 +6,8 @@ from audit.analysis.findings import Findings
 from audit.analysis.results import ArmResults, StudyResults, worker_seconds
 from audit.analysis.verdicts import ClaimResult, Judgement
 from audit.report.inventory import commits_of
-from audit.stats import looks
 from audit.stats.estimators import ONE_LOOK, Levels
+from audit.stats.looks import levels, planned_looks
 from audit.study.paper import ErrorClaim
 from audit.study.protocol import Budget
 
@@ -32,11 +32,11 @@ class Answer:
 
     @property
     def looks(self) -> tuple[int, ...]:
-        return looks.planned_looks(self.budget) if self.budget else ()
+        return planned_looks(self.budget) if self.budget else ()
 
     @property
     def levels(self) -> Levels:
-        return looks.levels(self.budget) if self.budget else ONE_LOOK
+        return levels(self.budget) if self.budget else ONE_LOOK
 
     @property
     def shown(self) -> list[Measurement]:

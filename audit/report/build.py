@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from audit import registry
-from audit.analysis.results import load_studies, of_protocol
+from audit.analysis.results import of_protocol
 from audit.errors import InputError
 from audit.report.export import results_json, trials_csv
 from audit.report.folder import PAGE, RESULTS, TRIALS, write_folder
@@ -47,13 +47,13 @@ def write_report(stores: Sequence[Path], out: Path, protocol: str | None = None)
 def _report(evidence: Evidence, protocol: str | None) -> Report:
     """Stores that hold one paper's protocol and nothing else need not have it named."""
     manifests = evidence.manifests()
-    chosen = manifests if protocol is None else of_protocol(manifests, protocol)
-    names = {manifest.study.protocol for manifest in chosen}
-    if (protocol is None and len(names) > 1) or not any(m.study.paper for m in chosen):
-        return registry.report(evidence, protocol)
-    latest = max(chosen, key=lambda manifest: manifest.written).study.protocol
-    studies = [results for results in load_studies(evidence, latest) if results.study.paper]
-    return paper_report(studies, evidence)
+    if protocol is not None:
+        manifests = of_protocol(manifests, protocol)
+    elif len({manifest.study.protocol for manifest in manifests}) > 1:
+        return registry.report(evidence, None)
+    if papers := [manifest for manifest in manifests if manifest.study.paper]:
+        return paper_report(papers, evidence)
+    return registry.report(evidence, protocol)
 
 
 def _check_folders(stores: Sequence[Path], out: Path) -> None:

@@ -1,14 +1,14 @@
 """The view model: all that templates are given is one `Report`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 from audit.analysis.ensembles import LEAST_TO_RESAMPLE
-from audit.analysis.findings import Findings, StudyFindings, analyse_paper, judge_study
+from audit.analysis.findings import Findings, StudyFindings, analyse_paper, judge_stated
 from audit.analysis.optimism import LAST_EPOCHS, HoldoutCosts, Optimism
-from audit.analysis.results import StudyResults
+from audit.analysis.results import StudyResults, load_studies
 from audit.analysis.seed_order import PERMUTATIONS
 from audit.analysis.verdicts import ClaimResult
 from audit.data.interface import DataIdentity
@@ -22,6 +22,7 @@ from audit.runner.trial.provenance import code_commit
 from audit.stats.estimators import ONE_LOOK, POWER
 from audit.store import agreement
 from audit.store.evidence import UNLISTED_REMEDY, Evidence
+from audit.store.manifest import Manifest, Registration
 from audit.study.loading import PLAIN, load_axes
 from audit.study.paper import Paper
 from audit.study.protocol import Axis
@@ -101,8 +102,21 @@ class Report:
 class PaperReport(Report):
     """On a protocol that has a `[paper]`."""
 
-    others: list[tuple[StudyResults, dict[str, ClaimResult]]]
-    """Its studies other than the leading one, each judged by the claims that it was run with."""
+    superseded: dict[str, Mapping[str, ClaimResult]]
+    """By study: those of another version or other data, judged by the claims that they had."""
+
+    @property
+    def counted(self) -> list[StudyResults]:
+        """The studies behind the first page's figures."""
+        judged = (j for result in self.findings.claims.values() for j in result.judgements)
+        behind = {self.study.results.id, *(judgement.study for judgement in judged)}
+        return [study.results for study in self.findings.studies if study.results.id in behind]
+
+    @property
+    def registration(self) -> Registration | None:
+        """The least favourable of those."""
+        found = (results.registration for results in self.counted if results.registration)
+        return min(found, key=lambda each: each.before_first_trial, default=None)
 
     @property
     def study(self) -> StudyFindings:
@@ -137,15 +151,26 @@ class PaperReport(Report):
         return [(self.study.results, costs) for costs in self.study.holdout_costs]
 
     def results(self) -> dict[str, object]:
-        results, registration = self.study.results, self.study.results.registration
+        results, registration = self.study.results, self.registration
         stated = registration and dict(
             registration, before_first_trial=registration.before_first_trial
         )
         return {"paper": results.study.paper, "registration": stated, **super().results()}
 
 
-def paper_report(studies: list[StudyResults], evidence: Evidence) -> PaperReport:
-    findings = analyse_paper(studies, evidence)
-    others = [(s.results, judge_study(s.results, evidence)) for s in findings.studies[1:]]
-    inventory = take_inventory(findings, evidence)
-    return PaperReport(findings=findings, inventory=inventory, layout="paper", others=others)
+def paper_report(manifests: Sequence[Manifest], evidence: Evidence) -> PaperReport:
+    """On the protocol's version, and the data, that were run last."""
+    runs = sorted(manifests, key=lambda manifest: manifest.written, reverse=True)
+    loaded = {results.id: results for results in load_studies(evidence, runs[0].study.protocol)}
+    forms = {
+        m.study.id: (m.protocol_version, m.study.data.sha256) for m in runs if m.study.id in loaded
+    }
+    current = [loaded[key] for key, form in forms.items() if form == forms[runs[0].study.id]]
+    superseded = [loaded[key] for key, form in forms.items() if form != forms[runs[0].study.id]]
+    findings = analyse_paper(current, superseded, evidence)
+    return PaperReport(
+        findings=findings,
+        superseded={results.id: judge_stated([results], evidence) for results in superseded},
+        inventory=take_inventory(findings, evidence),
+        layout="paper",
+    )

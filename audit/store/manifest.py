@@ -11,9 +11,9 @@ class Registration(Frozen):
     """How a paper's protocol stood when its study was first run in a store."""
 
     commit: str | None
-    """The last that changed it or a file that it names. None if any was not committed."""
+    """The last that changed it or its code. None if any of that was not committed."""
     earlier_trials: int
-    """Those of its arms that were stored or begun already, for another study."""
+    """Stored or begun already, under another version of the protocol or an uncommitted one."""
 
     @property
     def before_first_trial(self) -> bool:
@@ -25,8 +25,10 @@ class Manifest(Frozen):
     trials: dict[str, dict[int, str]]
     """Arm, then seed, to trial identity. Arms that the run left out are absent."""
     registration: Registration | None = None
+    """This and the rest only for a protocol that has a `[paper]`."""
+    protocol_version: str = ""
     written: str = ""
-    """Both only for a paper's protocol."""
+    """When it was last run. The report is on the version that was run last."""
 
     @property
     def key(self) -> str:

@@ -33,7 +33,8 @@ def expand_arms(file: ProtocolFile) -> dict[str, ExpandedArm]:
         _add(file, arms, name, definition)
     if protocol.reference not in arms:
         problem = unknown_name("arm", protocol.reference, arms)
-        raise file.error(["reference"], f"{problem} (the reference is the arm to compare with)")
+        remedy = f"add [arms.{protocol.reference}], or name another"
+        raise file.error(["reference"], f"{problem} (it is the arm to compare with; {remedy})")
     for axis_name in protocol.vary:
         if axis_name not in protocol.axes:
             raise file.error(["vary"], unknown_name("axis", axis_name, protocol.axes))

@@ -1,6 +1,6 @@
-"""Refuses a protocol's claim that no run could decide, before anything is trained."""
+"""Settles which budget and arms decide a protocol's claims, or refuses them before any training."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping
 
 from audit.errors import unknown_name
 from audit.study.arms import expand_arms
@@ -9,57 +9,61 @@ from audit.study.protocol import ClaimDefinition
 from audit.study.study import Study
 
 
-def decidable_claims(file: ProtocolFile, budgets: Sequence[Study]) -> dict[str, ClaimDefinition]:
-    """Each with its second arm, if it has one. `budgets` holds the study of each budget."""
-    return {name: _checked(file, name, budgets) for name in file.protocol.claims}
+def settled_claims(file: ProtocolFile, budgets: Mapping[str, Study]) -> dict[str, ClaimDefinition]:
+    """Each with its budget, and its second arm if it has one."""
+    return {name: _settled(file, name, budgets) for name in file.protocol.claims}
 
 
-def _checked(file: ProtocolFile, name: str, budgets: Sequence[Study]) -> ClaimDefinition:
-    claim, defined = file.protocol.claims[name], expand_arms(file)
-    for key, arm in (("arm", claim.arm), ("second_arm", claim.second_arm)):
-        if arm is None:
-            continue
-        if arm not in defined:
-            raise file.error(("claims", name, key), unknown_name("arm", arm, defined))
-        causes = {study.budget_name: next(_obstacles(study, arm), None) for study in budgets}
-        if all(causes.values()):
-            each = "; ".join(f"{budget} {cause}" for budget, cause in causes.items())
-            raise file.error(("claims", name), f"no budget can decide it for {arm}: {each}")
-    arms = {name: arm for study in budgets for name, arm in study.arms.items()}
-    own = arms[claim.arm].settings
-    if claim.value >= 100 * (1 - 1 / own.model.classes):
-        raise file.error(
-            ("claims", name, "value"),
-            f"an error of {claim.value:g} % is no better than chance; "
-            f"for an accuracy, write {100 - claim.value:g}",
+def _settled(file: ProtocolFile, name: str, budgets: Mapping[str, Study]) -> ClaimDefinition:
+    claim, keys = file.protocol.claims[name], ("claims", name)
+    if claim.arm not in (defined := expand_arms(file)):
+        raise file.error((*keys, "arm"), unknown_name("arm", claim.arm, defined))
+    if claim.budget not in (None, *budgets):
+        raise file.error((*keys, "budget"), unknown_name("budget", str(claim.budget), budgets))
+    offered = [study for key, study in budgets.items() if claim.budget in (None, key)]
+    able = [study for study in offered if not _obstacle(study, claim.arm)]
+    if not able:
+        each = "; ".join(f"{s.budget_name} {_obstacle(s, claim.arm)}" for s in offered)
+        raise file.error(keys, f"no budget can decide it: {each}")
+    # One alone decides, as each further one would be a look that the levels do not allow for.
+    study = max(able, key=lambda study: study.budget.trials)
+
+    if claim.value >= 100 * (1 - 1 / study.arms[claim.arm].settings.model.classes):
+        remedy = f"for an accuracy, write {100 - claim.value:g}"
+        problem = f"an error of {claim.value:g} % is no better than chance; {remedy}"
+        raise file.error((*keys, "value"), problem)
+    twins = _with_holdout(study, claim.arm)
+    if claim.second_arm not in (None, *twins):
+        problem = (
+            f"in {study.budget_name}, it must be {claim.arm} with a holdout and no other change"
         )
-    if claim.second_arm is None:
-        twin = own.model, own.training, own.data | {"holdout": True}
-        backend = arms[claim.arm].trial.backend
-        twins = (
-            other
-            for other, arm in arms.items()
-            if other != claim.arm and arm.trial.backend == backend
-            if (arm.settings.model, arm.settings.training, arm.settings.data) == twin
-        )
-        return claim.model_copy(update={"second_arm": next(twins, None)})
-    if not arms[claim.second_arm].settings.data["holdout"]:
-        problem = f'{claim.second_arm} needs validation data; add levels.holdout = "on"'
-        raise file.error(("claims", name, "second_arm"), problem)
-    return claim
+        raise file.error((*keys, "second_arm"), problem)
+    second = claim.second_arm or next(iter(twins), None)
+    return claim.model_copy(update={"budget": study.budget_name, "second_arm": second})
 
 
-def _obstacles(study: Study, name: str) -> Iterator[str]:
+def _with_holdout(study: Study, name: str) -> list[str]:
+    """None if it has one itself."""
+    own = study.arms[name]
+    wanted = own.settings.model, own.settings.training, own.settings.data | {"holdout": True}
+    return [
+        other
+        for other, arm in study.arms.items()
+        if (arm.settings.model, arm.settings.training, arm.settings.data) == wanted
+        if arm.trial.backend == own.trial.backend and arm.trial != own.trial
+        if not _obstacle(study, other)
+    ]
+
+
+def _obstacle(study: Study, name: str) -> str | None:
     if (arm := study.arms.get(name)) is None:
-        yield "leaves that arm out"
-        return
+        return f"has no arm {name}"
     if arm.trial.steps < arm.settings.training.epochs * arm.trial.steps_per_epoch:
-        yield f"stops after {study.budget.length}, before the schedule ends"
+        return f"stops after {study.budget.length}, before the schedule ends"
     if arm.trial.data_settings.train_examples:
-        yield "trains on part of the data (train_examples)"
+        return "trains on part of the data (train_examples)"
     if not arm.whole_schedule:
-        yield 'does not score every epoch (evaluate = "end")'
+        return 'has no checkpoints to choose among (evaluate = "end")'
     if not arm.whole_test:
-        yield "scores part of the test set (test_examples)"
-    if study.budget.trials < 2:
-        yield "has one trial, and an interval needs two"
+        return "scores part of the test set (test_examples)"
+    return "has one trial, and an interval needs two" if study.budget.trials < 2 else None

@@ -15,6 +15,7 @@ from typing import Any
 from audit.data.interface import DataIdentity
 from audit.data.registry import DATASETS
 from audit.errors import InputError, unknown_name
+from audit.schema import content_hash
 from audit.study import limits
 from audit.study.grids import expand_grids
 from audit.study.protocol import PROTOCOL_FORMAT, AxisFile, Protocol
@@ -52,7 +53,13 @@ class ProtocolFile:
     data: DataIdentity | None = None
     """Once it is known. The networks follow from a user's images."""
     paths: tuple[Path, ...] = ()
-    """A user's protocol, and the files that it extends or names."""
+    """A user's protocol, the files that it extends, and its code."""
+
+    @property
+    def version(self) -> str:
+        """Changes with anything in the protocol or its code, other than the protocol's wording."""
+        code = {reference: own.sha256 for reference, own in self.code.items()}
+        return content_hash((_without_prose(self.protocol.model_dump(mode="json")), code))[:12]
 
     def error(self, keys: Keys, problem: str) -> InputError:
         return InputError(f"{self.source}: {dotted(keys)}: {problem}")
@@ -122,11 +129,15 @@ def load_protocol(source: str | Path, instead_on: str | None = None) -> Protocol
     if isinstance(raw.get("arms"), dict):
         raw["arms"], grids = expand_grids(raw["arms"], label)
     protocol = validated(Protocol, raw, lambda keys: f"{label}: {dotted(keys)}")
-    paths += [Path(source).parent / parse_reference(reference)[0] for reference in code]
+    for reference, own in code.items():
+        main = Path(source).parent / parse_reference(reference)[0]
+        paths += [main, *(main.parent / module for module, _ in own.modules)]
     return ProtocolFile(protocol, _as_utf8(label), code, grids, paths=tuple(paths))
 
 
 def _start_plain(raw: Raw, dataset: str, label: str) -> None:
+    if raw["name"] in shipped_protocols():
+        raise InputError(f"{label}: a protocol with a [paper] needs a name that none of ours has")
     plain = load_axes(PLAIN).settings.data.keys()
     fitting = [name for name, d in DATASETS.items() if plain <= d.settings_type.model_fields.keys()]
     if dataset not in fitting:

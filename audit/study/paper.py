@@ -1,4 +1,8 @@
-"""A paper, as analysis and reports take it: where it is published, and what it claims."""
+"""A paper, as analysis and reports take it: where it is published, and what it claims.
+
+A protocol's `[paper]` and `[claims]` are a `Publication` and `ClaimDefinition`s, as their author
+wrote them. `stated_paper` makes a `Paper` of them. A paper may also add kinds of `Claim`.
+"""
 
 from collections.abc import Mapping
 from typing import Literal, Self
@@ -41,6 +45,8 @@ class ErrorClaim(ArmClaim):
     margin: PositiveFloat | None = None
     second_arm: str | None = None
     """Read under `best-validation`, for the verdict that leaves the test set out of selection."""
+    budget: str | None = Field(None, exclude_if=lambda budget: budget is None)
+    """If given, no other decides it."""
     accuracies: RunAccuracies | None = None
     undecidable: str = ""
     """Why no run of ours can decide it, if so."""
@@ -90,7 +96,8 @@ def stated_paper(study: Study) -> Paper:
     claims = {
         name: ErrorClaim(
             kind="error",
-            title=claim.title or ("test error" if len(study.claims) == 1 else f"test error {name}"),
+            title=claim.title
+            or ("test error" if len(study.claims) == 1 else f"test error ({name})"),
             printed=f"{claim.value:g}",
             protocol=study.protocol,
             accuracies=RunAccuracies(runs=claim.runs) if claim.runs else None,

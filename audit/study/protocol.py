@@ -167,9 +167,11 @@ class Publication(Frozen):
         return self._in_repository("tree")
 
     def code_url(self, place: str) -> str:
-        """For `path`, `path:line` or `path:first-last`. Empty without a repository."""
-        path, _, lines = place.strip().partition(":")
-        anchor = "#L" + quote(lines).replace("-", "-L") if lines else ""
+        """For `path`, `path:line`, `path:first-last` or an address. Empty without a repository."""
+        if place.strip().startswith("https://"):
+            return _checked_address(place)
+        path, _, lines = place.strip().replace("\\", "/").replace("#L", ":").partition(":")
+        anchor = "#L" + quote(lines).replace("L", "").replace("-", "-L") if lines else ""
         return self.repository and f"{self._in_repository('blob')}/{quote(path)}{anchor}"
 
     def _in_repository(self, view: str) -> str:
@@ -184,7 +186,9 @@ class ClaimDefinition(Frozen):
     margin: float = Field(gt=0, lt=100)
     arm: Name
     second_arm: Name | None = None
-    """For the verdict on held-out data. By default, one that is `arm` with a holdout."""
+    """For the verdict on held-out data: `arm` with a holdout. By default, the first such."""
+    budget: Name | None = None
+    """The only one that decides it. By default, the one with most trials of those that can."""
     runs: int | None = Field(None, ge=1)
     """Behind the published figure."""
     title: str = ""

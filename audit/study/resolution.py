@@ -7,7 +7,7 @@ from audit.data.interface import DataIdentity
 from audit.data.registry import DATASETS, OFFICIAL
 from audit.errors import InputError, unknown_name
 from audit.study.arms import ExpandedArm, check_levels_hold, expand_arms, level_patches
-from audit.study.decidability import decidable_claims
+from audit.study.decidability import settled_claims
 from audit.study.loading import ProtocolFile, folded_name, is_shipped
 from audit.study.patching import PlacedPatch, data_settings, resolve_settings
 from audit.study.plateau import FIRST_ACTIVE_EPOCH
@@ -59,8 +59,8 @@ def resolve_study(
     study = _study(file, _budget_name(file, budget_name), stop, backend)
     if not protocol.claims:
         return study
-    budgets = [_study(file, name, None, backend) for name in protocol.budgets]
-    return study.model_copy(update={"claims": decidable_claims(file, budgets)})
+    budgets = {name: _study(file, name, None, backend) for name in protocol.budgets}
+    return study.model_copy(update={"claims": settled_claims(file, budgets)})
 
 
 def _study(file: ProtocolFile, budget_name: str, stop: Stop | None, backend: str) -> Study:
@@ -143,6 +143,8 @@ def _budget_name(file: ProtocolFile, asked: str | None) -> str:
     budgets = file.protocol.budgets
     if asked is None and len(budgets) == 1:
         return next(iter(budgets))
+    if asked is None and DEFAULT_BUDGET not in budgets:
+        raise InputError(f"--budget: name one of {', '.join(budgets)}")
     name = DEFAULT_BUDGET if asked is None else folded_name(asked)
     if name not in budgets:
         raise InputError(f"--budget: {unknown_name('budget', name, budgets)}")

@@ -1,5 +1,6 @@
 """The report on a protocol that has a [paper]."""
 
+import itertools
 import json
 import re
 
@@ -21,15 +22,26 @@ from tests.report.reading import (
 )
 from tests.study.papers import write_paper
 
+CLOCK = itertools.count()
 COMMITTED = Registration(commit="a" * 40, earlier_trials=0)
 
 
-def stored(folder, error, *changes, registration=COMMITTED, written="1", stop=None, seeds=None):
+def stored(folder, error, *changes, registration=COMMITTED, seeds=None, world=None, **options):
     """Invented trials, whose last checkpoints have about that error."""
-    study = resolve_study(load_protocol(write_paper(folder, *changes)), stop=stop)
-    store = fill(folder / "store", study, seeds, world=World(error, {"batch=50": 1.0}))
+    file = load_protocol(write_paper(folder, *changes))
+    return store_study(
+        folder, resolve_study(file, **options), error, file.version, registration, seeds, world
+    )
+
+
+def store_study(folder, study, error, version="", registration=None, seeds=None, world=None):
+    store = fill(folder / "store", study, seeds, world=world or World(error, {"batch=50": 1.0}))
+    noted = {
+        "registration": registration,
+        "protocol_version": version,
+        "written": f"{next(CLOCK):09}",
+    }
     for key in (key for key in store.keys(MANIFEST) if key.startswith(study.id)):
-        noted = {"registration": registration, "written": written}
         store.write(MANIFEST, key, store.read(MANIFEST, key).value.model_copy(update=noted))
     return study
 
@@ -79,7 +91,11 @@ def test_the_first_page_has_our_shape_and_nothing_of_our_paper(tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "obstacle"),
-    [({"stop": Stop(steps=900)}, "short"), ({"seeds": range(9)}, "few-trials")],
+    [
+        ({"stop": Stop(steps=900)}, "short"),
+        ({"seeds": range(9)}, "few-trials"),
+        ({"seeds": range(500, 510)}, "few-trials"),
+    ],
 )
 def test_less_than_the_planned_run_decides_nothing(tmp_path, options, obstacle):
     stored(tmp_path, 8.4, **options)
@@ -93,19 +109,50 @@ def test_less_than_the_planned_run_decides_nothing(tmp_path, options, obstacle):
 def test_a_margin_that_was_widened_afterwards_is_shown_beside_the_first(tmp_path):
     stored(tmp_path, 9.5)
     late = Registration(commit="b" * 40, earlier_trials=30)
-    stored(tmp_path, 9.5, ("margin = 0.5", "margin = 2"), registration=late, written="2")
+    stored(tmp_path, 9.5, ("margin = 0.5", "margin = 2"), registration=late)
     out, results = report(tmp_path)
     assert results["claims"]["error"]["first"]["verdict"] == "reproduced"
     assert not results["registration"]["before_first_trial"]
     assert "not committed before" in page_text(out)
     (first,) = table(out, "other-runs")
-    assert re.search("7.9 to 8.9 %: not reproduced", first["Claims"])
+    assert re.search("7.9 to 8.9 %: not reproduced", first["Its own claims"])
 
 
 def test_a_later_short_run_does_not_displace_the_verdict(tmp_path):
     full = stored(tmp_path, 8.4)
-    stored(tmp_path, 8.4, stop=Stop(steps=900), written="2")
+    stored(tmp_path, 8.4, stop=Stop(steps=900))
     assert report(tmp_path)[1]["claims"]["error"]["first"]["study"] == full.id
+
+
+def test_only_the_largest_budget_decides_a_claim_and_each_claim_has_its_own(tmp_path):
+    small = '[budgets.small]\ntrials = 2\n[arms.code]\n[arms.extra]\nbudgets = ["small"]\n'
+    extra = 'training.epochs = 2\n[claims.extra]\nvalue = 20\nmargin = 1\narm = "extra"\n'
+    change = ("[budgets.paper]", f"{small}{extra}[budgets.paper]")
+    stored(tmp_path, 9.5, change, budget_name="small")
+    assert report(tmp_path)[1]["claims"]["error"]["first"]["obstacles"] == ["other-budget"]
+    large = stored(tmp_path, 9.5, change, budget_name="paper")
+    small = stored(tmp_path, 9.5, change, budget_name="small")
+    out, results = report(tmp_path)
+    first, second = (claim["first"] for claim in results["claims"].values())
+    assert (first["study"], second["study"]) == (large.id, small.id)
+    assert first["verdict"] == second["verdict"] == "not reproduced"
+    assert broken_links(out) + misleading_links(out) == []
+
+
+def test_an_edited_protocol_does_not_get_the_old_verdict(tmp_path):
+    stored(tmp_path, 8.4)
+    stored(tmp_path, 8.4, ("epochs = 3", "epochs = 4"), seeds=range(6))
+    out, results = report(tmp_path)
+    assert results["claims"]["error"]["first"]["obstacles"] == ["few-trials"]
+    assert table(out, "other-runs")[0]["Its own claims"].endswith(": reproduced")
+
+
+def test_the_answer_counts_the_diverged_trials(tmp_path):
+    stored(tmp_path, 8.4, world=World(8.4, diverged=[("code", 1), ("code", 2)]))
+    answer = re.search(
+        '<p class="answer">.*?</p>', (report(tmp_path)[0] / "index.html").read_text()
+    )
+    assert "2 diverged" in answer[0]
 
 
 def test_a_paper_with_only_a_title_is_reported(tmp_path):
@@ -138,16 +185,14 @@ def test_a_users_words_stay_text(tmp_path):
 def test_a_users_claim_never_decides_one_of_ours(tmp_path):
     """Even under our protocol's, claim's and arm's names, on our network and without code."""
     ours = [
-        (
-            'dataset = "mnist"',
-            'dataset = "mnist"\nname = "mnist-discrepancies"\nreference = "reported"',
-        ),
+        ('dataset = "mnist"', 'dataset = "mnist"\nreference = "reported"'),
         ("claims.error", "claims.mnist-error"),
         ("value = 8.4", "value = 0.26"),
         ('arm = "code"', 'arm = "reported"'),
         ('network = "model.py:linear"', ""),
     ]
-    stored(tmp_path, 0.26, *ours)
+    study = resolve_study(load_protocol(write_paper(tmp_path, *ours)))
+    store_study(tmp_path, study.model_copy(update={"protocol": "mnist-discrepancies"}), 0.26)
     assert report(tmp_path, None)[1]["claims"]["mnist-error"]["first"]["verdict"] == "reproduced"
     fill(tmp_path / "store", full_length("mnist-ablations"), [0], ["code"])
     first = report(tmp_path, None)[1]["claims"]["mnist-error"]["first"]

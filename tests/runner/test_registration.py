@@ -10,7 +10,7 @@ from audit.store.manifest import MANIFEST
 from audit.store.record import RECORD
 from audit.store.store import Store
 from tests.report.made_up import record
-from tests.study.papers import write_paper
+from tests.study.papers import MODEL, write_paper
 
 
 def commit(folder, *names):
@@ -69,3 +69,26 @@ def test_an_uncommitted_edit_of_the_extended_file_counts(tmp_path):
     commit(tmp_path, "linear.toml", "model.py", "child.toml")
     write_paper(tmp_path, ("margin = 0.5", "margin = 2"))
     assert begin(child).registration.commit is None
+
+
+QUICK = ("[budgets.paper]", "[budgets.quick]\ntrials = 2\nepochs = 2\n[budgets.paper]")
+
+
+@pytest.mark.parametrize("edited", [None, "linear.toml", "model.py"])
+def test_a_pilot_counts_against_any_version_but_its_own(tmp_path, edited):
+    protocol = write_paper(tmp_path, QUICK)
+    commit(tmp_path, "linear.toml", "model.py")
+    begin(protocol, budget="quick")
+    if edited:
+        text = (tmp_path / edited).read_text().replace("margin = 0.5", "margin = 2")
+        (tmp_path / edited).write_text(text + "# A comment.\n")
+        commit(tmp_path, edited)
+    assert begin(protocol, budget="paper").registration.before_first_trial == (edited is None)
+
+
+def test_a_module_that_the_code_imports_must_be_committed_too(tmp_path):
+    protocol = write_paper(tmp_path)
+    (tmp_path / "helper.py").write_text(MODEL)
+    (tmp_path / "model.py").write_text("from helper import linear\n")
+    commit(tmp_path, "linear.toml", "model.py")
+    assert begin(protocol).registration.commit is None

@@ -34,6 +34,15 @@ def test_addresses_keep_their_case_and_lead_to_the_line(tmp_path):
     )
 
 
+@pytest.mark.parametrize("place", ["a/b.py:3-5", " a\\b.py:3-5", "a/b.py#L3-L5"])
+def test_a_place_may_be_written_as_people_copy_it(tmp_path, place):
+    paper = resolved(tmp_path).paper
+    assert paper.code_url(place) == (
+        address := f"{paper.repository[:-4]}/blob/0123abC/a/b.py#L3-L5"
+    )
+    assert paper.code_url(address) == address
+
+
 def test_the_arm_with_a_holdout_gives_the_second_verdict(tmp_path):
     assert resolved(tmp_path).claims["error"].second_arm == "holdout=on"
     assert resolved(tmp_path, ('"holdout", ', "")).claims["error"].second_arm is None
@@ -72,7 +81,9 @@ def test_claims_do_not_follow_a_protocol_to_other_data(tmp_path):
         ("margin = 0.5", "", "claims.error.margin: this key is required"),
         ("margin = 0.5", "margin = 0", "claims.error.margin: .*greater than 0"),
         ("value = 8.4", "value = 91.6", "claims.error.value: .*write 8.4"),
-        ("runs = 1", 'second_arm = "batch=50"', "second_arm: .*holdout"),
+        ("runs = 1", 'second_arm = "batch=50"', "second_arm: .*holdout and no other"),
+        ("runs = 1", 'budget = "papr"', "claims.error.budget: .*paper"),
+        ('"mnist"', '"mnist"\nname = "mnist-ablations"', "a name that none of ours has"),
         ("trials = 10", "trials = 10\nepochs = 2", "no budget can decide.*stops after 2 epochs"),
         ("trials = 10", "trials = 1", "no budget can decide.*one trial"),
         ("trials = 10", "trials = 10\ndata.test_examples = 9", "no budget can.*test_examples"),

@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 import numpy as np
@@ -129,7 +129,10 @@ def against_claim(
     line = axes.axhline(value, color=INK, linewidth=1)
     legend: list[tuple[object, str]] = [((band, line), f"the paper's {value:g} %, and our margin")]
     for index, (trace, found) in enumerate(runs[: len(COLOURS)]):
-        legend.append((_draw(axes, index, trace), trace.label))
+        # Side by side, as two rules often pick the same checkpoint.
+        aside = 0.6 * ((index + 0.5) / len(runs) - 0.5)
+        dodged = replace(trace, curve={seed + aside: y for seed, y in trace.curve.items()})
+        legend.append((_draw(axes, index, dodged), trace.label))
         at = seeds * (1.05 + 0.16 * (index + 0.5) / len(runs)) - 0.5
         axes.plot([at, at], np.clip(_ends(found), 0, 100), color=COLOURS[index], linewidth=1.6)
         axes.plot(at, found.mean, _MARKERS[index], color=COLOURS[index], mfc=PAPER, ms=5)

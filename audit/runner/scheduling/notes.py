@@ -28,6 +28,8 @@ def study_notes(manifest: Manifest, place: Path | None) -> list[str]:
     if study.claims and manifest.registration and not manifest.registration.before_first_trial:
         late = "the protocol is not committed before its first trial, and the report will say so"
         notes.append(late)
+    if study.paper and (model := study.arms[study.reference].trial.model).kind != "user":
+        notes.append(f"the network is our {model.title}; `network` names another")
     notes += [*_file_notes(study, arms), *_data_notes(study, arms, place)]
     if study.backend not in BUILT_IN and not study.paper:
         notes.append(f"{study.backend} is a plug-in, so its results decide no claim")

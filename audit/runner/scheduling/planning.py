@@ -128,7 +128,7 @@ def make_plan(options: RunOptions) -> Plan:
         )
     manifest, jobs = _expand(study, arms, seeds, options)
     store = Store(Path(options.store))
-    manifest = registered(manifest, file.paths, store)
+    manifest = registered(manifest, file, store)
     reuse = not study.shipped if options.reuse is None else options.reuse
     if options.reuse is False:
         jobs = retrain_copied(jobs, store)

@@ -10,22 +10,33 @@ from audit.store.evidence import Evidence
 from audit.store.manifest import Manifest, Registration
 from audit.store.record import RECORD
 from audit.store.store import Store
+from audit.study.loading import ProtocolFile
 
 
-def registered(manifest: Manifest, paths: Sequence[Path], store: Store) -> Manifest:
-    """What the study's first run in this store found stands, whatever is committed later."""
-    study = manifest.study
+def registered(manifest: Manifest, file: ProtocolFile, store: Store) -> Manifest:
+    """What the first run of the study, or of this version, found in the store stands."""
+    study, version = manifest.study, file.version
     if study.paper is None:
         return manifest
-    runs = (run for run in Evidence([store.root]).manifests() if run.study.id == study.id)
-    registration = next((run.registration for run in runs), None)
-    if registration is None:
-        begun = {*store.keys(RECORD), *(p.name.partition(".")[0] for p in checkpoint_paths(store))}
-        seeds = {*range(study.budget.trials), *(s for own in manifest.trials.values() for s in own)}
-        own = {key for arm in study.arms.values() for key in arm.trial.ids(seeds).values()}
-        registration = Registration(commit=_last_commit(paths), earlier_trials=len(own & begun))
+    runs = Evidence([store.root]).manifests()
+    same = [run for run in runs if run.study.id == study.id]
+    same = same or [run for run in runs if run.protocol_version == version]
+    registration = next((run.registration for run in same), None) or Registration(
+        commit=_last_commit(file.paths), earlier_trials=_earlier_trials(manifest, runs, store)
+    )
     written = datetime.now(UTC).isoformat(timespec="microseconds")
-    return manifest.model_copy(update={"registration": registration, "written": written})
+    noted = {"registration": registration, "protocol_version": version, "written": written}
+    return manifest.model_copy(update=noted)
+
+
+def _earlier_trials(manifest: Manifest, runs: Sequence[Manifest], store: Store) -> int:
+    """Under the protocol's name, or under another name if they are the study's own trials."""
+    study = manifest.study
+    begun = {*store.keys(RECORD), *(p.name.partition(".")[0] for p in checkpoint_paths(store))}
+    planned = range(study.budget.trials)
+    own = {key for arm in study.arms.values() for key in arm.trial.ids(planned).values()}
+    named = (run.trial_ids for run in runs if run.study.protocol == study.protocol)
+    return len(own.union(*named) & begun)
 
 
 def _last_commit(paths: Sequence[Path]) -> str | None:
