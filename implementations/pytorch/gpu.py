@@ -8,7 +8,7 @@ import torch
 from implementations.interface import Device, DeviceError
 from implementations.unusable_gpu import UnusableGpuError
 
-_OLDER = "; its CUDA 12.6 build serves older cards and drivers: see docs/installing.md"
+_OLDER = "; its CUDA 12.6 build serves older cards and drivers: see docs/gpus.md"
 _OLDEST_FOR_CUDA_13 = (7, 5)
 
 

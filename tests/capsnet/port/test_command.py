@@ -36,7 +36,7 @@ def test_the_example_is_told_its_three_slips_as_the_manual_shows(monkeypatch):
     assert says(scale, "√16 … `routing_scale` … utils/layers.py:177")
     assert says(start, "primary.kernel: … 4.6 times as wide")
     shown = "\n".join(lines(PortReport.model_validate(report)))
-    manual = Path("docs/your-own.md").read_text(encoding="utf-8")
+    manual = Path("docs/your-port.md").read_text(encoding="utf-8")
     assert shown.partition("\n\nToo slight")[0] in manual
 
 
