@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+from tests.report.browser import browser, tab  # noqa: F401
 from tests.runner.harness import Workspace
 
 # One framework to a process: these two folders run only when they are named.

@@ -1,4 +1,4 @@
-"""Headless Chromium for tests. Import the fixture: `from tests.report.browser import tab`."""
+"""Headless Chromium for tests. Any test can ask for the fixture `tab`."""
 
 import shutil
 from dataclasses import dataclass, field
@@ -54,17 +54,22 @@ class Tab:
             route.abort()
 
 
-@pytest.fixture
-def tab():
+@pytest.fixture(scope="module")
+def browser():
     program = next(filter(None, map(shutil.which, _PROGRAMS)), None)
     if program is None:
         pytest.skip("there is no chromium on the PATH")
     api = pytest.importorskip("playwright.sync_api")
     with api.sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=_ARGUMENTS)
-        opened = Tab(browser.new_page(has_touch=True))
-        opened.page.on("pageerror", lambda error: opened.errors.append(str(error)))
-        opened.page.on("console", lambda message: opened.note_message(message))
-        opened.page.route("**/*", lambda route: opened.note_request(route))
-        yield opened
-        browser.close()
+        yield (launched := playwright.chromium.launch(executable_path=program, args=_ARGUMENTS))
+        launched.close()
+
+
+@pytest.fixture
+def tab(browser):
+    opened = Tab(browser.new_page(has_touch=True))
+    opened.page.on("pageerror", lambda error: opened.errors.append(str(error)))
+    opened.page.on("console", lambda message: opened.note_message(message))
+    opened.page.route("**/*", lambda route: opened.note_request(route))
+    yield opened
+    opened.page.close()

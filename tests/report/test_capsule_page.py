@@ -26,7 +26,7 @@ from tests.capsnet.files import (
 )
 from tests.data.synthetic import write_smallnorb
 from tests.report import made_up
-from tests.report.browser import PHONE_WIDTH, tab  # noqa: F401
+from tests.report.browser import PHONE_WIDTH
 
 pytestmark = pytest.mark.slow
 
@@ -107,7 +107,7 @@ def assert_redrawn(part, before, expected):
     return now
 
 
-def test_keys_and_the_basis_switch_redraw_as_the_backend_does(store, tab):  # noqa: F811
+def test_keys_and_the_basis_switch_redraw_as_the_backend_does(store, tab):
     page, oracle = tab.open(store / "capsules.html"), Oracle(SMALL_MNIST, "mnist")
     part = section(page, "<b>dense")
     assert part.get_by_role("spinbutton").first.get_attribute("aria-valuemin") == "-2"
@@ -146,7 +146,7 @@ def test_keys_and_the_basis_switch_redraw_as_the_backend_does(store, tab):  # no
     assert tab.errors == []
 
 
-def test_on_a_phone_it_fits_and_a_tap_chooses_and_a_swipe_scrolls(store, tab):  # noqa: F811
+def test_on_a_phone_it_fits_and_a_tap_chooses_and_a_swipe_scrolls(store, tab):
     page, oracle = tab.open(store / "capsules.html", PHONE_WIDTH), Oracle(SMALL_MNIST, "mnist")
     part = section(page, "<b>dense")
     shown = pixels(part)
@@ -206,7 +206,7 @@ ON_TOP = """window.onTop = element => {
 
 
 @pytest.mark.parametrize(("width", "height"), [(PHONE_WIDTH, 664), (320, 480), (844, 340)])
-def test_on_a_phone_the_picture_is_in_view_with_every_control(store, tab, width, height):  # noqa: F811
+def test_on_a_phone_the_picture_is_in_view_with_every_control(store, tab, width, height):
     tab.page.add_init_script(ON_TOP)
     page = tab.open(store / "capsules.html")
     page.set_viewport_size({"width": width, "height": height})
@@ -223,7 +223,7 @@ def test_on_a_phone_the_picture_is_in_view_with_every_control(store, tab, width,
     assert tab.sideways_scroll() == 0
 
 
-def test_where_the_decoder_cannot_run_it_says_why_and_shows_no_controls(store, tab):  # noqa: F811
+def test_where_the_decoder_cannot_run_it_says_why_and_shows_no_controls(store, tab):
     tab.page.add_init_script("delete window.DecompressionStream")
     part = section(tab.open(store / "capsules.html"), "<b>dense")
     part.get_by_text("This browser cannot run the live decoder").wait_for()

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from audit.cli import main
 from audit.report.as_markdown import markdown_code, markdown_text
 from audit.report.build import write_report
-from tests.report.browser import PHONE_WIDTH, tab  # noqa: F401
+from tests.report.browser import PHONE_WIDTH
 from tests.report.made_up import World, fill, study
 from tests.report.reading import (
     broken_links,
@@ -133,7 +133,7 @@ def test_commands_keep_each_name_in_one_word(out):
     assert {ARM, "my file.toml", "-x|y"} <= set(shlex.split(commands[1]))
 
 
-def test_in_a_browser(out, tab):  # noqa: F811
+def test_in_a_browser(out, tab):
     page = tab.open(out / "index.html", PHONE_WIDTH)
     page.evaluate("document.querySelectorAll('details').forEach(fold => { fold.open = true })")
     assert page.locator("script, img").count() == 0

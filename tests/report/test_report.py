@@ -21,7 +21,7 @@ from audit.store.evidence import Evidence
 from audit.store.record import FAILURE, RECORD, Failure
 from audit.store.store import Store
 from audit.version import __version__
-from tests.report.browser import PHONE_WIDTH, tab  # noqa: F401
+from tests.report.browser import PHONE_WIDTH
 from tests.report.made_up import (
     World,
     equivariance,
@@ -216,7 +216,7 @@ SMALLEST_TEXT = """Math.min(
         e.getScreenCTM().a, e.getScreenCTM().b) : 1)))"""
 
 
-def test_the_pages_stand_alone_and_fit_a_tablet_and_a_phone(out, tab):  # noqa: F811
+def test_the_pages_stand_alone_and_fit_a_tablet_and_a_phone(out, tab):
     for name in ("appendix.html", "index.html"):
         page = tab.open(out / name)
         page.evaluate("document.querySelectorAll('details').forEach(fold => { fold.open = true })")
