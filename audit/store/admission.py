@@ -63,7 +63,7 @@ def _users_code(study: Study) -> str | None:
     # An axis is stored with the levels that no arm sets too, and they name their files by path.
     for name, axis in study.axes.items():
         for level in axis.levels.values():
-            for path in filter(is_reference, (level.network, *level.model.values())):
+            for path in filter(is_reference, (level.network, *level.values().values())):
                 return f"its study names a user's code, {path}, on the axis {name}"
     return None
 

@@ -75,9 +75,13 @@ def with_code():
     return mine('[arms.idea]\nmodel.squash = "secret.py:squash"')
 
 
-def with_code_in_an_unused_level():
-    levels = 'a = {}\nb.model.squash = "sabour"\nc.model.squash = "secret.py:squash"'
+def with_code_in_an_unused_level(key="model.squash"):
+    levels = f'a = {{}}\nb.model.squash = "sabour"\nc.{key} = "secret.py:squash"'
     return mine(f'[axes.own]\ncode = "a"\n[axes.own.levels]\n{levels}\n[arms.b]\nlevels.own = "b"')
+
+
+def with_a_loss_in_an_unused_level():
+    return with_code_in_an_unused_level("training.loss")
 
 
 def on_own_images():
@@ -158,7 +162,10 @@ def test_an_order_admits_its_own_studies_and_no_others():
     assert set(Store(EVIDENCE).keys(RECORD)) == asked
 
 
-@pytest.mark.parametrize("private", [with_code, with_code_in_an_unused_level, on_own_digits])
+@pytest.mark.parametrize(
+    "private",
+    [with_code, with_code_in_an_unused_level, with_a_loss_in_an_unused_level, on_own_digits],
+)
 def test_no_order_admits_code_or_data(private):
     study = private()
     refused = train(study)
