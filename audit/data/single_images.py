@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from pydantic import PositiveInt
 
 from audit import registry
+from audit.data.batching import BLOCK_IMAGES, CHUNK_IMAGES, ChunkedView, cut_batches, single_objects
 from audit.data.interface import DataIdentity, DataSettings, View
 from audit.data.sampling import Indices, TrainingSet, scored_sample
-from audit.data.streams import BLOCK_IMAGES, CHUNK_IMAGES, ChunkedView, cut_batches, single_objects
 from implementations.interface import Array, Batch, Labels
 from implementations.user_code import UserCode
 

@@ -6,7 +6,7 @@ import pytest
 from audit.capsnet.analysis.equivariance import cumulative_shares, summarise_shares
 from audit.capsnet.probes.equivariance import Resampling, network_shares, random_shares
 from audit.capsnet.stored import EQUIVARIANCE
-from audit.data.streams import ChunkedView
+from audit.data.batching import ChunkedView
 from audit.errors import InputError
 from audit.store.evidence import Evidence
 from tests.capsnet.commands import audit, audit_json, refusal

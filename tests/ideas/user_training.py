@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from audit.runner.trial.kernels import build_with_user_code
+from audit.runner.trial.building import build_with_user_code
 from audit.store.archives import unpack
 from audit.store.checkpoint import CHECKPOINT
 from implementations.user_code import UserCodeError
@@ -14,6 +14,9 @@ import numpy as np
 def noisy(images, generator):
     images += generator.normal(0, 0.1, images.shape) * np.random.rand()
     return images
+def flipped(images, generator): return images[:, :, ::-1] if generator.random() < 0.5 else images
+def wide(images, generator): return images + generator.normal(0, 0.1, images.shape)
+def squeezed(images, generator): return images.squeeze()[..., None]
 def same(images, generator): return images
 def cropped(images, generator): return images[:, 2:]
 def in_place(images, generator): images *= 2
@@ -40,11 +43,11 @@ class TrainingPromises(WithAFile):
         "lines",
         [
             [NETWORK, *keys(optimiser="rmsprop", loss="smoothed", augmentation="noisy")],
-            [NETWORK, *keys(optimiser="scheduled")],
+            [NETWORK, *keys(optimiser="scheduled", augmentation="wide")],
             [NETWORK, *keys(optimiser="ByHand")],
             keys(optimiser="momentum"),
             keys(loss="of_capsules"),
-            keys(augmentation="noisy"),
+            keys(augmentation="flipped"),
         ],
         ids=["all", "scheduler", "hand-written", "our network", "loss", "augmentation"],
     )
@@ -94,6 +97,11 @@ class TrainingPromises(WithAFile):
             )
         )
         assert plain == same != noisy
+
+    def test_an_augmentation_that_fails_on_the_last_batch_is_told_the_remedy(self, backend):
+        trial = self.trial(NETWORK, *keys(augmentation="squeezed"), train=33)
+        with pytest.raises(UserCodeError, match=r"(?s)^on a later batch.*train_examples = 32"):
+            self.advance(backend, trial, preflight=True)
 
     @pytest.mark.parametrize(
         ("key", "name", "message"),

@@ -6,7 +6,7 @@ import shutil
 import pytest
 import torch
 
-from audit.runner.trial.kernels import build_network
+from audit.runner.trial.building import build_network
 from implementations.models import MNIST
 from implementations.pytorch.kernels import library
 from implementations.registry import open_backend

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
 from audit.counts import counted
+from audit.data.batching import ChunkedView, crop, cut_batches
 from audit.data.interface import DataIdentity, Dataset, Pipeline, View
 from audit.data.mnist.formats import CLASSES, SIDE
 from audit.data.mnist.source import DigitSettings, digit_paths, identify_digits, load_digits
 from audit.data.names import Names
 from audit.data.sampling import Indices, fixed_stream, scored_sample
 from audit.data.single_images import LabelledImages, Split
-from audit.data.streams import ChunkedView, crop, cut_batches
 from audit.errors import InputError
 from implementations.interface import Array, Batch, Labels
 from implementations.randomness import random_stream

@@ -15,7 +15,7 @@ from audit.capsnet.weights.switches import switch
 from audit.data.interface import DataIdentity, View
 from audit.data.registry import DATASETS
 from audit.errors import InputError
-from audit.runner.trial.kernels import Built
+from audit.runner.trial.building import Built
 from audit.runner.workers.remote_backend import RemoteBackend
 from audit.study.settings import Metric
 from audit.study.validation import validated

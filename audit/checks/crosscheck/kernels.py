@@ -19,7 +19,7 @@ from audit.checks.crosscheck.inputs import (
     varied_weights,
 )
 from audit.checks.crosscheck.series import Builder, SeriesResult, failed_run
-from audit.runner.trial.kernels import Built
+from audit.runner.trial.building import Built
 from audit.runner.workers.process import WorkerError
 from audit.store.crosscheck import Check
 from audit.store.record import STOCK_KERNELS

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from audit.runner.trial.kernels import Built
+from audit.runner.trial.building import Built
 from audit.runner.workers.devices import Placement
 from audit.runner.workers.process import WorkerLostError
 from audit.runner.workers.remote_backend import RemoteBackend, RemoteNetwork

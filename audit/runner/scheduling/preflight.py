@@ -10,7 +10,7 @@ from audit.errors import InputError
 from audit.runner.scheduling.executors import Executor, Slot
 from audit.runner.scheduling.job_runner import JobRunner
 from audit.runner.scheduling.jobs import Job
-from audit.runner.trial.other_sizes import LATER
+from audit.runner.trial.preflight import LATER
 from audit.runner.workers.process import WorkerError
 from audit.runner.workers.slot import BrokenWorkerError
 

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -14,22 +14,21 @@ from audit.data.interface import DataIdentity, Pipeline
 from audit.data.registry import DATASETS
 from audit.data.user_augmentation import AugmentedPipeline
 from audit.errors import InputError
-from audit.runner.trial.first_batch import (
+from audit.runner.trial.building import Built, build_network, build_with_user_code
+from audit.runner.trial.loop import TrialLoop
+from audit.runner.trial.preflight import (
     at_the_users_lines,
     put_down_to_the_user,
     step_and_gradients,
     trainable_parameters,
-    try_first_batch,
-    try_other_seed,
+    try_user_code,
 )
-from audit.runner.trial.kernels import Built, build_network, build_with_user_code
-from audit.runner.trial.loop import TrialLoop
-from audit.runner.trial.other_sizes import try_other_sizes
 from audit.runner.trial.task import Advance, Reading, Task
+from audit.store.record import STOCK_KERNELS
 from audit.study.settings import Training
 from audit.study.trial import Trial
 from audit.version import NUMERICS_VERSION
-from implementations.interface import Backend, Batch, Kernels, State, class_scores
+from implementations.interface import Backend, Batch, Kernels, Network, State, class_scores
 from implementations.models import MNIST, Description
 from implementations.randomness import random_stream
 
@@ -42,9 +41,9 @@ _SELF_TEST_STEPS = 10
 
 class _UsersNetwork(NamedTuple):
     trial: Trial
-    built: Built
+    network: Network
     start: State
-    parameters: int | None
+    parameters: int
 
 
 class Advancer:
@@ -63,26 +62,34 @@ class Advancer:
         self._users_network: _UsersNetwork | None = None
 
     def advance(self, task: Task, checkpoint: bytes | None) -> Advance:
-        with ExitStack() as explaining:
-            if task.preflight:
-                explaining.enter_context(put_down_to_the_user(task.trial))
-            explaining.enter_context(at_the_users_lines(task.trial))
+        if task.preflight:
+            with put_down_to_the_user(task.trial):
+                return self._preflight(task)
+        with at_the_users_lines(task.trial):
             return self._advance(task, checkpoint)
 
+    def _preflight(self, task: Task) -> Advance:
+        trial, self._users_network = task.trial, None
+        pipeline = _augmented(trial, _open_data(task)[1])
+        network = build_with_user_code(self._backend, trial)
+        start = network.state()
+        notes = try_user_code(self._backend, network, task, pipeline)
+        loop = TrialLoop(trial, task.keep, network, pipeline, start=start)
+        return Advance(loop.record({}, 0), loop.reading(), notice="\n".join(notes) or None)
+
     def _advance(self, task: Task, checkpoint: bytes | None) -> Advance:
-        started = time.perf_counter()
-        trial = task.trial
-        data, pipeline = _open_data(trial, Path(task.data_dir) if task.data_dir else None)
-        start = parameters = None
-        if augmentation := trial.user_code.get("augmentation"):
-            pipeline = AugmentedPipeline(pipeline, augmentation, trial.seed)
+        trial, started = task.trial, time.perf_counter()
+        data, pipeline = _open_data(task)
+        pipeline = _augmented(trial, pipeline)
+        start = parameters = notice = None
         if trial.user_code:
-            _, (network, kernels, notice), start, parameters = self._with_user_code(task, pipeline)
+            _, network, start, parameters = self._with_user_code(trial, pipeline)
+            kernels = STOCK_KERNELS
         else:
             network, kernels, notice = self._network(trial, pipeline, task.computation.kernels)
         loop = TrialLoop(trial, task.keep, network, pipeline, checkpoint, start)
         reported = 0.0
-        for _ in () if task.preflight else loop.work():
+        for _ in loop.work():
             now = time.perf_counter()
             if self._stop.is_set() or now - started >= task.seconds:
                 break
@@ -92,8 +99,6 @@ class Advancer:
         environment = self._environment | {"kernels": kernels}
         record = loop.record(environment, time.perf_counter() - started)
         record = record.model_copy(update={"data": data, "parameters": parameters})
-        if task.preflight:
-            return Advance(record, loop.reading(), notice=notice)
         if record.status == "unfinished":
             return Advance(record, loop.reading(), loop.checkpoint(record), notice=notice)
         side_files = loop.snapshots.side_files(record, task.keep)
@@ -101,7 +106,7 @@ class Advancer:
 
     def self_test(self, task: Task) -> None:
         """Do what any sound worker can: open the task's data, and train the MNIST network."""
-        _open_data(task.trial, Path(task.data_dir) if task.data_dir else None)
+        _open_data(task)
         images = random_stream(0, "self-test").random((16, *MNIST.image_shape), np.float32)
         batch = Batch(images, np.zeros((len(images), 1), np.int64), images[:, None])
         # A plug-in need not build that network.
@@ -125,26 +130,17 @@ class Advancer:
         self._networks[model, kernels] = built
         return built
 
-    def _with_user_code(self, task: Task, pipeline: Pipeline) -> _UsersNetwork:
+    def _with_user_code(self, trial: Trial, pipeline: Pipeline) -> _UsersNetwork:
         """Made anew for each trial, since only the user's code knows how its tensors start."""
-        trial = task.trial
-        if self._users_network and self._users_network.trial == trial and not task.preflight:
-            return self._users_network
-        self._users_network = None
-        network = build_with_user_code(self._backend, trial)
-        start, notes, parameters = network.state(), [], None
-        if task.preflight:
-            notes = try_first_batch(network, trial, pipeline)
-            try_other_sizes(network, task, pipeline)
-            notes += try_other_seed(self._backend, trial, start)
-        else:
-            batch = next(pipeline.batches(trial.seed, 0, trial.batch_size))
+        if not self._users_network or self._users_network.trial != trial:
+            # The last one's memory is freed first.
+            self._users_network = None
+            network = build_with_user_code(self._backend, trial)
+            start, batch = network.state(), next(pipeline.batches(trial.seed, 0, trial.batch_size))
             class_scores(network, batch.images)
             parameters = trainable_parameters(step_and_gradients(network, trial, batch)[1])
-        built = Built(network, notice="\n".join(notes) or None)
-        ready = _UsersNetwork(trial, built, start, parameters)
-        self._users_network = None if task.preflight else ready
-        return ready
+            self._users_network = _UsersNetwork(trial, network, start, parameters)
+        return self._users_network
 
     def _make_room_for(self, model: Description) -> None:
         while self._networks:
@@ -161,8 +157,14 @@ def _prepared_data(dataset: str, directory: Path | None) -> DataIdentity:
     return DATASETS[dataset].identify(directory)
 
 
-def _open_data(trial: Trial, directory: Path | None) -> tuple[DataIdentity, Pipeline]:
+def _augmented(trial: Trial, pipeline: Pipeline) -> Pipeline:
+    code = trial.user_code.get("augmentation")
+    return AugmentedPipeline(pipeline, code, trial.seed) if code else pipeline
+
+
+def _open_data(task: Task) -> tuple[DataIdentity, Pipeline]:
     """A worker may be on another machine, with another release or another copy of the data."""
+    trial, directory = task.trial, Path(task.data_dir) if task.data_dir else None
     if trial.numerics != NUMERICS_VERSION:
         raise InputError(
             f"the trial has numerics version {trial.numerics} and the worker "

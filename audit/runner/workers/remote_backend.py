@@ -7,7 +7,7 @@ from dataclasses import asdict
 from functools import cache
 from typing import Any, Self
 
-from audit.runner.trial.kernels import Built
+from audit.runner.trial.building import Built
 from audit.runner.workers.devices import Placement, place_and_keep, without_gpu
 from audit.runner.workers.process import WorkerProcess, checked_backend
 from audit.runner.workers.wire import Message

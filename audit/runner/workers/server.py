@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 
 from audit.errors import InputError
 from audit.runner.trial.advancer import Advancer
-from audit.runner.trial.kernels import build_network
+from audit.runner.trial.building import build_network
 from audit.runner.trial.provenance import machine_environment
 from audit.runner.trial.task import Task
 from audit.runner.workers.child import error_message, take_pipes

@@ -15,9 +15,9 @@ from audit.capsnet.data.smallnorb.resized import (
     open_resized,
 )
 from audit.capsnet.data.smallnorb.source import SmallNorbFiles
+from audit.data.batching import ChunkedView, crop, cut_batches, single_objects
 from audit.data.interface import DataIdentity, DataSettings, View
 from audit.data.sampling import Indices, TrainingSet, fixed_stream, scored_sample
-from audit.data.streams import ChunkedView, crop, cut_batches, single_objects
 from implementations.interface import Array, Batch, Labels
 from implementations.randomness import random_stream
 from implementations.user_code import UserCode

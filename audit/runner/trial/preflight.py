@@ -1,4 +1,4 @@
-"""Tries a user's code on one batch, before any trial is begun."""
+"""Tries a user's code before any trial is begun: on one batch of each size that it will meet."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -9,11 +9,14 @@ import numpy as np
 
 from audit.data.interface import Pipeline
 from audit.errors import AuditError
-from audit.runner.trial.kernels import build_with_user_code
+from audit.runner.trial.building import build_with_user_code
+from audit.runner.trial.task import Task
 from audit.study.trial import Trial
 from implementations.interface import Array, Backend, Batch, Network, State, class_scores
 from implementations.models import Description, UserNetworkDescription
 from implementations.user_code import UserCodeError
+
+LATER = "on a later batch"
 
 
 @contextmanager
@@ -26,9 +29,10 @@ def at_the_users_lines(trial: Trial) -> Iterator[None]:
 
 @contextmanager
 def put_down_to_the_user(trial: Trial) -> Iterator[None]:
-    """For failures that pass through no line of theirs, as a `Sequential`'s or a gradient's."""
+    """Also a failure that passes through no line of theirs, as a `Sequential`'s or a gradient's."""
     try:
-        yield
+        with at_the_users_lines(trial):
+            yield
     except (UserCodeError, AuditError):
         raise
     except Exception as error:
@@ -40,15 +44,22 @@ def put_down_to_the_user(trial: Trial) -> Iterator[None]:
         ) from error
 
 
-def try_first_batch(network: Network, trial: Trial, pipeline: Pipeline) -> list[str]:
+def try_user_code(backend: Backend, network: Network, task: Task, pipeline: Pipeline) -> list[str]:
     """What the user should know. Raises `UserCodeError`, or whatever the framework does."""
-    code, start = _names(trial), network.state()
+    start = network.state()
+    notes = _try_first_batch(network, task.trial, pipeline, start)
+    _try_other_sizes(network, task, pipeline)
+    return notes + _try_other_seed(backend, task.trial, start)
+
+
+def _try_first_batch(network: Network, trial: Trial, pipeline: Pipeline, start: State) -> list[str]:
+    code = _names(trial)
 
     def first_batch() -> Batch:
         return next(pipeline.batches(trial.seed, 0, trial.batch_size))
 
-    check_scores(network, trial, first_batch().images)
-    gradients = checked_step(network, trial, first_batch())
+    _check_scores(network, trial, first_batch().images)
+    gradients = _checked_step(network, trial, first_batch())
     if not any(gradient.any() for gradient in _of_classifier(gradients)):
         raise UserCodeError(f"{code}: no gradient reaches any of the classifier's parameters")
     notes = _how_it_trains(trial, getattr(network, "description", trial.model), gradients)
@@ -97,7 +108,7 @@ def _how_it_trains(trial: Trial, model: Description, gradients: Mapping[str, Arr
     return notes
 
 
-def check_scores(network: Network, trial: Trial, images: Array) -> None:
+def _check_scores(network: Network, trial: Trial, images: Array) -> None:
     code, scores = _names(trial), class_scores(network, images)
     if scores.shape != (expected := (len(images), trial.model.classes)):
         raise UserCodeError(f"{code}: the output's shape begins {scores.shape}, not {expected}")
@@ -113,7 +124,7 @@ def step_and_gradients(
     return network.train_step(batch, trial.rate(0)), gradients or network.state().first_moments
 
 
-def checked_step(network: Network, trial: Trial, batch: Batch) -> Mapping[str, Array]:
+def _checked_step(network: Network, trial: Trial, batch: Batch) -> Mapping[str, Array]:
     """Returns the gradients."""
     code, (loss, gradients) = _names(trial), step_and_gradients(network, trial, batch)
     if not math.isfinite(loss):
@@ -130,7 +141,45 @@ def checked_step(network: Network, trial: Trial, batch: Batch) -> Mapping[str, A
     return gradients
 
 
-def try_other_seed(backend: Backend, trial: Trial, start: State) -> list[str]:
+def _try_other_sizes(network: Network, task: Task, pipeline: Pipeline) -> None:
+    """The network has taken a step, as it will have by then."""
+    trial, full_batches = task.trial, task.trial.steps_per_epoch - 1
+    if trial.steps > full_batches > 0:
+        even = full_batches * trial.batch_size
+        remedy = f"change training.batch_size, or set data.train_examples = {even}"
+        with _on_a_later_batch(trial, "an epoch's last batch may be smaller", remedy):
+            last = next(pipeline.batches(trial.seed, 0, trial.batch_size, full_batches))
+        if (size := len(last.images)) != trial.batch_size:
+            with _on_a_later_batch(trial, f"each epoch ends with a batch of {size}", remedy):
+                _checked_step(network, trial, last)
+
+    views = dict(pipeline.views)
+    if task.keep.models:
+        views["train"] = pipeline.training_view()
+    tried = set()
+    for name, view in views.items():
+        for index in sorted({0, view.chunks - 1}):
+            images = view.chunk(index)[0].reshape(-1, *trial.model.image_shape)
+            if len(images) not in tried:
+                tried.add(len(images))
+                cause = f"scoring cuts {len(images):,} {name} images into batches of other sizes"
+                remedy = f"change data.{name if name in ('train', 'validation') else 'test'}"
+                with _on_a_later_batch(trial, cause, f"{remedy}_examples"):
+                    _check_scores(network, trial, images)
+
+
+@contextmanager
+def _on_a_later_batch(trial: Trial, cause: str, remedy: str) -> Iterator[None]:
+    try:
+        with put_down_to_the_user(trial):
+            yield
+    except UserCodeError as error:
+        raise UserCodeError(
+            f"{LATER}: {error}\n  {cause}; make the code take any batch size, or {remedy}"
+        ) from error
+
+
+def _try_other_seed(backend: Backend, trial: Trial, start: State) -> list[str]:
     """A note if the user's network ignores the seed, which would hide part of the spread."""
     if not isinstance(trial.model, UserNetworkDescription):
         return []
