@@ -13,8 +13,8 @@ from implementations.user_code import UserCodeError
 
 def make_optimiser(make: Callable[..., Any], model: nn.Module, label: str) -> Sequence[Any]:
     """The optimiser, then its schedulers. `make` gets the parameters, or the model if it asks."""
-    arguments = required_arguments(make)[:1]
-    wants_model = arguments and re.search("model|net|module", arguments[0], re.IGNORECASE)
+    argument = next(iter(required_arguments(make)), "").lower()
+    wants_model = re.search("model|net|module", argument) and "param" not in argument
     made = make(model if wants_model else list(model.parameters()))
     optimiser, *schedulers = made if isinstance(made, tuple | list) and made else (made,)
     if not isinstance(optimiser, torch.optim.Optimizer):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import filterfalse
 from typing import Any
 
 import torch
@@ -24,40 +23,44 @@ class UserTrainedNetwork(SeededNetwork):
         super().__init__(model, seed)
         self._training = training
         self._loss = _loss(training.loss, seed, model) if training.loss else None
-        self._made = _optimiser(training.optimiser, seed, model) if training.optimiser else ()
-        self._takes_closure = bool(self._made and required_arguments(self._made[0].step))
+        made = _optimiser(training.optimiser, seed, model) if training.optimiser else ()
+        self._user_optimiser, schedulers = made[0] if made else None, made[1:]
+        self._batch_schedulers = [each for each in schedulers if _steps_by_batch(each)]
+        self._epoch_schedulers = [each for each in schedulers if not _steps_by_batch(each)]
         self._epoch_loss = torch.zeros((), dtype=torch.float64)
-        self._held = ObjectState([*self._made, self._loss, self._epoch_loss], model)
+        self._held = ObjectState([*made, self._loss, self._epoch_loss], model)
         self._held_at_first = self._held.arrays()
 
     def _update(self, batch: Batch, learning_rate: float) -> float:
-        if not self._made:
+        if (optimiser := self._user_optimiser) is None:
             return super()._update(batch, learning_rate)
-        optimiser, *schedulers = self._made
         loss = self._backpropagate(batch).item()
-        optimiser.step(*[lambda: self._backpropagate(batch)] * self._takes_closure)
-        for scheduler in filter(_steps_by_batch, schedulers):
+        # Asked of the class: a scheduler wraps the instance's `step` and changes its signature.
+        if len(required_arguments(type(optimiser).step)) > 1:
+            optimiser.step(lambda: self._backpropagate(batch))
+        else:
+            optimiser.step()
+        for scheduler in self._batch_schedulers:
             scheduler.step()
         self._epoch_loss += loss
         if (self._steps + 1) % (steps := self._training.steps_per_epoch) == 0:
-            end_epoch(
-                list(filterfalse(_steps_by_batch, schedulers)), self._epoch_loss.item() / steps
-            )
+            end_epoch(self._epoch_schedulers, self._epoch_loss.item() / steps)
             self._epoch_loss.zero_()
         return loss
 
     def state(self) -> State:
-        state = State(self._model.weights(), self._steps) if self._made else super().state()
-        return replace(state, user_training=self._held.arrays())
+        if self._user_optimiser is None:
+            return replace(super().state(), user_training=self._held.arrays())
+        return State(self._model.weights(), self._steps, user_training=self._held.arrays())
 
     def restore(self, state: State) -> None:
         # First, since the optimiser may hold views of the weights.
         self._held.restore(state.user_training or self._held_at_first)
-        if self._made:
+        if self._user_optimiser is None:
+            super().restore(state)
+        else:
             self._model.load_weights(state.weights)
             self._steps = state.step
-        else:
-            super().restore(state)
 
     def _losses(self, output: Tensor, batch: Batch) -> Stages:
         if self._loss is None or (code := self._training.loss) is None:

@@ -1,6 +1,6 @@
 """A network that trains with a user's optimiser, loss, or both."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -14,22 +14,20 @@ from implementations.tensorflow.network import KerasNetwork, to_numpy
 from implementations.tensorflow.taps import Stages
 from implementations.tensorflow.user_models import UserModel, loaded, tensor_from
 from implementations.tensorflow.user_optimiser import make_optimiser, scheduled_rate
-from implementations.user_code import UserCode
+from implementations.user_code import UserCode, UserCodeError
 
 
 class UserTrainedNetwork(KerasNetwork):
     def __init__(self, model: CapsuleModel, seed: int, training: UserTraining) -> None:
-        super().__init__(model)
         self._training = training
         self._user_loss = _loss(training.loss, seed, model) if training.loss else None
         self._optimiser, self._schedulers = None, []
-        self._variables = [w for w in model.named_weights().values() if w.trainable]
         if code := training.optimiser:
-            # A user's network is handed over as they wrote it, unless a decoder trains beside it.
-            alone = isinstance(model, UserModel) and not model.decoder
-            own = model.user["network"] if alone else model
-            made = make_optimiser(loaded(code, seed, model), own, str(code))
-            self._optimiser, *self._schedulers = made
+            self._optimiser, *self._schedulers = _optimiser(code, seed, model)
+        # Only now, since the function that makes the optimiser may freeze layers.
+        super().__init__(model)
+        self._variables = [w for w in model.named_weights().values() if w.trainable]
+        if self._optimiser:
             self._optimiser.build(self._variables)
         self._held = self._optimiser.variables if self._optimiser else []
         self._held_at_first = self._held_arrays()
@@ -83,7 +81,22 @@ class UserTrainedNetwork(KerasNetwork):
 def _loss(code: UserCode, seed: int, model: CapsuleModel) -> Callable[..., Any]:
     found = loaded(code, seed, model)
     loss: Callable[..., Any] = found() if isinstance(found, type) else found
-    if isinstance(loss, keras.losses.Loss):
-        # Keras's own take the labels first.
-        return lambda output, labels: loss(labels, output)
-    return loss
+    if not isinstance(loss, keras.losses.Loss):
+        return loss
+    if model.description.returns_logits and not loss.get_config().get("from_logits", True):
+        raise UserCodeError(f"{code} would take logits for probabilities; set from_logits=True")
+    # Keras's own take the labels first.
+    return lambda output, labels: loss(labels, output)
+
+
+def _optimiser(code: UserCode, seed: int, model: CapsuleModel) -> Sequence[Any]:
+    """A user's network is handed over as they wrote it, unless a decoder trains beside it."""
+    own = model.user["network"] if isinstance(model, UserModel) and not model.decoder else model
+    made = make_optimiser(loaded(code, seed, model), own, str(code))
+    # Only `fit` puts the average in the weights' place when training ends.
+    if getattr(made[0], "use_ema", False) and not made[0].ema_overwrite_frequency:
+        raise UserCodeError(
+            f"{code}: the average that use_ema keeps would never be scored; "
+            "set ema_overwrite_frequency, or leave it out"
+        )
+    return made

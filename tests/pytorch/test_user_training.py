@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from audit.runner.trial.kernels import build_with_user_code
+from audit.runner.trial.building import build_with_user_code
 from implementations.pytorch import open_backend
 from implementations.user_code import UserCodeError
 from tests.ideas.user_training import AUGMENTATIONS, NETWORK, TrainingPromises, keys
@@ -14,6 +14,7 @@ from torch.optim import lr_scheduler as lr
 def forgets(*_): pass
 def linear(): return nn.Sequential(nn.Flatten(), nn.Linear(784, 10))
 def mlp(): return nn.Sequential(nn.Flatten(), nn.Linear(784, 9), nn.Dropout(), nn.Linear(9, 10))
+def normalised(): return nn.Sequential(linear(), nn.BatchNorm1d(10))
 
 def rmsprop(parameters): return optim.RMSprop(parameters, 1e-3, alpha=0.9)
 def momentum(parameters): return optim.SGD(parameters, 0.1, momentum=0.9)
@@ -26,6 +27,10 @@ def plateau(parameters, mode="min"):
     made = momentum(parameters)
     return made, lr.ReduceLROnPlateau(made, mode, patience=0, threshold=0.9)
 def one_cycle(parameters): return (made := momentum(parameters)), lr.OneCycleLR(made, 0.1, 7)
+def grouped(model_params):
+    groups = [{"params": model_params[:1], "weight_decay": 0.1}, {"params": model_params[1:]}]
+    return (made := optim.AdamW(groups, 0.01, weight_decay=0)), lr.CosineAnnealingLR(made, 4)
+def by_hand_halving(parameters): return (made := ByHand(parameters)), lr.StepLR(made, 1, 0.5)
 def rising(parameters): return plateau(parameters, "max")
 def lbfgs(parameters): return optim.LBFGS(parameters, 0.1, max_iter=2)
 def with_a_number(parameters): return momentum(parameters), 0.1
@@ -68,12 +73,15 @@ def backend():
 class TestPyTorch(TrainingPromises):
     SOURCE = OWN + AUGMENTATIONS
 
-    @pytest.mark.parametrize("name", ["rmsprop", "plateau", "one_cycle", "lbfgs", "ByHand"])
+    @pytest.mark.parametrize(
+        "name", ["rmsprop", "plateau", "one_cycle", "lbfgs", "grouped", "by_hand_halving"]
+    )
     def test_it_trains_as_a_bare_loop_does_though_restored_at_each_step(self, backend, name):
-        trial = self.steps(7, 'network = "Idea.py:linear"', *keys(optimiser=name, loss="smoothed"))
+        network = 'network = "Idea.py:normalised"'
+        trial = self.steps(7, network, *keys(optimiser=name, loss="smoothed"))
         batch, state = self.batch(trial), build_with_user_code(backend, trial).state()
         exec(self.SOURCE, file := {})
-        model = file["linear"]()
+        model = file["normalised"]()
         model.load_state_dict({k[5:]: torch.tensor(v) for k, v in state.weights.items()})
         made = file[name](list(model.parameters()))
         optimiser, *schedulers = made if isinstance(made, tuple) else (made,)
@@ -91,12 +99,13 @@ class TestPyTorch(TrainingPromises):
             if name == "one_cycle":
                 schedulers[0].step()
             elif schedulers and step % 2 == 0:
-                schedulers[0].step(np.mean(losses[-2:]))
+                schedulers[0].step(*[np.mean(losses[-2:])] * (name == "plateau"))
             network = build_with_user_code(backend, trial)
             network.restore(state)
             assert network.train_step(batch, 0) == losses[-1]
             state = network.state()
-        np.testing.assert_equal(state.weights["user.1.weight"], model[1].weight.detach().numpy())
+        expected = {f"user.{key}": value.numpy() for key, value in model.state_dict().items()}
+        np.testing.assert_equal(state.weights, expected)
 
     @pytest.mark.parametrize(
         ("line", "message"),

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from audit.runner.trial.kernels import build_with_user_code
-from tests.ideas.user_training import AUGMENTATIONS, TrainingPromises, keys
+from audit.runner.trial.building import build_with_user_code
+from implementations.user_code import UserCodeError
+from tests.ideas.user_training import AUGMENTATIONS, NETWORK, TrainingPromises, keys
 from tests.tensorflow import small
 
 OWN = """import keras, tensorflow as tf
@@ -22,6 +23,10 @@ def scheduled(): return optimizers.Nadam(), LearningRateScheduler(lambda epoch, 
 def halving(): return optimizers.SGD(), LearningRateScheduler(lambda epoch: 0.1 / 2**epoch)
 def by_step(): return optimizers.Adam(optimizers.schedules.CosineDecay(0.01, 5), weight_decay=0.1)
 def scaling(): return optimizers.LossScaleOptimizer(momentum(), dynamic_growth_steps=2)
+def averaging(): return optimizers.Adam(use_ema=True)
+def freezing(model):
+    model.layers[1].trainable = False
+    return momentum()
 def with_a_number(): return momentum(), 0.1
 def exploding(): return optimizers.SGD(float("inf"))
 def bad_schedule(): return momentum(), LearningRateScheduler(lambda epoch: 0.1 / (1 - epoch))
@@ -39,6 +44,7 @@ class ByHand(optimizers.Optimizer):
         self.assign_sub(variable, rate * total / tf.cast(self.iterations + 1, "float32"))
 
 smoothed = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+of_probabilities = keras.losses.SparseCategoricalCrossentropy
 def of_capsules(output, labels): return -tf.reduce_mean(tf.gather(output, labels, batch_dims=1)**2)
 def each(output, labels): return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, output)
 def detached(output, labels): return smoothed(labels, tf.stop_gradient(output))
@@ -70,3 +76,23 @@ class TestTensorFlow(TrainingPromises):
             network.train_step(batch, 0)
         for ours, theirs in zip(network.state().weights.values(), model.get_weights(), strict=True):
             np.testing.assert_allclose(ours, theirs, atol=1e-6)
+
+    def test_what_the_optimisers_function_freezes_stays_as_it_is(self, backend):
+        trial = self.trial(NETWORK, *keys(optimiser="freezing"))
+        network = build_with_user_code(backend, trial)
+        before = network.state().weights
+        network.train_step(self.batch(trial), 0)
+        after = network.state().weights
+        kernels = [name for name in before if name.endswith("kernel")]
+        assert [np.array_equal(before[name], after[name]) for name in kernels] == [True, False]
+
+    @pytest.mark.parametrize(
+        ("line", "message"),
+        [
+            ({"loss": "of_probabilities"}, "from_logits=True"),
+            ({"optimiser": "averaging"}, "use_ema"),
+        ],
+    )
+    def test_what_would_not_train_as_meant_is_refused(self, backend, line, message):
+        with pytest.raises(UserCodeError, match=message):
+            self.advance(backend, self.trial(NETWORK, *keys(**line)), preflight=True)
