@@ -1,1 +1,4 @@
-"""Training: the loop, the worker processes that run it, and the driver that feeds them."""
+"""Training. Start at `scheduling.run`, the driver.
+
+It gives each trial to a process in `workers`, where `trial` trains it, and stores what comes back.
+"""

@@ -1,1 +1,5 @@
-"""Checks of stored results: that they are whole, and that training again gives them."""
+"""`audit verify`, in the order of its checks.
+
+`integrity` reads every file, `contribution` looks at what a clone adds, `rescoring` scores the
+stored weights again, and `replay` trains a sample again for `comparison` to judge.
+"""
