@@ -1,11 +1,8 @@
-"""The options that `run`, `plan` and `campaign` share."""
-
-from collections.abc import Callable
+"""The options that `run`, `plan` and `campaign` share, named as `RunOptions`' fields are."""
 
 import click
 
 from audit.cli import options
-from audit.cli.options import Command
 from audit.durations import parse_duration
 
 
@@ -16,7 +13,7 @@ def _duration(ctx: click.Context, option: click.Parameter, text: str | None) -> 
         raise click.BadParameter(str(error)) from None
 
 
-_WHAT: tuple[Callable[[Command], Command], ...] = (
+_what_is_trained = options.together(
     click.option("--protocol", required=True, metavar="NAME|FILE", help="See `audit list`."),
     click.option("--budget", metavar="NAME", help="quick, standard or paper. [default: quick]"),
     click.option("--trials", type=int, help="Trials for each arm, in place of the budget's."),
@@ -37,7 +34,7 @@ _WHAT: tuple[Callable[[Command], Command], ...] = (
         help="Take published trials instead of training them. [default: in your own protocols]",
     ),
 )
-_HOW: tuple[Callable[[Command], Command], ...] = (
+machine_options = options.together(
     options.device,
     click.option("--jobs", type=int, help="Trials to run at once. [default: what fills the cores]"),
     click.option(
@@ -70,13 +67,4 @@ _HOW: tuple[Callable[[Command], Command], ...] = (
         callback=_duration,
     ),
 )
-
-
-def run_options(command: Command) -> Command:
-    """They arrive under the names of `RunOptions`' fields."""
-    return options.together(*_WHAT, *_HOW)(command)
-
-
-def machine_options(command: Command) -> Command:
-    """Those that leave it open what is trained."""
-    return options.together(*_HOW)(command)
+run_options = options.together(_what_is_trained, machine_options)

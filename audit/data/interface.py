@@ -54,7 +54,7 @@ class DataIdentity(Frozen):
     @model_validator(mode="before")
     @classmethod
     def _with_official_names(cls, values: Any) -> Any:
-        """Also for files from the first release, which stored no names."""
+        """Old files hold no names."""
         if not isinstance(values, dict) or not (names := official_names(str(values.get("name")))):
             return values
         title, classes = names

@@ -89,11 +89,11 @@ class Record(Frozen):
     evaluations: tuple[Evaluation, ...]
     provenance: Provenance
     epoch_losses: tuple[float, ...] = ()
-    """The mean total loss of each whole epoch. Empty if the first release began the trial."""
+    """The mean total loss of each whole epoch. Empty in a record that kept none."""
     training_errors: dict[int, Outcome] = Field(default_factory=dict)
     """On the unaugmented training set, by step: where a full-length trial keeps its model."""
     data: DataIdentity | None = None
-    """With its name and its classes' names. The first release kept that in the manifest alone."""
+    """With its name and its classes' names. An old record's is in its manifest alone."""
     parameters: NonNegativeInt | None = None
     """The classifier's trainable ones, where a user's code keeps the description from telling."""
 

@@ -1,4 +1,4 @@
-"""Applies patches to the authors' settings, and checks the result."""
+"""Applies patches to a data set's own settings, or to plain ones, and checks the result."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields

@@ -1,4 +1,7 @@
-"""Everything that an arm can set. Every default is the authors' code's value."""
+"""Everything that an arm can set. Every default is the authors' code's value.
+
+A protocol with a `[paper]` lays plain settings over them first: see `patching.resolve_settings`.
+"""
 
 from typing import Annotated, Any, Literal
 

@@ -1,7 +1,7 @@
 """A model and its optimiser, behind the NumPy interface."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -40,7 +40,7 @@ class TorchNetwork:
         return capsule_lengths(self.predict(images))
 
     def predict(self, images: Array) -> Array:
-        with torch.inference_mode():
+        with self._scoring():
             predictor = self._model.predictor()
             return self._in_chunks(lambda chunk: predictor(_channels_first(chunk)), images)
 
@@ -70,6 +70,9 @@ class TorchNetwork:
     def restore(self, state: State) -> None:
         self._model.load_weights(state.weights)
         self._optimiser.restore(state.step, state.first_moments, state.second_moments)
+
+    def _scoring(self) -> AbstractContextManager[object]:
+        return torch.inference_mode()
 
     def _losses(self, capsules: Tensor, batch: Batch) -> Stages:
         labels = torch.from_numpy(batch.labels.astype(np.int64)).to(self._device)

@@ -1,6 +1,7 @@
 """Models with a user's code in them. All of the user's tensors are under `user.`."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any
 
@@ -117,7 +118,7 @@ class SeededNetwork(TorchNetwork):
                 layer.register_forward_pre_hook(_spare_a_lone_value)
 
     def train_step(self, batch: Batch, learning_rate: float) -> float:
-        loss = self._update(batch, learning_rate)
+        loss = super().train_step(batch, learning_rate)
         self._steps += 1
         return loss
 
@@ -133,18 +134,10 @@ class SeededNetwork(TorchNetwork):
             shares = self._in_chunks(lambda x: model(x.movedim(-1, -3)).softmax(dim=1), images)
         return probability_scores(shares)
 
-    def predict(self, images: Array) -> Array:
-        with self._scoring():
-            predictor = self._model.predictor()
-            return self._in_chunks(lambda chunk: predictor(chunk.movedim(-1, -3)), images)
-
-    def _scoring(self) -> torch.no_grad:
+    def _scoring(self) -> AbstractContextManager[object]:
         _seed_everything(self._seed, "scoring", self._steps)
         # Not inference mode, in which a tensor that the code caches could never be trained with.
         return torch.no_grad()
-
-    def _update(self, batch: Batch, learning_rate: float) -> float:
-        return super().train_step(batch, learning_rate)
 
     def _backpropagate(self, batch: Batch) -> Tensor:
         _seed_everything(self._seed, "step", self._steps)

@@ -31,9 +31,9 @@ class UserTrainedNetwork(SeededNetwork):
         self._held = ObjectState([*made, self._loss, self._epoch_loss], model)
         self._held_at_first = self._held.arrays()
 
-    def _update(self, batch: Batch, learning_rate: float) -> float:
+    def train_step(self, batch: Batch, learning_rate: float) -> float:
         if (optimiser := self._user_optimiser) is None:
-            return super()._update(batch, learning_rate)
+            return super().train_step(batch, learning_rate)
         loss = self._backpropagate(batch).item()
         # Asked of the class: a scheduler wraps the instance's `step` and changes its signature.
         if len(required_arguments(type(optimiser).step)) > 1:
@@ -42,8 +42,9 @@ class UserTrainedNetwork(SeededNetwork):
             optimiser.step()
         for scheduler in self._batch_schedulers:
             scheduler.step()
+        self._steps += 1
         self._epoch_loss += loss
-        if (self._steps + 1) % (steps := self._training.steps_per_epoch) == 0:
+        if self._steps % (steps := self._training.steps_per_epoch) == 0:
             end_epoch(self._epoch_schedulers, self._epoch_loss.item() / steps)
             self._epoch_loss.zero_()
         return loss

@@ -115,10 +115,6 @@ class CapsuleModel(keras.Model):
         """The class capsules in inference mode, by the fastest way."""
         return folded_capsules(self, images)
 
-    def classify(self, images: tf.Tensor, training: bool = False) -> Stages:
-        """Every stage from the images up to `capsules`."""
-        return tapped(self, lambda: {"capsules": self.class_capsules(images, training)})
-
     def stages(
         self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
     ) -> Stages:

@@ -96,7 +96,7 @@ def test_weight_files_keep_their_released_layout(tmp_path, model, description, l
 def test_images_of_another_size_are_refused(shape):
     images = np.zeros(shape, np.float32)
     for model in (EfficientCapsNet(SMALL), CapsNet(SMALL_CAPSNET)):
-        for run in (model, model.classify, model.stages, model.infer_capsules):
+        for run in (model, model.stages, model.infer_capsules):
             with pytest.raises(ValueError, match=f"takes 14×14 images.*{re.escape(str(shape))}"):
                 run(images)
 
@@ -114,7 +114,7 @@ def test_stages_are_those_of_a_plain_call_and_leave_no_tap_behind():
     stages = model.stages(images)
     routing = ["routing.predictions", "routing.agreement", "routing.coupling"]
     inner = [*(f"stem.block{n}" for n in (1, 2, 3, 4)), "primary.convolution", "primary.capsules"]
-    assert list(model.classify(images)) == [*inner, *routing, "capsules"]
+    assert list(stages) == [*inner, *routing, "capsules", "lengths", "reconstructions"]
     for name, output in model(images).items():
         assert_array_equal(stages[name], output)
     assert_array_equal(model.primary(stages["stem.block4"]), stages["primary.convolution"])

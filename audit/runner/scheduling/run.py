@@ -20,7 +20,7 @@ from audit.runner.scheduling.dispatcher import Dispatcher, Replan
 from audit.runner.scheduling.executors import Executor, LocalExecutor
 from audit.runner.scheduling.job_runner import JobRunner, Result
 from audit.runner.scheduling.jobs import START, Job
-from audit.runner.scheduling.planning import DEFAULT_CHECKPOINT_SECONDS, Plan, RunOptions, make_plan
+from audit.runner.scheduling.planning import DEFAULT_CHECKPOINT_SECONDS, RunOptions, make_plan
 from audit.runner.scheduling.preflight import run_preflight
 from audit.runner.scheduling.progress import RunProgress
 from audit.runner.scheduling.reuse import copy_published
@@ -66,8 +66,10 @@ def run(options: RunOptions, *, quiet: bool = False) -> RunSummary:
 
 def run_with_manifest(options: RunOptions, *, quiet: bool = False) -> tuple[RunSummary, Manifest]:
     started = time.monotonic()
-    plan = _plan_with_data(options)
-    pending = plan.pending
+    # Planning comes first, so that a slip in the options does not wait for a download.
+    plan = make_plan(options)
+    if (pending := plan.pending) and options.scheduler is None:
+        DATASETS[plan.manifest.study.data.name].prepare(options.data_path)
     positions = {job.id: plan.states[job.id].position for job in pending}
     progress = RunProgress(pending, positions, quiet=quiet)
     for line in naming_lines(plan.data_files):
@@ -134,15 +136,6 @@ def drive(
     if dispatcher.signals:
         raise KeyboardInterrupt
     return dispatcher.results
-
-
-def _plan_with_data(options: RunOptions) -> Plan:
-    """Planning comes first, so that a slip in the options does not wait for a download."""
-    plan = make_plan(options)
-    if plan.pending and options.scheduler is None:
-        data = plan.manifest.study.data
-        DATASETS[data.name].prepare(options.data_path)
-    return plan
 
 
 def _open_executor(options: RunOptions) -> Executor:

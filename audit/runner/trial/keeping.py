@@ -1,4 +1,4 @@
-"""What a trial keeps beside its record."""
+"""Which side files a trial keeps beside its record."""
 
 from collections.abc import Sequence
 
