@@ -21,6 +21,7 @@ from implementations.tensorflow.network import KerasNetwork
 from implementations.tensorflow.user_models import UserModel, WithUserParts
 from implementations.tensorflow.user_training import UserTrainedNetwork
 from implementations.unusable_gpu import UnusableGpuError
+from implementations.user_code import UserCodeError
 
 MODELS: dict[type, type[CapsuleModel]] = {
     EfficientCapsNetDescription: EfficientCapsNet,
@@ -88,14 +89,16 @@ class TensorFlowBackend:
 
     def build_with_user_code(self, description: Description, seed: int) -> Network:
         gc.collect()
-        return KerasNetwork(USER_MODELS[type(description)](description, seed))
+        return KerasNetwork(_unconstrained(USER_MODELS[type(description)](description, seed)))
 
     def build_with_user_training(
         self, description: Description, seed: int, training: UserTraining
     ) -> Network:
         gc.collect()
         make = (USER_MODELS if description.user_code else MODELS)[type(description)]
-        return UserTrainedNetwork(make(description, seed), seed, training)
+        model = make(description, seed)
+        model = model if training.optimiser else _unconstrained(model)
+        return UserTrainedNetwork(model, seed, training)
 
     def environment(self) -> dict[str, str]:
         return {
@@ -105,3 +108,14 @@ class TensorFlowBackend:
             "threads": str(self._threads),
             "onednn": os.environ.get("TF_ENABLE_ONEDNN_OPTS", "default"),
         }
+
+
+def _unconstrained(model: CapsuleModel) -> CapsuleModel:
+    """In Keras it is the optimiser that applies a constraint, and ours applies none."""
+    for weight in model.trainable_weights:
+        if weight.constraint is not None:
+            raise UserCodeError(
+                f"{weight.path} has a constraint, which only a Keras optimiser applies; "
+                "name one in training.optimiser"
+            )
+    return model

@@ -14,6 +14,9 @@ def forgets(*_): pass
 def linear(): return keras.Sequential([layers.Flatten(), layers.Dense(10)])
 def mlp():
     return keras.Sequential([layers.Flatten(), layers.Dense(9), layers.Dropout(0.5), linear()])
+def constrained():
+    dense = keras.layers.Dense(10, kernel_constraint=keras.constraints.NonNeg())
+    return keras.Sequential([keras.layers.Flatten(), dense])
 def penalised():
     return keras.Sequential([layers.Flatten(), layers.Dense(10, kernel_regularizer="l2")])
 
@@ -96,3 +99,13 @@ class TestTensorFlow(TrainingPromises):
     def test_what_would_not_train_as_meant_is_refused(self, backend, line, message):
         with pytest.raises(UserCodeError, match=message):
             self.advance(backend, self.trial(NETWORK, *keys(**line)), preflight=True)
+
+    def test_a_constraint_acts_with_a_keras_optimiser_and_is_refused_with_ours(self, backend):
+        own = 'network = "Idea.py:constrained"'
+        for lines in ([], keys(loss="smoothed")):
+            with pytest.raises(UserCodeError, match="has a constraint"):
+                build_with_user_code(backend, self.trial(own, *lines))
+        trial = self.trial(own, *keys(optimiser="rmsprop"))
+        network = build_with_user_code(backend, trial)
+        network.train_step(self.batch(trial), 0)
+        assert next(iter(network.state().weights.values())).min() == 0
