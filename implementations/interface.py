@@ -59,7 +59,7 @@ class UserTraining:
     """What takes the place of Adam, of the loss, or of both."""
 
     optimiser: UserCode | None
-    """Its own rate holds, and `train_step`'s is ignored. A scheduler steps once an epoch."""
+    """Its own rate holds, and `train_step`'s is ignored."""
     loss: UserCode | None
     """Of the output and the labels. A decoder's weighted error is still added to it."""
     steps_per_epoch: int

@@ -13,7 +13,7 @@ from audit.store.locations import default_stores
 @click.option(
     "--protocol",
     metavar="NAME",
-    help="Report on this protocol's studies alone, with no verdicts on the paper.",
+    help="Report on this protocol's studies alone, and on its own claims if it has any.",
 )
 def command(out: Path, stores: tuple[Path, ...], protocol: str | None) -> None:
     """Write index.html, its appendix, tables, figures and trials.csv from stored records.
