@@ -65,6 +65,7 @@ def test_a_claim_gets_a_verdict_under_each_rule(tmp_path, error, verdict):
         ("holdout=on", "best-validation", verdict),
     ]
     assert [row["Verdict"] for row in table(out, "answer")] == [verdict] * 3
+    assert f"Picking on the test set, {verdict}" in page_text(out)
     assert claim["first"]["prediction"]["holds_published"] == (error == 8.4)
 
 
