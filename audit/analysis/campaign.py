@@ -62,7 +62,7 @@ def _needed(step: OrderStep, results: StudyResults) -> dict[str, int]:
     if step.seeds:
         return {step.arm: step.seeds}
     if step.until_claim:
-        errors = arm.errors(arm.design.settings.analysis.selection)
+        errors = arm.errors(arm.setup.settings.analysis.selection)
         found = looks.examine_claim(budget, errors, *_target(step.until_claim, results.study))
         return {step.arm: found.next_look} if found.next_look and not found.deciding else {}
     if (effect := paired_effects(results).get(step.arm)) is None:

@@ -81,9 +81,9 @@ def paired_effects(results: StudyResults, slow_axes: Collection[str] = ()) -> di
     """One for each contrast on the protocol's list. `slow_axes` cannot matter early in training."""
     budget, counted = results.study.budget, results.counted
     effects = {
-        name: _measured(counted(name), counted(arm.design.baseline), budget, slow_axes)
+        name: _measured(counted(name), counted(arm.setup.baseline), budget, slow_axes)
         for name, arm in results.arms.items()
-        if arm.design.contrast and arm.design.baseline
+        if arm.setup.contrast and arm.setup.baseline
     }
     return with_outcomes(effects, budget)
 
@@ -126,11 +126,11 @@ def _with_outcome(effect: Effect, adjusted: list[float], budget: Budget, contras
 def single_changes(results: StudyResults, axis: str) -> list[ArmResults]:
     """For each level of the axis, the plainest arm that departs from its baseline in that alone."""
     found: dict[str, ArmResults] = {}
-    for arm in sorted(results.arms.values(), key=lambda arm: len(arm.design.levels)):
-        if arm.design.baseline and axis in arm.design.levels:
-            level, baseline = arm.design.levels[axis], results.arms[arm.design.baseline].design
-            alone = arm.design.levels == baseline.levels | {axis: level} != baseline.levels
-            if alone and arm.design.trial.backend == baseline.trial.backend:
+    for arm in sorted(results.arms.values(), key=lambda arm: len(arm.setup.levels)):
+        if arm.setup.baseline and axis in arm.setup.levels:
+            level, baseline = arm.setup.levels[axis], results.arms[arm.setup.baseline].setup
+            alone = arm.setup.levels == baseline.levels | {axis: level} != baseline.levels
+            if alone and arm.setup.trial.backend == baseline.trial.backend:
                 found.setdefault(level, arm)
     return list(found.values())
 
@@ -138,7 +138,7 @@ def single_changes(results: StudyResults, axis: str) -> list[ArmResults]:
 def additivity(results: StudyResults, effects: Mapping[str, Effect]) -> list[Additivity]:
     """For each arm with two or more changes that act, if each of them was also run alone."""
     singles = {
-        (axis, arm.design.levels[axis]): arm.name
+        (axis, arm.setup.levels[axis]): arm.name
         for axis in results.study.axes
         for arm in single_changes(results, axis)
     }
@@ -146,7 +146,7 @@ def additivity(results: StudyResults, effects: Mapping[str, Effect]) -> list[Add
     idle = {name for name, e in effects.items() if e.state in ("not-yet-acting", "same-trials")}
     sums = []
     for name in (name for name in effects if name in readable):
-        own, other = results.arms[name].design, results.arms[effects[name].baseline].design
+        own, other = results.arms[name].setup, results.arms[effects[name].baseline].setup
         changes = [pair for pair in own.levels.items() if pair not in other.levels.items()]
         if all(change in singles for change in changes):
             parts = [singles[c] for c in changes if singles[c] in effects.keys() - idle]
@@ -159,7 +159,7 @@ def _additivity(
     results: StudyResults, effects: Mapping[str, Effect], name: str, parts: list[str]
 ) -> Additivity | None:
     whole, *each = (
-        _paired(results.counted(arm), results.arms[effects[arm].baseline]) for arm in (name, *parts)
+        paired(results.counted(arm), results.arms[effects[arm].baseline]) for arm in (name, *parts)
     )
     seeds = [seed for seed in whole if all(seed in part for part in each)]
     sums = {seed: sum(part[seed] for part in each) for seed in seeds}
@@ -178,7 +178,7 @@ def _additivity(
     return replace(found, adds_up="no" if excludes_zero else "undetermined")
 
 
-def _paired(arm: ArmResults, baseline: ArmResults, rule: Rule = "last") -> dict[int, float]:
+def paired(arm: ArmResults, baseline: ArmResults, rule: Rule = "last") -> dict[int, float]:
     return differences(arm.errors(rule), baseline.errors(rule))
 
 
@@ -186,16 +186,16 @@ def _measured(
     arm: ArmResults, baseline: ArmResults, budget: Budget, slow_axes: Collection[str]
 ) -> Effect:
     if arm.reading == baseline.reading:
-        waits = arm.design.first_acts_at_epoch
+        waits = arm.setup.first_acts_at_epoch
         return Effect(arm.name, baseline.name, "not-yet-acting" if waits else "same-trials")
-    pairs = _paired(arm, baseline)
+    pairs = paired(arm, baseline)
     if not pairs:
         return Effect(arm.name, baseline.name, "not-run", next_look=looks.next_look(budget, 0))
     at_looks = looks.estimates(pairs, looks.effect_looks(budget, pairs))
     state: State = "tested" if at_looks else "few-pairs"
     diverged = pairs.keys() & (arm.diverged | baseline.diverged)
     sound = [difference for seed, difference in pairs.items() if seed not in diverged]
-    changed = {axis for axis, _ in arm.design.levels.items() ^ baseline.design.levels.items()}
+    changed = {axis for axis, _ in arm.setup.levels.items() ^ baseline.setup.levels.items()}
     # With unequal numbers of candidates, a rule's effect would mix in the effect of choosing.
     rules = arm.rules if arm.candidates == baseline.candidates > 1 else ()
     return Effect(
@@ -208,7 +208,7 @@ def _measured(
         other_rules={
             rule: found
             for rule in rules
-            if rule != "last" and (found := estimate(_paired(arm, baseline, rule).values()))
+            if rule != "last" and (found := estimate(paired(arm, baseline, rule).values()))
         },
         at_looks=tuple(at_looks),
         unpaired_standard_error=_unpaired_error(arm.only(pairs), baseline.only(pairs)),

@@ -77,8 +77,8 @@ def study_ensembles(results: StudyResults, evidence: Evidence) -> dict[str, Ense
     known: dict[object, Ensembles | None] = {}
     by_arm = {}
     for arm in (results.counted(arm.name) for arm in results.with_trials):
-        if "scores" in arm.design.keep and not arm.too_short:
-            analysis = arm.design.settings.analysis
+        if "scores" in arm.setup.keep and not arm.too_short:
+            analysis = arm.setup.settings.analysis
             rule = "best-validation" if "best-validation" in arm.rules else analysis.selection
             reading = analysis.model_copy(update={"ensemble": "none", "selection": rule})
             key = (tuple(arm.asked.values()), reading)
@@ -91,7 +91,7 @@ def study_ensembles(results: StudyResults, evidence: Evidence) -> dict[str, Ense
 
 def ensembles(arm: ArmResults, rule: Rule, evidence: Evidence) -> Ensembles | None:
     """None unless two or more trials have class scores."""
-    analysis = arm.design.settings.analysis
+    analysis = arm.setup.settings.analysis
     for view in dict.fromkeys((analysis.view, "test")):
         if len(found := candidates(arm, rule, view, evidence)) > 1:
             return _compare(found, rule, view, analysis)

@@ -30,7 +30,7 @@ class StudyFindings:
 
     @property
     def longest(self) -> int:
-        return max((arm.design.trial.steps for arm in self.results.with_trials), default=0)
+        return max((arm.setup.trial.steps for arm in self.results.with_trials), default=0)
 
     @property
     def has_outcomes(self) -> bool:
@@ -65,18 +65,17 @@ class StudyFindings:
 
     def seed_differences(self, effect: Effect) -> dict[int, float]:
         """Those of which the effect is the mean."""
-        own, other = (self.results.counted(name) for name in (effect.arm, effect.baseline))
-        return differences(own.errors("last"), other.errors("last"))
+        return effects.paired(*map(self.results.counted, (effect.arm, effect.baseline)))
 
     def choice_effect(self, arm: ArmResults) -> Estimate | None:
         """For an arm that only picks another of its baseline's checkpoints: each by its rule."""
-        pair = arm, self.results.arms[arm.design.baseline or arm.name]
-        own, other = (each.errors(each.design.settings.analysis.selection) for each in pair)
+        pair = arm, self.results.arms[arm.setup.baseline or arm.name]
+        own, other = (each.errors(each.setup.settings.analysis.selection) for each in pair)
         return estimate(differences(own, other).values())
 
     def changed_axes(self, effect: Effect) -> dict[str, Axis]:
         """Those on which its arm and its baseline differ."""
-        own, other = (self.results.arms[n].design.levels for n in (effect.arm, effect.baseline))
+        own, other = (self.results.arms[n].setup.levels for n in (effect.arm, effect.baseline))
         axes = self.results.study.axes
         return {name: axis for name, axis in axes.items() if own.get(name) != other.get(name)}
 

@@ -36,7 +36,7 @@ def membership(
 ) -> Membership | None:
     """None unless two or more trials have class scores, or with several objects in an image."""
     own = candidates(arm, rule, "test", evidence)
-    if len(own) < 2 or arm.design.trial.model.objects > 1:
+    if len(own) < 2 or arm.setup.trial.model.objects > 1:
         return None
     others = candidates(holdout, "best-validation", "test", evidence) if holdout else []
     labels, scores = own[0].labels, [each.scores for each in (*own, *others)]

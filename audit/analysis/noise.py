@@ -64,5 +64,5 @@ def _sound_errors(arm: ArmResults) -> dict[int, float]:
 
 
 def _is_twin(arm: ArmResults, reference: ArmResults) -> bool:
-    own, other = arm.design.trial, reference.design.trial
+    own, other = arm.setup.trial, reference.setup.trial
     return own != other and own.model_copy(update={"backend": other.backend}) == other

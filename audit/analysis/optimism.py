@@ -48,8 +48,8 @@ def holdout_costs(results: StudyResults) -> list[HoldoutCosts]:
     """Only where both arms choose among equally many checkpoints, or the two would mix."""
     costs = []
     for arm in (results.counted(arm.name) for arm in results.with_trials):
-        baseline = results.arms[arm.design.baseline or arm.name]
-        own, other = arm.design.settings, baseline.design.settings
+        baseline = results.arms[arm.setup.baseline or arm.name]
+        own, other = arm.setup.settings, baseline.setup.settings
         with_holdout = other.model_copy(update={"data": other.data | {"holdout": True}})
         comparable = arm.candidates == baseline.candidates > 1 and not arm.too_short
         best = arm.errors("best-test")
@@ -81,7 +81,7 @@ def _optimism(arm: ArmResults) -> Optimism | None:
     )
     if (best_test := estimate(best.values())) is None:
         return None
-    trial = arm.design.trial
+    trial = arm.setup.trial
     return Optimism(
         arm=arm.name,
         candidates=arm.candidates,
@@ -98,7 +98,7 @@ def _optimism(arm: ArmResults) -> Optimism | None:
 
 
 def last_epochs(arm: ArmResults) -> dict[int, float]:
-    planned = arm.design.trial
+    planned = arm.setup.trial
     ends = {planned.steps - back * planned.steps_per_epoch for back in range(LAST_EPOCHS)}
     if not ends <= set(planned.evaluation_steps):
         return {}

@@ -64,7 +64,7 @@ class TrialResult:
 @dataclass(frozen=True)
 class ArmResults:
     name: str
-    design: Arm
+    setup: Arm
     trials: Mapping[int, TrialResult]
     """By seed. Only these are ever counted."""
     unfinished: Mapping[int, Record]
@@ -73,19 +73,19 @@ class ArmResults:
 
     @property
     def rules(self) -> tuple[Rule, ...]:
-        holdout = self.design.trial.data_settings.holdout
+        holdout = self.setup.trial.data_settings.holdout
         return tuple(rule for rule in RULES if holdout or rule != "best-validation")
 
     @property
     def candidates(self) -> int:
         """The checkpoints that a rule chooses among."""
-        return len(self.design.trial.evaluation_steps)
+        return len(self.setup.trial.evaluation_steps)
 
     @cached_property
     def reading(self) -> tuple[str, str, str]:
         """Equal for arms that have the same errors, seed by seed, under every rule."""
-        analysis = self.design.settings.analysis
-        return self.design.trial.id, analysis.view, analysis.metric
+        analysis = self.setup.settings.analysis
+        return self.setup.trial.id, analysis.view, analysis.metric
 
     @property
     def diverged(self) -> set[int]:
@@ -93,8 +93,7 @@ class ArmResults:
 
     @property
     def stopped_early(self) -> bool:
-        trial = self.design.trial
-        return trial.steps < self.design.settings.training.epochs * trial.steps_per_epoch
+        return self.setup.stopped_early
 
     @cached_property
     def too_short(self) -> bool:
@@ -110,8 +109,8 @@ class ArmResults:
         return {name: outcome.examples for name, outcome in last.views.items()} if last else {}
 
     def chance(self, metric: Metric | None = None) -> float:
-        model = self.design.trial.model
-        if (metric or self.design.settings.analysis.metric) == "per-object":
+        model = self.setup.trial.model
+        if (metric or self.setup.settings.analysis.metric) == "per-object":
             return 100 * (1 - model.objects / model.classes)
         return 100 * (1 - 1 / math.comb(model.classes, model.objects))
 
@@ -124,7 +123,7 @@ class ArmResults:
         """
         if rule not in self.rules:
             return {}
-        analysis = self.design.settings.analysis
+        analysis = self.setup.settings.analysis
         view, metric = view or analysis.view, metric or analysis.metric
         errors = {}
         for seed, trial in self.trials.items():
@@ -199,7 +198,7 @@ class StudyResults:
         """For each part that a user's code plays, the arms with trials that run it."""
         arms: dict[tuple[str, UserCode], list[str]] = {}
         for arm in self.with_trials:
-            for played in arm.design.trial.user_code.items():
+            for played in arm.setup.trial.user_code.items():
                 arms.setdefault(played, []).append(arm.name)
         return arms
 
@@ -207,9 +206,9 @@ class StudyResults:
     def scorings(self) -> list[tuple[str, Metric]]:
         """The test sets and metrics on which its arms can be read."""
         scored = dict.fromkeys(view for arm in self.with_trials for view in arm.view_sizes)
-        quoted = {arm.design.settings.analysis.view for arm in self.arms.values()}
+        quoted = {arm.setup.settings.analysis.view for arm in self.arms.values()}
         views = [v for v in scored if v != "validation" and (v != "test" or v in quoted)]
-        several = any(arm.design.trial.model.objects > 1 for arm in self.with_trials)
+        several = any(arm.setup.trial.model.objects > 1 for arm in self.with_trials)
         metrics: tuple[Metric, ...] = get_args(Metric) if several else ("per-object",)
         return [(view, metric) for view in views for metric in metrics]
 

@@ -48,8 +48,8 @@ def table_of(studies: Iterable[StudyResults]) -> pd.DataFrame:
 
 
 def _rows(results: StudyResults, arm: ArmResults) -> Iterator[TrialRow]:
-    study, analysis = results.study, arm.design.settings.analysis
-    planned_size = arm.design.trial.data_settings.view_sizes(study.data)["test"]
+    study, analysis = results.study, arm.setup.settings.analysis
+    planned_size = arm.setup.trial.data_settings.view_sizes(study.data)["test"]
     size = arm.view_sizes.get(analysis.view, planned_size)
     errors = {rule: arm.errors(rule) for rule in arm.rules}
     for seed, trial in arm.trials.items():
@@ -60,9 +60,9 @@ def _rows(results: StudyResults, arm: ArmResults) -> Iterator[TrialRow]:
                 protocol=study.protocol,
                 budget=study.budget_name,
                 arm=arm.name,
-                backend=arm.design.trial.backend,
+                backend=arm.setup.trial.backend,
                 seed=seed,
-                steps=arm.design.trial.steps,
+                steps=arm.setup.trial.steps,
                 selection=rule,
                 test_errors=round(errors[rule][seed] * size / 100, 4),
                 test_size=size,

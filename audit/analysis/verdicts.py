@@ -192,8 +192,8 @@ def obstacles(claim: ErrorClaim, results: StudyResults, arm: ArmResults) -> tupl
     sound: dict[Obstacle, bool] = {
         "edited-protocol": study.shipped or study.paper is not None,
         "other-data": study.data.canonical or study.data.name not in OFFICIAL,
-        "short": arm.design.whole_schedule,
-        "partial-test": arm.design.whole_test,
+        "short": arm.setup.whole_schedule,
+        "partial-test": arm.setup.whole_test,
         "other-budget": claim.budget in (None, study.budget_name),
         "few-trials": bool(enough(study.budget, seeds)),
     }
@@ -212,7 +212,7 @@ def _judge_closest(
     def closeness(run: tuple[StudyResults, ArmResults]) -> tuple[object, ...]:
         study, own = run[0].study, run[1]
         measurable = claim.kind == "error" or len(own.trials) > 1
-        images = own.design.trial.steps * own.design.trial.batch_size
+        images = own.setup.trial.steps * own.setup.trial.batch_size
         usable = study.shipped, not own.too_short, study.data.canonical, measurable
         return *usable, images, claim.budget == study.budget_name, own.name == arm, len(own.trials)
 
@@ -247,7 +247,7 @@ def _judge_arm(
     wanted: str,
 ) -> Judgement:
     arm = results.planned(arm.name)
-    rule = rule or arm.design.settings.analysis.selection
+    rule = rule or arm.setup.settings.analysis.selection
     found = Judgement(
         "not tested",
         obstacles(claim, results, arm),
@@ -285,7 +285,7 @@ def _judge_arm(
 def _with_ensemble(found: Judgement, arm: ArmResults, rule: Rule, evidence: Evidence) -> Judgement:
     formed = ensembles(arm, rule, evidence)
     with_checkpoint = sum(trial.chosen(rule) is not None for trial in arm.trials.values())
-    complete = (arm.design.settings.analysis.view, with_checkpoint)
+    complete = (arm.setup.settings.analysis.view, with_checkpoint)
     if len(arm.trials) > 1 and (formed is None or (formed.view, formed.trials) != complete):
         found = replace(found, obstacles=(*found.obstacles, "no-scores"))
     if formed is None:

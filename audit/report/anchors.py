@@ -33,7 +33,7 @@ def effect_anchor(results: StudyResults, effect: Effect) -> str:
 
     def readings(name: str) -> object:
         arm = results.arms[name]
-        return arm.reading, results.arms[arm.design.baseline or name].reading
+        return arm.reading, results.arms[arm.setup.baseline or name].reading
 
     number = list(map(readings, results.arms)).index(readings(effect.arm))
     return f"pairs-{results.name}-{number}"
@@ -49,6 +49,6 @@ def _readings(results: StudyResults, name: str) -> Iterator[tuple[str, SeedRow]]
 
 
 def _key(arm: ArmResults, rule: Rule, view: str | None) -> object:
-    analysis = arm.design.settings.analysis
+    analysis = arm.setup.settings.analysis
     own = view is None or (analysis.view, analysis.metric) == (view, "per-object")
     return tuple(arm.trials), rule if arm.candidates > 1 else "last", None if own else view

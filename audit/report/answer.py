@@ -72,7 +72,7 @@ class Answer:
         """Of a full-length one: as recorded, or else scaled from the fastest shorter run."""
         times = []
         for arm in (measured.arm for measured in self.full_length[:1] or self.shorter):
-            schedule = arm.design.settings.training.epochs * arm.design.trial.steps_per_epoch
+            schedule = arm.setup.settings.training.epochs * arm.setup.trial.steps_per_epoch
             if done := sum(trial.record.steps_done for trial in arm.trials.values()):
                 times.append(worker_seconds([arm]) * schedule / done)
         return min(times, default=None)

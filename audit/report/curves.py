@@ -72,7 +72,7 @@ def schedules(results: StudyResults) -> dict[str, Curve]:
     A user's optimiser has its own, which no record holds.
     """
     names: dict[tuple[float, ...], str] = {}
-    for arm in (arm for arm in results.arms.values() if arm.asked and arm.design.trial.rates):
-        training = arm.design.settings.training
+    for arm in (arm for arm in results.arms.values() if arm.asked and arm.setup.trial.rates):
+        training = arm.setup.settings.training
         names.setdefault(tuple(map(training.rate, range(training.epochs))), arm.name)
     return {name: dict(enumerate((*rates, rates[-1]))) for rates, name in names.items()}

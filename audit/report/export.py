@@ -65,12 +65,12 @@ def study_section(found: StudyFindings, leading: bool) -> dict[str, object]:
 
 def _arm(arm: ArmResults) -> dict[str, object]:
     return {
-        "levels": arm.design.levels,
-        "steps": arm.design.trial.steps,
-        "view": arm.design.settings.analysis.view,
-        "metric": arm.design.settings.analysis.metric,
-        "first_acts_at_epoch": arm.design.first_acts_at_epoch,
-        "same_trials_as": arm.design.same_trials_as,
+        "levels": arm.setup.levels,
+        "steps": arm.setup.trial.steps,
+        "view": arm.setup.settings.analysis.view,
+        "metric": arm.setup.settings.analysis.metric,
+        "first_acts_at_epoch": arm.setup.first_acts_at_epoch,
+        "same_trials_as": arm.setup.same_trials_as,
         "trials": len(arm.trials),
         "diverged": len(arm.diverged),
         "unfinished": len(arm.unfinished),
@@ -82,7 +82,7 @@ def _arm(arm: ArmResults) -> dict[str, object]:
                 metric: arm.error("last", view, metric) for metric in ("per-object", "all-objects")
             }
             for view in arm.view_sizes
-            if arm.design.trial.model.objects > 1 or view not in ("test", "validation")
+            if arm.setup.trial.model.objects > 1 or view not in ("test", "validation")
         },
     }
 

@@ -22,7 +22,7 @@ from audit.runner.trial.provenance import code_commit
 from audit.stats.estimators import ONE_LOOK, POWER
 from audit.store import agreement
 from audit.store.evidence import UNLISTED_REMEDY, Evidence
-from audit.store.manifest import Manifest, Registration
+from audit.store.manifest import Manifest, Registration, least_favourable
 from audit.study.loading import PLAIN, load_axes
 from audit.study.paper import Paper
 from audit.study.protocol import Axis
@@ -114,9 +114,7 @@ class PaperReport(Report):
 
     @property
     def registration(self) -> Registration | None:
-        """The least favourable of those."""
-        found = (results.registration for results in self.counted if results.registration)
-        return min(found, key=lambda each: each.before_first_trial, default=None)
+        return least_favourable(results.registration for results in self.counted)
 
     @property
     def study(self) -> StudyFindings:
@@ -139,11 +137,11 @@ class PaperReport(Report):
         """Of the arms that the claims name, or else of all."""
         arms = {arm for each in self.answers for arm in (each.claim.arm, each.claim.second_arm)}
         results = self.study.results
-        named = [results.arms[arm].design.trial for arm in results.arms.keys() & arms]
+        named = [results.arms[arm].setup.trial for arm in results.arms.keys() & arms]
         return [
             (results, found)
             for found in self.study.optimism
-            if not arms or results.arms[found.arm].design.trial in named
+            if not arms or results.arms[found.arm].setup.trial in named
         ]
 
     @property

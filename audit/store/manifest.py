@@ -20,6 +20,10 @@ class Registration(Frozen):
         return self.commit is not None and not self.earlier_trials
 
 
+def least_favourable(registrations: Iterable[Registration | None]) -> Registration | None:
+    return min(filter(None, registrations), key=lambda each: each.before_first_trial, default=None)
+
+
 class Manifest(Frozen):
     study: Study
     trials: dict[str, dict[int, str]]
@@ -68,6 +72,5 @@ def _merged(runs: list[Manifest]) -> Manifest:
         for arm in latest.study.arms
         if any(arm in run.trials for run in runs)
     }
-    registrations = (run.registration for run in runs if run.registration)
-    registration = min(registrations, key=lambda each: each.before_first_trial, default=None)
+    registration = least_favourable(run.registration for run in runs)
     return latest.model_copy(update={"trials": trials, "registration": registration})

@@ -58,7 +58,7 @@ def _with_holdout(study: Study, name: str) -> list[str]:
 def _obstacle(study: Study, name: str) -> str | None:
     if (arm := study.arms.get(name)) is None:
         return f"has no arm {name}"
-    if arm.trial.steps < arm.settings.training.epochs * arm.trial.steps_per_epoch:
+    if arm.stopped_early:
         return f"stops after {study.budget.length}, before the schedule ends"
     if arm.trial.data_settings.train_examples:
         return "trains on part of the data (train_examples)"

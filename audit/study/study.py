@@ -34,6 +34,10 @@ class Arm(Frozen):
     whole_test: bool
     keep: tuple[Keep, ...]
 
+    @property
+    def stopped_early(self) -> bool:
+        return self.trial.steps < self.settings.training.epochs * self.trial.steps_per_epoch
+
 
 class Study(Frozen):
     protocol: str

@@ -161,7 +161,7 @@ def test_table_5_follows_the_looks(tmp_path, seeds, expected):
     arm = train(tmp_path, range(seeds), trial_noise=0.01).arms["reported"]
     probes = []
     for seed, trial in arm.trials.items():
-        for step in arm.design.trial.evaluation_steps:
+        for step in arm.setup.trial.evaluation_steps:
             share = 0.89 + seed / 10_000 if step == trial.chosen("best-test").step else 0.5
             probes.append(equivariance(registered(), "reported", share, seed, step))
             # Somebody tries another method on the same weights.

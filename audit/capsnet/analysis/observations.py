@@ -90,7 +90,7 @@ def observe(
     errors = arm.errors(rule).values()
     chosen = {seed: found for seed, trial in arm.trials.items() if (found := trial.chosen(rule))}
     data = results.study.data
-    same_examples = data.name == labels.dataset and data.canonical and arm.design.whole_test
+    same_examples = data.name == labels.dataset and data.canonical and arm.setup.whole_test
     full, second = judgement.on_course, result.second
     holdout = results.planned(second.arm) if second and second.arm else None
     return Observations(

@@ -22,6 +22,6 @@ def at_selected(
     return {
         seed: by_weights[trial.found.key, chosen.step]
         for seed, trial in arm.trials.items()
-        if (chosen := trial.chosen(arm.design.settings.analysis.selection))
+        if (chosen := trial.chosen(arm.setup.settings.analysis.selection))
         if (trial.found.key, chosen.step) in by_weights
     }

@@ -29,7 +29,7 @@ def unmeasured_models(store: Path) -> list[Path]:
     }
     models = []
     for arm in arms.values():
-        measured, rule = selected_probes(arm, probes), arm.design.settings.analysis.selection
+        measured, rule = selected_probes(arm, probes), arm.setup.settings.analysis.selection
         for seed, trial in sorted(arm.trials.items()):
             if seed in measured:
                 continue

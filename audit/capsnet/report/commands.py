@@ -36,7 +36,7 @@ def reproduce_probes(findings: CapsNetFindings) -> list[str]:
         for arm in reversed(results.with_trials)
         if not (study := results.study).stop_overridden
         for trial in arm.trials.values()
-        if (chosen := trial.chosen(arm.design.settings.analysis.selection))
+        if (chosen := trial.chosen(arm.setup.settings.analysis.selection))
         if "best-validation" not in arm.rules
     }
 

@@ -119,7 +119,7 @@ class CapsNetReport(Report):
         claim = self.answer.claim
 
         def as_published(results: StudyResults, name: str) -> bool:
-            own, furthest = (results.arms[n].design for n in (name, claim.second_arm or claim.arm))
+            own, furthest = (results.arms[n].setup for n in (name, claim.second_arm or claim.arm))
             same_backend = own.trial.backend == furthest.trial.backend
             return same_backend and own.levels.items() <= furthest.levels.items()
 
@@ -133,7 +133,7 @@ class CapsNetReport(Report):
             return []
         options.sort(key=lambda r: (r[1].arm != claim.arm, -r[1].last_step, -r[1].best_test.n))
         steps = max(found.last_step for _, found in options)
-        longest = [run for run in options if run[0].arms[run[1].arm].design.whole_schedule]
+        longest = [run for run in options if run[0].arms[run[1].arm].setup.whole_schedule]
         longest = (longest or [run for run in options if run[1].last_step == steps])[:2]
         repeated = max(options, key=lambda run: run[1].best_test.n)
         most = max(found.best_test.n for _, found in longest)
@@ -144,7 +144,7 @@ class CapsNetReport(Report):
         """Those of the arm behind the second verdict, in its longest run that has them."""
         arm = self.answer.claim.second_arm
         found = [(s.results, c) for s in self.main_studies for c in s.holdout_costs if c.arm == arm]
-        return sorted(found, key=lambda run: -run[0].arms[run[1].arm].design.trial.steps)[:1]
+        return sorted(found, key=lambda run: -run[0].arms[run[1].arm].setup.trial.steps)[:1]
 
     def beside_public_logs(self, dataset: str) -> Iterator[tuple[StudyResults, ArmCurves]]:
         """Our runs of the authors' set-up that were scored at the end of an epoch, by epoch."""
@@ -157,8 +157,8 @@ class CapsNetReport(Report):
     def longest_beside_public_logs(self, dataset: str) -> list[tuple[StudyResults, ArmCurves]]:
         """The full-length ones if there are any, or else each arm's longest on each backend."""
         runs = sorted(self.beside_public_logs(dataset), key=lambda run: len(run[1].mean))
-        runs = [run for run in runs if run[1].arm.design.whole_schedule] or runs
-        longest = {(own.arm.name, own.arm.design.trial.backend): (r, own) for r, own in runs}
+        runs = [run for run in runs if run[1].arm.setup.whole_schedule] or runs
+        longest = {(own.arm.name, own.arm.setup.trial.backend): (r, own) for r, own in runs}
         return [longest[key] for key in sorted(longest)]
 
     # The differences between paper and code.
@@ -321,7 +321,7 @@ def _axis_effects(study: StudyFindings) -> Iterator[tuple[Axis, Effect]]:
 
 def _in_the_paper(study: StudyFindings, effect: Effect) -> bool:
     """Whether any of its changes is to what the paper says."""
-    levels = study.results.arms[effect.arm].design.levels
+    levels = study.results.arms[effect.arm].setup.levels
     changed = study.changed_axes(effect).items()
     return any(axis.paper == levels[name] for name, axis in changed if name in levels)
 

@@ -71,7 +71,7 @@ class Gallery:
         traces = [LabelledCurve(name, curve) for name, curve in curves.schedules(results).items()]
         if len(traces) < 2:
             return Markup()
-        trial = results.reference.design.trial
+        trial = results.reference.setup.trial
         stop = trial.steps / trial.steps_per_epoch if results.stopped_early else None
         name = f"{results.name}-schedule"
         title = f"Learning-rate schedules on {results.study.data.label}"

@@ -24,7 +24,6 @@ class Keeping(Frozen):
 
 def model_rule(study: Study, arm: Arm) -> Rule | None:
     """None unless the arm runs to its schedule's end, scored every epoch. A holdout chooses."""
-    schedule = arm.settings.training.epochs * arm.trial.steps_per_epoch
-    if study.budget.evaluate != "every-epoch" or arm.trial.steps < schedule:
+    if study.budget.evaluate != "every-epoch" or arm.stopped_early:
         return None
     return "best-validation" if arm.trial.data_settings.holdout else arm.settings.analysis.selection
