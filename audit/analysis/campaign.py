@@ -23,6 +23,7 @@ class Stage:
     budget: str
     backend: str
     arms: tuple[str, ...]
+    """Empty for a design, which has all its rows."""
     seeds: tuple[int, ...]
     """Those without a finished or diverged trial, in order. There may be gaps."""
 
@@ -42,20 +43,37 @@ def certain_stages(
         for protocol in dict.fromkeys(step.protocol for step in order.steps)
     }
     results = {protocol: results_of(study, evidence) for protocol, study in studies.items()}
-    listed: set[tuple[str, str, int]] = set()
+    listed: set[tuple[str, tuple[str, ...], int]] = set()
     stages = []
     for step in order.steps:
         own = results[step.protocol]
-        for arm, count in _needed(step, own).items():
-            missing = (seed for seed in range(count) if seed not in own.arms[arm].trials)
-            if seeds := tuple(seed for seed in missing if (own.id, arm, seed) not in listed):
-                stages.append(Stage(step.protocol, order.budget, order.backend, (arm,), seeds))
-                listed.update((own.id, arm, seed) for seed in seeds)
+        for arms, seeds in _missing(step, own).items():
+            if seeds := tuple(seed for seed in seeds if (own.id, arms, seed) not in listed):
+                stages.append(Stage(step.protocol, order.budget, order.backend, arms, seeds))
+                listed.update((own.id, arms, seed) for seed in seeds)
     return stages
+
+
+def _missing(step: OrderStep, results: StudyResults) -> dict[tuple[str, ...], tuple[int, ...]]:
+    """The seeds that the step still needs, by the arms of a stage."""
+    study, arms = results.study, results.arms
+    if study.factors and step.arm:
+        raise InputError(f"{step.protocol}: a design is trained whole; give the protocol alone")
+    if study.factors:
+        seeds = (
+            s for name in arms for s in study.planned_seeds(name) if s not in arms[name].trials
+        )
+        return {(): tuple(sorted(seeds))}
+    return {
+        (name,): tuple(seed for seed in range(count) if seed not in arms[name].trials)
+        for name, count in _needed(step, results).items()
+    }
 
 
 def _needed(step: OrderStep, results: StudyResults) -> dict[str, int]:
     """By arm, how many seeds the step is now known to need."""
+    if step.arm is None:
+        raise InputError(f"{step.protocol}: it has no [design], so its step must name an arm")
     if step.arm not in results.arms:
         raise InputError(f"{step.protocol}: {unknown_name('arm', step.arm, results.arms)}")
     arm, budget = results.arms[step.arm], results.study.budget

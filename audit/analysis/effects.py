@@ -27,6 +27,7 @@ Direction = Literal["raises", "lowers", "not shown"]
 @dataclass(frozen=True)
 class Effect:
     arm: str
+    """In a design, a factor as `axis=level`. It has trials where other effects have pairs."""
     baseline: str
     state: State
     """Only a tested effect has an outcome. All others enter Holm's adjustment as p = 1."""

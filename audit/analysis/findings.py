@@ -7,6 +7,7 @@ from statistics import mode
 from audit.analysis import effects
 from audit.analysis.effects import Additivity, Effect
 from audit.analysis.ensembles import Ensembles, study_ensembles
+from audit.analysis.factorial import Design, design_effects, design_of, effect_name
 from audit.analysis.naming import study_names
 from audit.analysis.noise import Noise, noise
 from audit.analysis.optimism import HoldoutCosts, Optimism, holdout_costs, selection_optimism
@@ -16,6 +17,7 @@ from audit.stats.estimators import Estimate, differences, estimate
 from audit.store.evidence import Evidence
 from audit.study.paper import Paper, stated_paper
 from audit.study.protocol import Axis
+from audit.study.study import Factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,7 @@ class StudyFindings:
     ensembles: Mapping[str, Ensembles]
     noise: Noise | None
     holdout_costs: list[HoldoutCosts]
+    design: Design | None = None
 
     @property
     def longest(self) -> int:
@@ -39,8 +42,11 @@ class StudyFindings:
     @property
     def distinct_effects(self) -> list[Effect]:
         """Without the arms that were not run, or repeat an earlier arm's comparison."""
+        run = [effect for effect in self.effects.values() if effect.state != "not-run"]
+        if self.design:
+            return run
         distinct: dict[object, Effect] = {}
-        for effect in (effect for effect in self.effects.values() if effect.state != "not-run"):
+        for effect in run:
             arms = (self.results.arms[name] for name in (effect.arm, effect.baseline))
             distinct.setdefault(tuple(arm.reading for arm in arms), effect)
         return list(distinct.values())
@@ -65,7 +71,8 @@ class StudyFindings:
 
     def seed_differences(self, effect: Effect) -> dict[int, float]:
         """Those of which the effect is the mean."""
-        return effects.paired(*map(self.results.counted, (effect.arm, effect.baseline)))
+        counted = self.results.counted
+        return effects.paired(counted(effect.arm), counted(effect.baseline))
 
     def choice_effect(self, arm: ArmResults) -> Estimate | None:
         """For an arm that only picks another of its baseline's checkpoints: each by its rule."""
@@ -75,9 +82,24 @@ class StudyFindings:
 
     def changed_axes(self, effect: Effect) -> dict[str, Axis]:
         """Those on which its arm and its baseline differ."""
-        own, other = (self.results.arms[n].setup.levels for n in (effect.arm, effect.baseline))
+        own, other = self.levels_of(effect), self.results.arms[effect.baseline].setup.levels
         axes = self.results.study.axes
         return {name: axis for name, axis in axes.items() if own.get(name) != other.get(name)}
+
+    def levels_of(self, effect: Effect) -> dict[str, str]:
+        """Its arm's, or those of the reference with its factor switched."""
+        if not self.design:
+            return self.results.arms[effect.arm].setup.levels
+        axis, factor = self.factor_of(effect)
+        return self.results.reference.setup.levels | {axis: factor.level}
+
+    def factor_of(self, effect: Effect) -> tuple[str, Factor]:
+        factors = self.results.study.factors.items()
+        return next(pair for pair in factors if effect_name(*pair) == effect.arm)
+
+    def factor_effect(self, axis: str) -> Effect | None:
+        factor = self.results.study.factors.get(axis)
+        return self.effects[effect_name(axis, factor)] if factor else None
 
     @property
     def distinct_ensembles(self) -> dict[str, Ensembles]:
@@ -184,6 +206,20 @@ def _named(found: list[StudyFindings]) -> dict[str, list[StudyFindings]]:
 def _study(
     results: StudyResults, evidence: Evidence, slow_axes: tuple[str, ...] = ()
 ) -> StudyFindings:
+    if results.study.factors:
+        design = design_of(results)
+        # A row has too few seeds to say much alone. A claim may rest on the reference's.
+        first = replace(results, arms={results.reference.name: results.reference})
+        return StudyFindings(
+            results,
+            design_effects(results, design, slow_axes),
+            additivity=[],
+            optimism=selection_optimism(first) if results.study.paper else [],
+            ensembles=study_ensembles(first, evidence),
+            noise=None,
+            holdout_costs=[],
+            design=design,
+        )
     paired = effects.paired_effects(results, slow_axes)
     return StudyFindings(
         results,

@@ -223,9 +223,12 @@ class StudyResults:
     @property
     def exploratory(self) -> bool:
         """Whether the stop or the number of trials is other than the protocol fixed."""
-        return self.study.stop_overridden or not all(
-            looks.as_planned(self.study.budget, arm.trials) for arm in self.with_trials
-        )
+        study = self.study
+        if study.factors:
+            planned = list(self.reference.asked) == list(study.planned_seeds(study.reference))
+        else:
+            planned = all(looks.as_planned(study.budget, arm.trials) for arm in self.with_trials)
+        return study.stop_overridden or not planned
 
     def planned(self, arm: str) -> ArmResults:
         """With only the trials that count towards a claim."""

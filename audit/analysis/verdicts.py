@@ -188,7 +188,8 @@ def obstacles(claim: ErrorClaim, results: StudyResults, arm: ArmResults) -> tupl
     study = results.study
     enough = looks.all_finished if claim.kind == "ensemble" else looks.claim_looks
     # Whoever states a claim must not also choose its seeds.
-    seeds = [seed for seed in arm.trials if seed < study.budget.trials or not study.paper]
+    planned = study.planned_seeds(arm.name)
+    seeds = [seed for seed in arm.trials if seed in planned or not study.paper]
     sound: dict[Obstacle, bool] = {
         "edited-protocol": study.shipped or study.paper is not None,
         "other-data": study.data.canonical or study.data.name not in OFFICIAL,

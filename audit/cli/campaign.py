@@ -91,7 +91,7 @@ def command(
         click.echo("The rules ask for nothing more.")
     for stage in stages if dry_run else ():
         seeds = ", ".join(map(str, stage.seeds))
-        click.echo(f"{stage.protocol} {', '.join(stage.arms)}: seeds {seeds}")
+        click.echo(f"{stage.protocol} {', '.join(stage.arms) or 'design'}: seeds {seeds}")
 
 
 def _publish(store: Path, evidence: Path, out: Path, order: Order | None) -> None:

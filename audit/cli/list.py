@@ -52,6 +52,7 @@ def _entry(source: str) -> dict[str, Any]:
         "dataset": protocol.dataset,
         "budgets": {name: budget.model_dump() for name, budget in protocol.budgets.items()},
         "arms": {name: arm.definition.description for name, arm in expand_arms(file).items()},
+        "design": protocol.design and protocol.design.model_dump(),
         "axes": {
             name: list(dict.fromkeys([axis.code, *axis.levels]))
             for name, axis in protocol.axes.items()
@@ -61,4 +62,5 @@ def _entry(source: str) -> dict[str, Any]:
 
 def _budgets(entry: dict[str, Any]) -> list[str]:
     budgets = {name: Budget(**values) for name, values in entry["budgets"].items()}
-    return [f"{name}: {counted(b.trials, 'trial')} of {b.length}" for name, b in budgets.items()]
+    unit = "repeat" if entry["design"] else "trial"
+    return [f"{name}: {counted(b.trials, unit)} of {b.length}" for name, b in budgets.items()]

@@ -16,11 +16,16 @@ def _duration(ctx: click.Context, option: click.Parameter, text: str | None) -> 
 _what_is_trained = options.together(
     click.option("--protocol", required=True, metavar="NAME|FILE", help="See `audit list`."),
     click.option("--budget", metavar="NAME", help="quick, standard or paper. [default: quick]"),
-    click.option("--trials", type=int, help="Trials for each arm, in place of the budget's."),
+    click.option(
+        "--trials",
+        type=int,
+        help="Trials for each arm, or repeats of a design, in place of the budget's.",
+    ),
     click.option("--steps", type=int, help="Stop after this many steps."),
     click.option("--epochs", type=int, help="Stop after this many epochs."),
     click.option("--arm", "arms", multiple=True, metavar="NAME", help="Only this arm; repeatable."),
     click.option("--first-seed", type=int, default=0, help="Seeds count up from this."),
+    click.option("--seed", type=int, help="Only this seed. In a design, that is one trial."),
     options.dataset,
     options.backend,
     options.store,

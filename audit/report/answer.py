@@ -64,8 +64,10 @@ class Answer:
         """Those that the next look waits for."""
         examination = self.result.first.examination
         needed = examination.next_look if examination else self.looks[0]
-        done = self.first.arm.trials if self.first else {}
-        return [seed for seed in range(needed or 0) if seed not in done]
+        if self.first is None:
+            return list(range(needed or 0))
+        planned = self.first.results.study.planned_seeds(self.first.arm.name)
+        return [seed for seed in planned[: needed or 0] if seed not in self.first.arm.trials]
 
     @property
     def seconds_a_trial(self) -> float | None:

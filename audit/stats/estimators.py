@@ -49,10 +49,14 @@ class Estimate:
     """None for a single value."""
     deviation: float | None = None
 
+    @property
+    def freedom(self) -> int:
+        return self.n - 1
+
     def interval(self, level: float = 1 - ALPHA) -> Interval | None:
         if self.standard_error is None:
             return None
-        reach = _t_quantile(self.n - 1, (1 + level) / 2) * self.standard_error
+        reach = _t_quantile(self.freedom, (1 + level) / 2) * self.standard_error
         return Interval(self.mean - reach, self.mean + reach)
 
     def prediction_interval(self) -> Interval | None:
@@ -73,7 +77,18 @@ class Estimate:
             return None
         if self.standard_error == 0:
             return float(self.mean == 0)
-        return float(2 * special.stdtr(self.n - 1, -abs(self.mean) / self.standard_error))
+        return float(2 * special.stdtr(self.freedom, -abs(self.mean) / self.standard_error))
+
+
+@dataclass(frozen=True)
+class Fitted(Estimate):
+    """A coefficient from least squares on `n` values, with the deviation of their residuals."""
+
+    degrees_of_freedom: int = 1
+
+    @property
+    def freedom(self) -> int:
+        return self.degrees_of_freedom
 
 
 def estimate(values: Iterable[float]) -> Estimate | None:
@@ -81,10 +96,10 @@ def estimate(values: Iterable[float]) -> Estimate | None:
     sample = list(values)
     if not sample:
         return None
-    mean = _snapped(fmean(sample))
+    mean = snapped(fmean(sample))
     if len(sample) == 1:
         return Estimate(1, mean, None)
-    deviation = _snapped(stdev(sample))
+    deviation = snapped(stdev(sample))
     return Estimate(len(sample), mean, deviation / math.sqrt(len(sample)), deviation)
 
 
@@ -117,11 +132,12 @@ def smallest_detectable(found: Estimate, alpha: float) -> float | None:
     """The true mean that a two-sided t test at `alpha` finds with probability `POWER`."""
     if not found.standard_error:
         return None
-    return _noncentrality(found.n - 1, alpha) * found.standard_error
+    return detectable_shift(found.freedom, alpha) * found.standard_error
 
 
 @cache
-def _noncentrality(freedom: int, alpha: float) -> float:
+def detectable_shift(freedom: int, alpha: float) -> float:
+    """The same in standard errors."""
     critical = _t_quantile(freedom, 1 - alpha / 2)
 
     def shortfall(shift: float) -> float:
@@ -134,5 +150,5 @@ def _t_quantile(freedom: int, probability: float) -> float:
     return float(special.stdtrit(freedom, probability))
 
 
-def _snapped(value: float) -> float:
+def snapped(value: float) -> float:
     return 0.0 if abs(value) < _ROUNDING else value

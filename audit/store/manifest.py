@@ -1,6 +1,7 @@
 """What a run was asked to do. Reports read this, never the protocol file."""
 
 from collections.abc import Iterable
+from typing import Self
 
 from audit.schema import Frozen, content_hash
 from audit.store.documents import Kind
@@ -43,12 +44,25 @@ class Manifest(Frozen):
     def trial_ids(self) -> set[str]:
         return {trial for seeds in self.trials.values() for trial in seeds.values()}
 
+    def with_whole_repeats(self) -> Self:
+        """Whoever trains part of a design asks for the rest, without which it says nothing."""
+        study = self.study
+        if not study.factors:
+            return self
+        repeats = sorted({study.repeat(seed) for own in self.trials.values() for seed in own})
+        trials = {
+            name: arm.trial.ids(study.seed(name, repeat) for repeat in repeats)
+            for name, arm in study.arms.items()
+        }
+        return self.model_copy(update={"trials": trials})
+
     def misfit(self, key: str) -> str | None:
         arms = self.study.arms
         fits = key.startswith(self.study.id) and all(
             name in arms and arms[name].trial.ids(trials) == trials
             for name, trials in self.trials.items()
         )
+        fits = fits and self.with_whole_repeats().trials == self.trials
         return None if fits else "its study or trials were changed"
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from audit.errors import unknown_name
 from audit.study import limits
+from audit.study.design import row_levels
 from audit.study.loading import ProtocolFile
 from audit.study.patching import PlacedPatch
 from audit.study.protocol import ArmDefinition, Patch
@@ -20,7 +21,10 @@ class ExpandedArm:
 
 
 def expand_arms(file: ProtocolFile) -> dict[str, ExpandedArm]:
-    """The named arms in their order, then one for each other level of each varied axis."""
+    """The named arms in their order, then one for each other level of each varied axis.
+
+    A design has its rows instead, of which the reference is the first.
+    """
     protocol = file.protocol
     if sum(len(axis.levels) for axis in protocol.axes.values()) > limits.LEVELS:
         raise file.error(["axes"], f"more than the limit of {limits.LEVELS:,} levels")
@@ -35,6 +39,8 @@ def expand_arms(file: ProtocolFile) -> dict[str, ExpandedArm]:
         problem = unknown_name("arm", protocol.reference, arms)
         remedy = f"add [arms.{protocol.reference}], or name another"
         raise file.error(["reference"], f"{problem} (it is the arm to compare with; {remedy})")
+    if protocol.design:
+        arms = _rows(file, arms, protocol.design.factors)
     for axis_name in protocol.vary:
         if axis_name not in protocol.axes:
             raise file.error(["vary"], unknown_name("axis", axis_name, protocol.axes))
@@ -57,6 +63,34 @@ def expand_arms(file: ProtocolFile) -> dict[str, ExpandedArm]:
                 )
             _check_baseline(file, arms, name, against, ("budgets", budget_name, "against", name))
     return arms
+
+
+def _rows(
+    file: ProtocolFile, named: dict[str, ExpandedArm], factors: Mapping[str, str]
+) -> dict[str, ExpandedArm]:
+    protocol = file.protocol
+    bases = {arm.definition.base for arm in named.values()}
+    others = [("arms", name) for name in named if name not in (protocol.reference, *bases)]
+    for keys in [("vary",)] if protocol.vary else others:
+        problem = "a design's rows take the place of every arm but the reference"
+        raise file.error(keys, f"{problem}; remove this, or give it a protocol of its own")
+    _check_levels(file, factors, ("design", "factors"))
+    reference = named[protocol.reference]
+    own = {name: axis.code for name, axis in protocol.axes.items()} | reference.levels
+    rows = {protocol.reference: reference}
+    for number, levels in enumerate(row_levels(file, own)[1:], start=2):
+        if (name := f"row-{number:02}") in named:
+            raise file.error(
+                ("arms", name), "the design makes an arm of this name; rename this one"
+            )
+        definition = ArmDefinition.model_construct(
+            description=", ".join(map("=".join, levels.items())) or "as the reference",
+            base=protocol.reference,
+            levels=levels,
+            backend=reference.definition.backend,
+        )
+        _add(file, rows, name, definition)
+    return rows
 
 
 def _check_baseline(

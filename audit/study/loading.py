@@ -259,6 +259,8 @@ def _extended(path: Path, label: str, read: list[Path], children: tuple[Path, ..
     inherited = _parent(str(parent), read, (*children, path), f"{label}: extends")
     for own in ("name", "title", "description"):
         inherited.pop(own, None)
+    if isinstance(raw.get("design"), dict):
+        _make_way_for_design(inherited, raw)
     own_budgets, parents_budgets = (_tables(each.get("budgets")) for each in (raw, inherited))
     for name in own_budgets.keys() & parents_budgets.keys():
         budget, parents = own_budgets[name], parents_budgets[name]
@@ -269,6 +271,27 @@ def _extended(path: Path, label: str, read: list[Path], children: tuple[Path, ..
         if budget.get("trials") not in (None, parents.get("trials")):
             parents.pop("looks", None)
     return merged(inherited, raw)
+
+
+def _make_way_for_design(inherited: Raw, raw: Raw) -> None:
+    """It replaces the parent's comparisons. The reference stays, with the arms it builds on."""
+    inherited.pop("vary", None)
+    arms, kept = _tables(merged(inherited, raw).get("arms")), []
+    name = raw.get("reference", inherited.get("reference", "code"))
+    while isinstance(name, str) and name in arms and name not in kept:
+        kept.append(name)
+        name = arms[name].get("base")
+    inherited["arms"] = {
+        name: {key: value for key, value in arm.items() if key not in ("against", "budgets")}
+        for name, arm in _tables(inherited.get("arms")).items()
+        if name in kept
+    }
+    for budget in _tables(inherited.get("budgets")).values():
+        budget.pop("looks", None)
+        budget.pop("against", None)
+    if "factors" in raw["design"]:
+        for key in ("factors", "runs"):
+            _tables(inherited).get("design", {}).pop(key, None)
 
 
 def _parent(name: str, read: list[Path], children: tuple[Path, ...], place: str) -> Raw:

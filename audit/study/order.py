@@ -17,7 +17,8 @@ REGISTERED = "campaign/order.toml"
 class OrderStep(Frozen):
     protocol: str
     """A shipped protocol, or a file relative to the order's folder."""
-    arm: Name
+    arm: Name | None = None
+    """Without one, the protocol's whole design is trained, and there is no other stop."""
     seeds: int | None = Field(None, ge=1, le=limits.TRIALS)
     """So many seeds, from 0 …"""
     until_claim: Name | None = None
@@ -27,7 +28,10 @@ class OrderStep(Frozen):
 
     @model_validator(mode="after")
     def _one_stop(self) -> Self:
-        if [bool(self.seeds), bool(self.until_claim), self.until_effect].count(True) != 1:
+        stops = [bool(self.seeds), bool(self.until_claim), self.until_effect].count(True)
+        if self.arm is None and stops:
+            raise ValueError("name the arm; for a design, give the protocol alone")
+        if self.arm is not None and stops != 1:
             raise ValueError("give one of seeds, until_claim and until_effect")
         return self
 

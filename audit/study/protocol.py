@@ -109,10 +109,21 @@ class ArmDefinition(Patch):
     """Class scores of every trial; weights of seed 0."""
 
 
+class DesignDefinition(Frozen):
+    """The table `[design]`: every trial serves every factor."""
+
+    factors: dict[Name, Name]
+    """For each axis, the level that is set against the reference's."""
+    runs: int | None = None
+    """By default those of the smallest mirrored design."""
+    first_seed: int = Field(0, ge=0, le=limits.SEED)
+
+
 class Budget(Frozen):
     """How many trials, and where to stop. With no stop, a trial runs its whole schedule."""
 
     trials: int = Field(ge=1, le=limits.TRIALS)
+    """For each arm, and so the repeats of a design."""
     looks: tuple[int, ...] = Field((), max_length=limits.LOOKS)
     """The study is examined when so many seeds, from 0, are all finished."""
     against: dict[Name, Name] = Field(default_factory=dict)
@@ -211,4 +222,6 @@ class Protocol(Frozen):
     arms: dict[Name, ArmDefinition] = Field(default_factory=dict)
     vary: tuple[Name, ...] = ()
     """Each other level of these axes becomes an arm, named `axis=level`."""
+    design: DesignDefinition | None = Field(None, exclude_if=lambda design: design is None)
+    """In place of the arms other than the reference."""
     budgets: dict[Name, Budget] = Field(min_length=1)

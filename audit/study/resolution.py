@@ -1,16 +1,19 @@
 """Resolves a protocol file into a study, refusing anything that could not run."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
 from pathlib import Path
 
 from audit.data.interface import DataIdentity
 from audit.data.registry import DATASETS, OFFICIAL
 from audit.errors import InputError, unknown_name
+from audit.study.acting import acting_factor, first_active_epoch
 from audit.study.arms import ExpandedArm, check_levels_hold, expand_arms, level_patches
 from audit.study.decidability import settled_claims
 from audit.study.loading import ProtocolFile, folded_name, is_shipped
 from audit.study.patching import PlacedPatch, data_settings, resolve_settings
-from audit.study.plateau import FIRST_ACTIVE_EPOCH
 from audit.study.protocol import Budget, Keep, Patch
 from audit.study.settings import Settings
 from audit.study.study import Arm, Study
@@ -30,16 +33,26 @@ class Stop:
 
 def arm_settings(file: ProtocolFile, budget_name: str | None = None) -> dict[str, Settings]:
     """Every arm's settings, under a budget's limits on the data if one is named."""
-    protocol = file.protocol
-    shared: list[PlacedPatch] = [(f"{file.source}: settings", protocol.settings)]
-    if budget_name is not None:
-        shared.append(_budget_patch(file, budget_name))
     settings = {}
     for name, arm in expand_arms(file).items():
-        patches = [*shared, *level_patches(file, arm.levels), *arm.own_patches]
+        patches = _patches(file, budget_name, arm)
         settings[name] = _resolved(file, patches, f"{file.source}: arms.{name}")
         check_levels_hold(file, name, arm, patches)
     return settings
+
+
+def settings_at(
+    file: ProtocolFile, study: Study, reference: ExpandedArm, levels: Mapping[str, str]
+) -> Settings:
+    """Those that the reference would have with these levels, in place of its own."""
+    patches = _patches(file, study.budget_name, replace(reference, levels=dict(levels)))
+    return _resolved(replace(file, data=study.data), patches, file.source)
+
+
+def _patches(file: ProtocolFile, budget_name: str | None, arm: ExpandedArm) -> list[PlacedPatch]:
+    budget = [] if budget_name is None else [_budget_patch(file, budget_name)]
+    shared = (f"{file.source}: settings", file.protocol.settings)
+    return [shared, *budget, *level_patches(file, arm.levels), *arm.own_patches]
 
 
 def _resolved(file: ProtocolFile, patches: list[PlacedPatch], owner: str) -> Settings:
@@ -59,7 +72,10 @@ def resolve_study(
     study = _study(file, _budget_name(file, budget_name), stop, backend)
     if not protocol.claims:
         return study
-    budgets = {name: _study(file, name, None, backend) for name in protocol.budgets}
+    budgets = {
+        name: study if name == study.budget_name and not stop else _study(file, name, None, backend)
+        for name in protocol.budgets
+    }
     return study.model_copy(update={"claims": settled_claims(file, budgets)})
 
 
@@ -88,13 +104,19 @@ def _study(file: ProtocolFile, budget_name: str, stop: Stop | None, backend: str
         _check_view(file, name, settings[name], data)
         runs_on = backend if arm.definition.backend == "same" else other_backend
         trials[name] = make_trial(settings[name], budget, data, runs_on, digests.get(runs_on))
+    if design := protocol.design:
+        if len(trials) < len(settings):
+            raise file.error(("design", "factors"), f"{data.label} is too small for a holdout")
+        seeds = count(design.first_seed)
+        trials = {name: trial.with_seed(next(seeds)) for name, trial in trials.items()}
     ids = {name: trial.id for name, trial in trials.items()}
     first_with_id = {trial_id: name for name, trial_id in reversed(ids.items())}
 
     arms = {}
     for name, arm in expanded.items():
         own, trial, first = settings[name], trials[name], first_with_id[ids[name]]
-        baseline = None if name == protocol.reference else against[name] or protocol.reference
+        paired = name != protocol.reference and not design
+        baseline = (against[name] or protocol.reference) if paired else None
         same_trial = baseline is not None and ids[baseline] == ids[name]
         other = settings[baseline or name]
         arms[name] = Arm(
@@ -104,7 +126,7 @@ def _study(file: ProtocolFile, budget_name: str, stop: Stop | None, backend: str
             trial=trial,
             baseline=baseline,
             contrast=baseline is not None and not (same_trial and _only_chooses(own, other)),
-            first_acts_at_epoch=_first_active_epoch(own, other, data) if same_trial else None,
+            first_acts_at_epoch=first_active_epoch(own, other, data) if same_trial else None,
             same_trials_as=None if first == name else first,
             whole_schedule=_whole_schedule(own, trial, budget, protocol.paper is not None),
             whole_test=data_settings(data.name, own.data).whole_test(data),
@@ -114,7 +136,7 @@ def _study(file: ProtocolFile, budget_name: str, stop: Stop | None, backend: str
     # A difference that the auditor cites is shown, whether or not an arm measures it.
     used |= {n for n, a in protocol.axes.items() if protocol.paper and (a.where or a.paper_says)}
     shipped = is_shipped(protocol)
-    return Study(
+    study = Study(
         protocol=protocol.name,
         source=protocol.name if shipped else Path(file.source).name,
         shipped=shipped,
@@ -130,6 +152,10 @@ def _study(file: ProtocolFile, budget_name: str, stop: Stop | None, backend: str
         arms=arms,
         paper=protocol.paper,
     )
+    at = partial(settings_at, file, study, expanded[protocol.reference])
+    factors = sorted(design.factors.items()) if design else []
+    acting = {axis: acting_factor(study, axis, level, at) for axis, level in factors}
+    return study.model_copy(update={"factors": acting})
 
 
 def _title(title: str, data: DataIdentity) -> str:
@@ -202,23 +228,6 @@ def _only_chooses(settings: Settings, baseline: Settings) -> bool:
     return settings != baseline and (
         settings.model_dump(exclude=choices) == baseline.model_dump(exclude=choices)
     )
-
-
-def _first_active_epoch(settings: Settings, baseline: Settings, data: DataIdentity) -> int | None:
-    """The first epoch in which two arms that begin alike can train differently."""
-    own, other = settings.training, baseline.training
-    own_data, other_data = (data_settings(data.name, s.data) for s in (settings, baseline))
-    if own == other and own_data == other_data:
-        return None
-    shared_epochs = min(own.epochs, other.epochs)
-    for epoch in range(1, shared_epochs + 1):
-        if (
-            own.rate(epoch - 1) != other.rate(epoch - 1)
-            or (own.plateau != other.plateau and epoch >= FIRST_ACTIVE_EPOCH)
-            or own_data.acting(data, epoch) != other_data.acting(data, epoch)
-        ):
-            return epoch
-    return shared_epochs + 1 if own.epochs != other.epochs else None
 
 
 def _whole_schedule(settings: Settings, trial: Trial, budget: Budget, plain: bool) -> bool:

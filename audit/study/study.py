@@ -6,6 +6,7 @@ from pydantic import Field
 
 from audit.data.interface import DataIdentity
 from audit.schema import Frozen, content_hash
+from audit.stats.designs import Row, is_mirrored
 from audit.study.protocol import Axis, Budget, ClaimDefinition, Keep, Publication
 from audit.study.settings import Settings
 from audit.study.trial import Trial
@@ -17,9 +18,9 @@ class Arm(Frozen):
     """The axes on which it departs from the authors' code."""
     settings: Settings
     trial: Trial
-    """For seed 0. Other seeds differ in nothing else."""
+    """For its first seed, which is 0 outside a design. Other seeds differ in nothing else."""
     baseline: str | None
-    """The arm that its effect is measured against. None for the reference."""
+    """The arm that its effect is measured against. None for the reference, and in a design."""
     contrast: bool
     """Whether that effect is on the list that Holm's adjustment runs over.
 
@@ -37,6 +38,15 @@ class Arm(Frozen):
     @property
     def stopped_early(self) -> bool:
         return self.trial.steps < self.settings.training.epochs * self.trial.steps_per_epoch
+
+
+class Factor(Frozen):
+    reference_level: str
+    level: str
+    acting_rows: int
+    """Those in which the other of the two would be another training, or be scored otherwise."""
+    first_acts_at_epoch: int | None
+    """Set when it acts in no row before the stop, and would later."""
 
 
 class Study(Frozen):
@@ -60,6 +70,35 @@ class Study(Frozen):
     paper: Publication | None = None
     claims: dict[str, ClaimDefinition] = Field(default_factory=dict)
     """The protocol's own, which no other protocol's study can decide."""
+    factors: dict[str, Factor] = Field(default_factory=dict, exclude_if=lambda own: not own)
+    """By axis, if it is a design. Its arms are then its rows, and no two share a seed."""
+
+    def seed(self, arm: str, repeat: int) -> int:
+        """That of the arm's trial of this number, from 0."""
+        return self.arms[arm].trial.seed + repeat * self._seeds_a_repeat
+
+    def repeat(self, seed: int) -> int:
+        return (seed - self.arms[self.reference].trial.seed) // self._seeds_a_repeat
+
+    def planned_seeds(self, arm: str) -> range:
+        return range(self.seed(arm, 0), self.seed(arm, self.budget.trials), self._seeds_a_repeat)
+
+    @property
+    def _seeds_a_repeat(self) -> int:
+        return len(self.arms) if self.factors else 1
+
+    def factor_levels(self, arm: str) -> dict[str, str]:
+        """Those of the authors' code too."""
+        own = self.arms[arm].levels
+        return {axis: own.get(axis, self.axes[axis].code) for axis in self.factors}
+
+    def row(self, arm: str) -> Row:
+        levels = self.factor_levels(arm)
+        return tuple(levels[axis] == factor.level for axis, factor in self.factors.items())
+
+    @property
+    def mirrored(self) -> bool:
+        return is_mirrored(list(map(self.row, self.arms)))
 
     @property
     def runs_users_code(self) -> bool:

@@ -11,6 +11,7 @@ from audit.runner.trial.task import Computation
 from audit.runner.trial.workload import inference_work, most_selected, step_work
 from audit.runner.workers.hardware import usable_cores
 from audit.store.benchmark import Efficiency
+from audit.store.side_files import decoder_tensors
 from implementations.models import MNIST, NETWORKS, Description, closest_network
 
 _BENCH_BATCH = 16
@@ -130,7 +131,11 @@ def _disk_bytes(job: Job, plan: Plan) -> int:
         checkpoints = 1 if "validation" in sizes else most_selected(trial)
         views = len(sizes.keys() - {"validation"})
         size += checkpoints * views * sizes["test"] * trial.model.classes * _BYTES_PER_SCORE
+    parameters = sum(parameter.size for parameter in trial.model.parameters())
     if job.keep.weights:
-        weights = sum(p.size for p in trial.model.parameters())
-        size += most_selected(trial) * weights * _BYTES_PER_WEIGHT
+        size += most_selected(trial) * parameters * _BYTES_PER_WEIGHT
+    if job.keep.models:
+        left_out = decoder_tensors(trial.model) if trial.seed else set()
+        kept = sum(p.size for p in trial.model.parameters() if p.name not in left_out)
+        size += len(job.keep.models) * kept * _BYTES_PER_WEIGHT
     return round(size)

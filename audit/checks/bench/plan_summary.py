@@ -2,12 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from audit.checks.bench.estimate import estimate
 from audit.runner.scheduling.capacity import capacity_for
 from audit.runner.scheduling.planning import RunOptions, make_plan
 from audit.runner.workers.devices import Placement, place
 from audit.runner.workers.hardware import listed_gpus
+
+if TYPE_CHECKING:
+    from audit.checks.bench.design_plan import DesignPlan
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,7 @@ class PlanSummary:
     data_sha256: str
     class_names: list[str]
     reused: int
+    design: "DesignPlan | None"
 
 
 def summarise_plan(options: RunOptions) -> PlanSummary:
@@ -92,6 +98,12 @@ def summarise_plan(options: RunOptions) -> PlanSummary:
             )
         )
     damaged = [problem for state in plan.states.values() for problem in state.damaged.values()]
+    design = None
+    if study.factors:
+        # It loads SciPy, which no other plan waits for.
+        from audit.checks.bench.design_plan import plan_design
+
+        design = plan_design(plan, Path(options.store))
     return PlanSummary(
         protocol=study.protocol,
         budget=study.budget_name,
@@ -113,4 +125,5 @@ def summarise_plan(options: RunOptions) -> PlanSummary:
         data_sha256=study.data.sha256,
         class_names=list(study.data.class_names),
         reused=len(plan.reused),
+        design=design,
     )

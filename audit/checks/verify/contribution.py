@@ -9,6 +9,7 @@ from audit.counts import counted
 from audit.errors import InputError
 from audit.runner.trial.keeping import Keeping, model_rule
 from audit.runner.trial.provenance import is_committed
+from audit.seed_lists import named_seeds
 from audit.store.admission import as_shipped, not_shipped, other_data, plug_in
 from audit.store.clone import GitError, git, top_of
 from audit.store.documents import DamagedError, NewerFormatError
@@ -194,13 +195,24 @@ def _copies(evidence: Evidence, new: set[str]) -> list[str]:
 def _tally(found: Contribution, manifests: list[Manifest], stored: set[str]) -> None:
     for manifest in merge_manifests(manifests):
         study = manifest.study
-        for arm, trials in manifest.trials.items():
-            if not (seeds := [seed for seed, trial in trials.items() if trial in found.records]):
-                continue
-            name = f"{study.protocol}, {study.budget_name}, {study.backend}, {arm}"
-            found.seeds[name], planned = seeds, study.budget.trials
-            earlier = study.arms[arm].trial.ids(range(min(max(seeds), planned)))
-            if gaps := [str(seed) for seed, trial in earlier.items() if trial not in stored]:
-                found.notes.append(f"{name}: a look also needs the earlier seeds {', '.join(gaps)}")
-            if max(seeds) >= planned:
-                found.notes.append(f"{name}: seeds from {planned} on are past the plan")
+        name = f"{study.protocol}, {study.budget_name}, {study.backend}"
+        parts = {f"{name}, {arm}": [arm] for arm in manifest.trials}
+        for part, arms in (
+            {f"{name}, design": list(study.arms)} if study.factors else parts
+        ).items():
+            trials = {seed: key for arm in arms for seed, key in manifest.trials[arm].items()}
+            if seeds := sorted(seed for seed, key in trials.items() if key in found.records):
+                found.seeds[part] = seeds
+                found.notes += [f"{part}: {note}" for note in _gaps(study, arms, seeds, stored)]
+
+
+def _gaps(study: Study, arms: list[str], seeds: list[int], stored: set[str]) -> Iterator[str]:
+    ids = (study.arms[arm].trial.ids(study.planned_seeds(arm)) for arm in arms)
+    planned = {seed: key for own in ids for seed, key in own.items()}
+    gaps = [seed for seed, key in planned.items() if key not in stored]
+    if study.factors and gaps:
+        yield f"its effects also need {named_seeds(gaps)}"
+    elif earlier := [str(seed) for seed in gaps if seed < seeds[-1]]:
+        yield f"a look also needs the earlier seeds {', '.join(earlier)}"
+    if seeds[-1] > max(planned):
+        yield f"seeds from {max(planned) + 1} on are past the plan"

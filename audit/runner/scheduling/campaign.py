@@ -71,7 +71,7 @@ class Campaign:
             budget=stage.budget,
             backend=stage.backend,
             arms=stage.arms,
-            trials=max(stage.seeds) + 1,
+            trials=max(stage.seeds) + 1 if stage.arms else None,
             reuse=False,
         )
         if options not in self._plans:

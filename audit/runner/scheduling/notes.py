@@ -7,6 +7,7 @@ from pathlib import Path
 from audit import registry
 from audit.counts import counted
 from audit.data.registry import DATASETS
+from audit.stats.designs import mirrored_runs
 from audit.store.manifest import Manifest
 from audit.store.side_files import can_keep_scores
 from audit.study.study import Study
@@ -30,7 +31,7 @@ def study_notes(manifest: Manifest, place: Path | None) -> list[str]:
         notes.append(late)
     if study.paper and (model := study.arms[study.reference].trial.model).kind != "user":
         notes.append(f"the network is our {model.title}; `network` names another")
-    notes += [*_file_notes(study, arms), *_data_notes(study, arms, place)]
+    notes += [*_design_notes(study), *_file_notes(study, arms), *_data_notes(study, arms, place)]
     if study.backend not in BUILT_IN and not study.paper:
         notes.append(f"{study.backend} is a plug-in, so its results decide no claim")
     for name in arms:
@@ -39,6 +40,26 @@ def study_notes(manifest: Manifest, place: Path | None) -> list[str]:
         if trial.steps < asked:
             steps = counted(trial.steps, "step")
             notes.append(f"{name} stops where its schedule ends, after {steps}")
+    return notes
+
+
+def _design_notes(study: Study) -> list[str]:
+    notes = []
+    for axis, factor in study.factors.items():
+        name = f"the factor {axis}={factor.level}"
+        if epoch := factor.first_acts_at_epoch:
+            notes.append(f"{name} cannot act before the stop: it first acts at epoch {epoch}")
+        elif not factor.acting_rows:
+            notes.append(f"{name} cannot act: it changes no training")
+        elif factor.acting_rows < len(study.arms):
+            notes.append(
+                f"{name} can act in only {factor.acting_rows} of the {len(study.arms)} rows"
+            )
+    if study.factors and not study.mirrored:
+        notes.append(
+            f"{len(study.arms)} runs are too few to mirror, so an interaction of two factors can "
+            f"pass for a third's effect; {mirrored_runs(len(study.factors))[0]} keep them apart"
+        )
     return notes
 
 

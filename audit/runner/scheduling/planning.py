@@ -61,6 +61,7 @@ class RunOptions:
     reuse: bool | None = None
     """By default only a protocol of the user's own takes trials from the published evidence."""
     dataset: str | Path | None = None
+    seed: int | None = None
 
     def __post_init__(self) -> None:
         ranges = {
@@ -68,6 +69,7 @@ class RunOptions:
             "steps": (1, limits.STEPS),
             "epochs": (1, limits.EPOCHS),
             "first_seed": (0, limits.SEED),
+            "seed": (0, limits.SEED),
             "jobs": (1, limits.JOBS),
             "threads": (1, limits.THREADS),
         }
@@ -78,6 +80,8 @@ class RunOptions:
                 raise InputError(f"--{flag} must be from {least} to {most:,}, not {value!r}")
         if self.steps and self.epochs:
             raise InputError("give --steps or --epochs, not both")
+        if self.seed is not None and (self.trials or self.first_seed):
+            raise InputError("--seed names one seed, so leave out --trials and --first-seed")
         if self.dataset is not None and self.data_dir is not None:
             raise InputError("give --dataset or --data-dir, not both")
 
@@ -96,9 +100,11 @@ class RunOptions:
 
 @dataclass(frozen=True)
 class Plan:
+    file: ProtocolFile
     manifest: Manifest
     jobs: list[Job]
-    """Seed by seed, so that an interrupted run leaves complete pairs."""
+    """Seed by seed, so that an interrupted run leaves complete pairs. Those of a design go from
+    the longest, so that no core waits at the end."""
     states: dict[str, JobState]
     notes: list[str]
     data_files: tuple[Path, ...]
@@ -119,14 +125,14 @@ def make_plan(options: RunOptions) -> Plan:
     stop = Stop(options.steps, options.epochs) if options.steps or options.epochs else None
     study = resolve_study(file, options.budget, stop, backend, options.data_path)
     arms, notes = _runnable_arms(study, file, options)
-    seeds = range(options.first_seed, options.first_seed + (options.trials or study.budget.trials))
-    if len(arms) * len(seeds) > limits.PLANNED_TRIALS:
+    arms, repeats = _chosen_trials(study, arms, options)
+    if len(arms) * len(repeats) > limits.PLANNED_TRIALS:
         raise InputError(
-            f"{counted(len(arms), 'arm')} × {counted(len(seeds), 'trial')} "
+            f"{counted(len(arms), 'arm')} × {counted(len(repeats), 'trial')} "
             f"are more than the limit of {limits.PLANNED_TRIALS:,} for one run; "
             "divide them with --arm or --first-seed"
         )
-    manifest, jobs = _expand(study, arms, seeds, options)
+    manifest, jobs = _expand(study, arms, repeats, options)
     store = Store(Path(options.store))
     manifest = registered(manifest, file, store)
     reuse = not study.shipped if options.reuse is None else options.reuse
@@ -146,7 +152,29 @@ def make_plan(options: RunOptions) -> Plan:
     ]
     notes += study_notes(manifest, options.data_path)
     data_files = DATASETS[study.data.name].files(options.data_path)
-    return Plan(manifest, jobs, states, notes, data_files, reused)
+    return Plan(file, manifest, jobs, states, notes, data_files, reused)
+
+
+def _chosen_trials(study: Study, arms: list[str], options: RunOptions) -> tuple[list[str], range]:
+    """The arms, and the numbers of their trials. Outside a design, those are the seeds."""
+    starts = f"{study.seed(study.reference, 0):,}, {study.seed(study.reference, 1):,} and so on"
+    if (seed := options.seed) is not None:
+        repeat = study.repeat(seed)
+        owners = [name for name in study.arms if study.seed(name, repeat) == seed]
+        if repeat < 0:
+            raise InputError(f"--seed: the repeats of this design begin at the seeds {starts}")
+        if study.factors and owners[0] not in arms:
+            raise InputError(f"--seed: {seed} belongs to {owners[0]}, which this run leaves out")
+        return [name for name in arms if name in owners], range(repeat, repeat + 1)
+    first = study.repeat(options.first_seed) if options.first_seed else 0
+    if options.first_seed and (
+        first < 0 or study.seed(study.reference, first) != options.first_seed
+    ):
+        raise InputError(
+            f"--first-seed: the repeats of this design begin at the seeds {starts}; "
+            "--seed runs a single trial"
+        )
+    return arms, range(first, first + (options.trials or study.budget.trials))
 
 
 def _runnable_arms(
@@ -190,7 +218,7 @@ def _other_framework(trial: Trial) -> str | None:
 
 
 def _expand(
-    study: Study, arms: list[str], seeds: range, options: RunOptions
+    study: Study, arms: list[str], repeats: range, options: RunOptions
 ) -> tuple[Manifest, list[Job]]:
     # Arms left out count too: otherwise running them later would mean training again.
     keep: dict[str, set[Keep]] = defaultdict(set)
@@ -204,13 +232,14 @@ def _expand(
         name: Workload.of(study.arms[name].trial, study.data, len(models[name]))
         for name in leaders.values()
     }
-    ids = {name: study.arms[name].trial.ids(seeds) for name in workloads}
+    seeds = {name: [study.seed(name, repeat) for repeat in repeats] for name in workloads}
+    ids = {name: study.arms[name].trial.ids(seeds[name]) for name in workloads}
 
     stock = options.computation.model_copy(update={"kernels": "stock"})
     jobs: dict[tuple[str, int], Job] = {}
-    for seed in seeds:
+    for repeat in repeats:
         for name, leader in leaders.items():
-            if (leader, seed) not in jobs:
+            if (leader, seed := study.seed(name, repeat)) not in jobs:
                 trial = study.arms[leader].trial.with_seed(seed)
                 jobs[leader, seed] = Job(
                     id=ids[leader][seed],
@@ -219,12 +248,14 @@ def _expand(
                     workload=workloads[leader],
                     keep=Keeping(
                         scores="scores" in keep[leader],
-                        weights=options.save_weights or (seed == 0 and "weights" in keep[leader]),
+                        weights=options.save_weights or (repeat == 0 and "weights" in keep[leader]),
                         models=frozenset(models[leader]),
                     ),
                     computation=stock if trial.user_code else options.computation,
                     retrain_for_weights=options.save_weights,
                     retrain_for_side_files=options.repair,
                 )
-    trials = {name: {seed: jobs[leaders[name], seed].id for seed in seeds} for name in arms}
-    return Manifest(study=study, trials=trials), list(jobs.values())
+    manifest = Manifest(study=study, trials={name: ids[leaders[name]] for name in arms})
+    if study.factors:
+        return manifest, sorted(jobs.values(), key=lambda job: -job.workload.work)
+    return manifest, list(jobs.values())

@@ -33,8 +33,8 @@ def _earlier_trials(manifest: Manifest, runs: Sequence[Manifest], store: Store) 
     """Under the protocol's name, or under another name if they are the study's own trials."""
     study = manifest.study
     begun = {*store.keys(RECORD), *(p.name.partition(".")[0] for p in checkpoint_paths(store))}
-    planned = range(study.budget.trials)
-    own = {key for arm in study.arms.values() for key in arm.trial.ids(planned).values()}
+    planned = (arm.trial.ids(study.planned_seeds(name)) for name, arm in study.arms.items())
+    own = {key for ids in planned for key in ids.values()}
     named = (run.trial_ids for run in runs if run.study.protocol == study.protocol)
     return len(own.union(*named) & begun)
 

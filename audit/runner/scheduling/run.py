@@ -149,6 +149,7 @@ def _open_executor(options: RunOptions) -> Executor:
 
 
 def write_manifest(store: Store, manifest: Manifest, progress: RunProgress) -> None:
+    manifest = manifest.with_whole_repeats()
     key = manifest.key
     try:
         stored = store.read(MANIFEST, key)
