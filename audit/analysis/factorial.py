@@ -1,7 +1,9 @@
 """A design's trials, and each factor's effect on test error from least squares on all of them."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Literal
 
 from audit.analysis.effects import Effect, with_outcomes
@@ -41,6 +43,33 @@ class Design:
     @property
     def complete(self) -> bool:
         return bool(self.rows) and not self.missing
+
+    def mean_at(self, axis: str, level: str) -> float:
+        return fmean(trial.errors["last"] for trial in self.rows if trial.levels[axis] == level)
+
+
+@dataclass(frozen=True)
+class Counterpart:
+    """A factor's effect in a design, and that of switching it alone in other trials."""
+
+    in_design: Effect
+    alone: Effect
+    gap: float
+    """The first minus the second, in standard errors."""
+
+    @property
+    def lasted(self) -> bool:
+        return self.in_design.detected and self.in_design.direction == self.alone.direction
+
+
+def counterparts(design: Mapping[str, Effect], paired: Mapping[str, Effect]) -> list[Counterpart]:
+    found = []
+    for own, other in ((design[name], paired[name]) for name in design if name in paired):
+        if own.state == other.state == "tested" and own.difference and other.difference:
+            both = own.difference, other.difference
+            error = math.hypot(*(each.standard_error or 0 for each in both))
+            found.append(Counterpart(own, other, error and (both[0].mean - both[1].mean) / error))
+    return found
 
 
 def effect_name(axis: str, factor: Factor) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from audit.analysis.effects import Effect
+from audit.analysis.factorial import effect_name
 from audit.analysis.results import ArmResults, StudyResults
 from audit.study.settings import Rule
 
@@ -30,6 +31,9 @@ def seeds_anchor(
 
 def effect_anchor(results: StudyResults, effect: Effect) -> str:
     """Arms that repeat a comparison share its row."""
+    if factors := results.study.factors:
+        names = [effect_name(*pair) for pair in factors.items()]
+        return f"factor-{results.name}-{names.index(effect.arm)}"
 
     def readings(name: str) -> object:
         arm = results.arms[name]

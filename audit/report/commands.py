@@ -20,14 +20,14 @@ def run_protocol(protocol: str, budget: str, arms: Iterable[str] = (), trials: i
 def run_study(
     results: StudyResults, arms: Iterable[str] = (), seeds: Sequence[int] | None = None
 ) -> str:
-    """By default all arms, with the planned number of trials. `seeds` are consecutive."""
+    """By default all arms, with the planned number of trials. `seeds` are an arm's, in a row."""
     study, budget = results.study, results.study.budget
     words: list[object] = []
     if study.stop_overridden:
         words += ["--steps", budget.steps] if budget.steps else ["--epochs", budget.epochs]
     if seeds and len(seeds) != budget.trials:
         words += ["--trials", len(seeds)]
-    if seeds and seeds[0]:
+    if seeds and study.repeat(seeds[0]):
         words += ["--first-seed", seeds[0]]
     words += ["--backend", study.backend]
     if not study.data.canonical:
@@ -36,14 +36,21 @@ def run_study(
 
 
 def reproduce_study(results: StudyResults) -> list[str]:
-    """Together these ask for exactly its finished trials or, with none, those that it awaits."""
+    """Together these ask for exactly its finished trials or, with none, those that it awaits.
+
+    Of a design, they ask for whole repeats.
+    """
+    if (study := results.study).factors:
+        repeats = stretches(map(study.repeat, results.reference.asked))
+        seeds = ([study.seed(study.reference, repeat) for repeat in own] for own in repeats)
+        return [run_study(results, (), own) for own in seeds]
     arms_by_seeds: dict[tuple[int, ...], list[str]] = {}
     for arm in results.arms.values():
-        for seeds in stretches(arm.trials if results.trials else arm.asked):
-            arms_by_seeds.setdefault(seeds, []).append(arm.name)
+        for stretch in stretches(arm.trials if results.trials else arm.asked):
+            arms_by_seeds.setdefault(stretch, []).append(arm.name)
     return [
-        run_study(results, arms if len(arms) < len(results.arms) else (), seeds)
-        for seeds, arms in arms_by_seeds.items()
+        run_study(results, arms if len(arms) < len(results.arms) else (), stretch)
+        for stretch, arms in arms_by_seeds.items()
     ]
 
 

@@ -54,6 +54,7 @@ def study_section(found: StudyFindings, leading: bool) -> dict[str, object]:
         "commands": commands.reproduce_study(results),
         "arms": {name: _arm(arm) for name, arm in results.arms.items()},
         "reused": {arm.name: reused(arm) for arm in results.with_trials if not study.shipped},
+        "design": found.design,
         "effects": found.effects,
         "additivity": found.additivity,
         "optimism": found.optimism,

@@ -18,6 +18,8 @@ def _settled(file: ProtocolFile, name: str, budgets: Mapping[str, Study]) -> Cla
     claim, keys = file.protocol.claims[name], ("claims", name)
     if claim.arm not in (defined := expand_arms(file)):
         raise file.error((*keys, "arm"), unknown_name("arm", claim.arm, defined))
+    if file.protocol.design and claim.arm != (reference := file.protocol.reference):
+        raise file.error((*keys, "arm"), f"in a design, only the reference {reference} has claims")
     if claim.budget not in (None, *budgets):
         raise file.error((*keys, "budget"), unknown_name("budget", str(claim.budget), budgets))
     offered = [study for key, study in budgets.items() if claim.budget in (None, key)]
@@ -43,7 +45,7 @@ def _settled(file: ProtocolFile, name: str, budgets: Mapping[str, Study]) -> Cla
 
 
 def _with_holdout(study: Study, name: str) -> list[str]:
-    """None if it has one itself."""
+    """None if it has one itself, or is a row of a design."""
     own = study.arms[name]
     wanted = own.settings.model, own.settings.training, own.settings.data | {"holdout": True}
     return [
@@ -51,7 +53,7 @@ def _with_holdout(study: Study, name: str) -> list[str]:
         for other, arm in study.arms.items()
         if (arm.settings.model, arm.settings.training, arm.settings.data) == wanted
         if arm.trial.backend == own.trial.backend and arm.trial != own.trial
-        if not _obstacle(study, other)
+        if not (_obstacle(study, other) or study.factors)
     ]
 
 

@@ -61,7 +61,7 @@ class World:
 
     error: float = 2.3
     effects: dict = field(default_factory=dict)
-    """By arm. Arms that share a training have the effect of the first."""
+    """By arm, or a design's `axis=level`. Arms that share a training have the first's effect."""
     seed_noise: float = 0.15
     """Shared by the arms of one seed."""
     trial_noise: float = 0.1
@@ -76,14 +76,17 @@ class World:
 
 
 def fill(root, made, seeds=None, arms=None, world=None):
-    """Writes what `audit run` would for the study `made`, and returns the store."""
+    """Writes what `audit run` would for the study `made`, and returns the store.
+
+    Of a design, `seeds` are the repeats.
+    """
     store, world = Store(root), world or World()
     seeds = range(made.budget.trials) if seeds is None else seeds
     trials, written = {}, set()
     chosen = {name: arm for name, arm in made.arms.items() if arms is None or name in arms}
     scored = {arm.trial.id for arm in chosen.values() if "scores" in arm.keep and world.scores}
     for name, arm in chosen.items():
-        trials[name] = {seed: arm.trial.with_seed(seed).id for seed in seeds}
+        trials[name] = arm.trial.ids(made.seed(name, repeat) for repeat in seeds)
         for seed, key in trials[name].items():
             if key not in written and (name, seed) not in world.absent:
                 _write_trial(store, made, name, seed, world, arm.trial.id in scored)
@@ -186,6 +189,7 @@ def _write_trial(store, made, name, seed, world, with_scores):
     stream, key = _stream(trial.id), trial.id
     error = world.error + world.effects.get(name, 0) + _stream(seed).normal(0, world.seed_noise)
     error += stream.normal(0, world.trial_noise)
+    error += sum(world.effects.get("=".join(pair), 0) for pair in made.factor_levels(name).items())
     sizes = trial.data_settings.view_sizes(made.data)
     sizes = {
         view: min(size, LARGEST_LISTED_VIEW + 1) or sizes["test"] for view, size in sizes.items()

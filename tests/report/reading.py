@@ -72,7 +72,7 @@ def misleading_links(out):
     """Those from a number to anything but a table's row whose one mean is that number."""
     rows = re.findall(r"<tr\b.*?</tr>", (out / "appendix.html").read_text("utf-8"), re.DOTALL)
     means = {
-        anchor: re.findall(r'data-label="(?:Mean|Ours)"><data value="([^"]*)"', row)
+        anchor: re.findall(r'data-label="(?:Mean|Ours|Effect)"><data value="([^"]*)"', row)
         for row in rows
         for anchor in re.findall(r' id="([^"]*)"', row)
     }

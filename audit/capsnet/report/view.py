@@ -7,6 +7,7 @@ from itertools import takewhile
 from typing import ClassVar
 
 from audit.analysis.effects import Effect
+from audit.analysis.factorial import Counterpart, counterparts
 from audit.analysis.findings import StudyFindings
 from audit.analysis.noise import rate_sampling_error
 from audit.analysis.optimism import HoldoutCosts, Optimism
@@ -163,18 +164,58 @@ class CapsNetReport(Report):
 
     # The differences between paper and code.
 
+    @cached_property
+    def full_length_design(self) -> StudyFindings | None:
+        """The strongest, finished or not."""
+        found = (
+            study
+            for study in self.findings.readable
+            if study.design and study.results.study.data.canonical
+            if study.results.reference.setup.whole_schedule
+        )
+        return next(found, None)
+
     @property
     def comparisons(self) -> list[StudyFindings]:
-        """The study that says most about the differences, and the strongest at full length."""
+        """Paired by seed: the study that says most about the differences, and the strongest at
+        full length. A design's effects at full length take the place of early ones."""
         measured = [study for study in self.main_studies if study.measured_effects]
         full = [study for study in measured if not study.results.stopped_early]
-        return list(dict.fromkeys(measured[:1] + full[:1]))
+        return full[:1] if self._leading_design else list(dict.fromkeys(measured[:1] + full[:1]))
+
+    @property
+    def on_first_page(self) -> list[StudyFindings]:
+        return [*self._leading_design, *self.comparisons]
+
+    @property
+    def _leading_design(self) -> list[StudyFindings]:
+        return [study for study in [self.full_length_design] if study and study.has_outcomes]
+
+    def beside_paired(self, study: StudyFindings) -> list[tuple[StudyFindings, list[Counterpart]]]:
+        """For a design: the strongest paired study that trains and scores its reference alike."""
+        own = study.results.reference.setup.trial.with_seed(0)
+        alike = (
+            paired for paired in self.main_studies if paired.results.reference.setup.trial == own
+        )
+        found = ((paired, counterparts(study.effects, paired.effects)) for paired in alike)
+        return [(paired, rows) for paired, rows in found if rows and study.design][:1]
+
+    @property
+    def early_effects(self) -> list[tuple[StudyFindings, list[Counterpart]]]:
+        """The factors of the full-length design that the strongest early study saw to matter."""
+        early = [s for s in self.main_studies if s.has_outcomes and s.results.stopped_early]
+        found = (
+            (study, [c for c in counterparts(design.effects, study.effects) if c.alone.detected])
+            for design in self._leading_design
+            for study in early[:1]
+        )
+        return [(study, rows) for study, rows in found if rows]
 
     @property
     def ablations(self) -> list[StudyFindings]:
-        """Of each other protocol, the strongest study that has outcomes."""
+        """Of each other protocol without a design, the strongest study that has outcomes."""
         strongest: dict[str, StudyFindings] = {}
-        for study in (study for study in self.findings.readable if study.has_outcomes):
+        for study in (s for s in self.findings.readable if s.has_outcomes and not s.design):
             strongest.setdefault(study.results.study.protocol, study)
         strongest.pop(self.answer.claim.protocol, None)
         return list(strongest.values())
@@ -190,8 +231,10 @@ class CapsNetReport(Report):
             for own in protocols.values()
             for study in own
             if study is own[0]
+            or any(study is early for early, _ in self.early_effects)
             or own[0].longest < study.longest == max(each.longest for each in own)
             or study.results.under_way
+            or self.beside_paired(study)
             or not study.results.stopped_early
         ]
 
@@ -223,7 +266,8 @@ class CapsNetReport(Report):
 
     def acting_later(self, study: StudyFindings) -> list[Axis]:
         """The axes that act only after this study stops, and that no other has measured alone."""
-        measured = {e.arm for s in self.main_studies for e in s.effects.values() if e.difference}
+        studies = (*self.main_studies, *self._leading_design)
+        measured = {e.arm for s in studies for e in s.effects.values() if e.difference}
         waiting = (
             axis
             for axis, effect in _axis_effects(study)

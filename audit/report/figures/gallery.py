@@ -13,6 +13,7 @@ from audit.report.answer import Answer
 from audit.report.figures import plots
 from audit.report.figures.canvas import Picture, canvas, exported
 from audit.report.figures.plots import LabelledCurve, Scale
+from audit.report.figures.specification_curve import Specification, specification_curve
 
 P = ParamSpec("P")
 
@@ -38,7 +39,12 @@ class Gallery:
         return self._add(name, alt, plots.against_claim, title, claim, planned, runs)
 
     def forest(
-        self, study: StudyFindings, title: str, labels: Sequence[str], inner: float | None
+        self,
+        study: StudyFindings,
+        title: str,
+        labels: Sequence[str],
+        inner: float | None,
+        basis: str,
     ) -> Markup:
         """The page draws this one itself, in a table whose text fits any screen."""
         rows = [
@@ -48,8 +54,28 @@ class Gallery:
         ]
         name, margin = f"{study.results.name}-effects", study.results.study.budget.margin
         alt = "Forest plot of each change's effect on test error"
-        picture = self._add(name, alt, plots.forest, title, rows, margin, inner)
+        picture = self._add(name, alt, plots.forest, title, rows, margin, inner, basis)
         return picture.replace(Markup("<picture"), Markup('<picture inline="no"'))
+
+    def specification_curve(
+        self,
+        study: StudyFindings,
+        title: str,
+        labels: Sequence[str],
+        beside: tuple[str, Sequence[float]] | None,
+    ) -> Markup:
+        assert study.design is not None
+        results = study.results
+        trials = [
+            Specification(
+                results.study.row(trial.arm),
+                trial.errors["last"] if trial.status == "finished" else None,
+                trial.errors["best-test"] if results.arms[trial.arm].candidates > 1 else None,
+            )
+            for trial in study.design.rows
+        ]
+        name, alt = f"{results.name}-trials", "Each trial's test error above the levels that it had"
+        return self._add(name, alt, specification_curve, title, labels, trials, beside)
 
     def learning(self, results: StudyResults, title: str) -> Markup:
         pictures = []

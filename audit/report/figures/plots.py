@@ -71,9 +71,10 @@ def forest(
     rows: Sequence[tuple[str, Estimate, bool]],
     margin: float | None,
     inner: float | None,
+    basis: str,
 ) -> None:
     """A row's flag says whether its direction is shown. The interval at `inner` is drawn thick."""
-    labels = [_wrapped(label) for label, _, _ in rows]
+    labels = [wrapped(label) for label, _, _ in rows]
     figure.set_size_inches(6.2, 0.9 + (0.09 + 0.14 * max(map(_lines, labels))) * len(rows))
     axes, key = figure.add_subplot(), {}
     axes.axvline(0, color=MUTED, linewidth=0.8)
@@ -86,7 +87,7 @@ def forest(
         meaning = "mean: a detectable change" if shown else "mean: no detectable change"
         (key[meaning],) = axes.plot(found.mean, place, marker, color=colour, mfc=face, ms=5)
     legend: list[tuple[object, str]] = [(mark, meaning) for meaning, mark in sorted(key.items())]
-    legend.append((Line2D([], [], color=INK, linewidth=1.2), "95 % interval over paired seeds"))
+    legend.append((Line2D([], [], color=INK, linewidth=1.2), f"95 % interval {basis}"))
     if inner:
         meaning = f"{100 * inner:g} % interval: negligible if in the band"
         legend.append((Line2D([], [], color=INK, linewidth=3), meaning))
@@ -96,11 +97,11 @@ def forest(
     axes.set_yticks(range(len(rows)), labels)
     axes.grid(axis="y")
     _in_rows(axes, len(rows), "Change in test error (points)")
-    _finish(axes, title, legend, columns=2)
+    finish(axes, title, legend, columns=2)
 
 
 def strip(figure: Figure, title: str, rows: Mapping[str, Sequence[float]]) -> None:
-    labels = list(map(_wrapped, rows))
+    labels = list(map(wrapped, rows))
     row_height = 0.32 * max(map(_lines, labels))
     figure.set_size_inches(WIDTH, 0.85 + row_height * len(rows))
     axes = figure.add_subplot(yticks=[])
@@ -111,7 +112,7 @@ def strip(figure: Figure, title: str, rows: Mapping[str, Sequence[float]]) -> No
         axes.text(0, place - 0.14, label, transform=axes.get_yaxis_transform())
     axes.grid(axis="x")
     _in_rows(axes, len(rows), "Test error at the last checkpoint (%)")
-    _finish(axes, f"{title}. A point is one seed, and a bar the mean.", [])
+    finish(axes, f"{title}. A point is one seed, and a bar the mean.", [])
 
 
 def against_claim(
@@ -146,7 +147,7 @@ def against_claim(
         axes.set_ylim(
             min(y for y in (value - 2 * margin, value, *points) if y > 0) / 1.2, 1.3 * max(points)
         )
-        _log_scale(axes)
+        log_scale(axes)
     ticks = MaxNLocator(5, steps=[1, 2, 5, 10], integer=True).tick_values(0, max(1, seeds - 1))
     labels = {tick: f"{tick:g}" for tick in ticks if 0 <= tick < seeds} | {
         1.13 * seeds - 0.5: "mean"
@@ -154,7 +155,7 @@ def against_claim(
     axes.set_xticks(list(labels), list(labels.values()))
     axes.axvline(1.03 * seeds - 0.5, color=MUTED, linewidth=0.6)
     axes.set(xlim=(-0.5 - 0.02 * seeds, 1.23 * seeds - 0.5), xlabel="Seed", ylabel="Test error (%)")
-    _finish(axes, title, legend)
+    finish(axes, title, legend)
 
 
 def lines(
@@ -180,10 +181,10 @@ def lines(
         axes.text(stop, 0.03, " budget stops", transform=axes.get_xaxis_transform())
     low, high = axes.dataLim.intervaly
     if logarithmic and 0 < 4 * low < high:
-        _log_scale(axes)
+        log_scale(axes)
     axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=True))
     axes.grid(axis="y")
-    _finish(axes, labels[0], list(legend.values()))
+    finish(axes, labels[0], list(legend.values()))
 
 
 def _draw(axes: Axes, index: int, trace: LabelledCurve) -> Line2D:
@@ -207,7 +208,7 @@ def _ends(found: Estimate, level: float = 1 - ALPHA) -> list[float]:
     return [max(interval.low, -100), min(interval.high, 100)] if interval else [found.mean] * 2
 
 
-def _log_scale(axes: Axes) -> None:
+def log_scale(axes: Axes) -> None:
     axes.set_yscale("log")
     low, high = axes.get_ylim()
     subs = next(subs for span, subs in _LOG_TICKS.items() if high < span * low)
@@ -225,17 +226,17 @@ def _in_rows(axes: Axes, rows: int, x_label: str) -> None:
 
 def add_title(figure: Figure, title: str) -> None:
     """Whole, and with the budget, so that the figure's file can be shown alone."""
-    wrapped = textwrap.fill(title, int(14 * figure.get_figwidth()))
-    figure.suptitle(wrapped, x=0.01, ha="left", fontsize=8.5, color=MUTED)
-    figure.set_figheight(figure.get_figheight() + _LINE * _lines(wrapped))
+    text = textwrap.fill(title, int(14 * figure.get_figwidth()))
+    figure.suptitle(text, x=0.01, ha="left", fontsize=8.5, color=MUTED)
+    figure.set_figheight(figure.get_figheight() + _LINE * _lines(text))
 
 
-def _finish(axes: Axes, title: str, legend: Sequence[tuple[object, str]], columns: int = 1) -> None:
+def finish(axes: Axes, title: str, legend: Sequence[tuple[object, str]], columns: int = 1) -> None:
     figure = axes.get_figure(root=True)
     assert figure is not None
     add_title(figure, title)
     if legend:
-        handles, labels = zip(*((mark, _wrapped(label)) for mark, label in legend), strict=True)
+        handles, labels = zip(*((mark, wrapped(label)) for mark, label in legend), strict=True)
         figure.legend(
             handles,
             labels,
@@ -248,7 +249,7 @@ def _finish(axes: Axes, title: str, legend: Sequence[tuple[object, str]], column
         figure.set_figheight(figure.get_figheight() + _LINE * lines)
 
 
-def _wrapped(label: str) -> str:
+def wrapped(label: str) -> str:
     return textwrap.fill(label, _LABEL_LENGTH)
 
 
