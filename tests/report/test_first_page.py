@@ -132,6 +132,13 @@ def test_the_page_is_short_with_the_published_evidence_and_the_whole_campaign(tm
     assert len(text.split()) < 1_900  # The figures' labels are the rest.
     assert not broken_links(out)
 
+    design = full_length("mnist-factorial", trials=1, backend="tensorflow")
+    moved = dict.fromkeys(("augmentation=byerly", "routing_scale=sqrt8", "stop_gradient=on"), 0.1)
+    fill(tmp_path, design, world=World(0.33, moved, 0, 0.02))
+    text = page_text(written_quickly([tmp_path, EVIDENCE], tmp_path / "out"))
+    assert re.search("factorial design.*Paired by seed.*Other comparisons", text)
+    assert len(text.split()) < 1_800  # Its specification curve has a hundred more.
+
 
 def test_a_verdict_against_table_5_comes_with_its_caveat_and_the_seeds_spread(tmp_path):
     store = fill(tmp_path, MADE, range(10), ["reported"], World(0.26, **EXACT))
