@@ -50,8 +50,9 @@ def test_the_registered_order_from_an_empty_store(tmp_path):
         ("reported-holdout", *range(10)),
         ("reported", *range(10, 30)),
         ("reported-uniform", *range(10)),
+        tuple(range(100, 124)),
     ]
-    assert {stage.protocol for stage in stages} == {"mnist-discrepancies"}
+    assert [stage.protocol for stage in stages] == ["mnist-discrepancies"] * 4 + ["mnist-factorial"]
 
 
 @pytest.mark.parametrize(
