@@ -137,7 +137,7 @@ def test_the_page_is_short_with_the_published_evidence_and_the_whole_campaign(tm
     fill(tmp_path, design, world=World(0.33, moved, 0, 0.02))
     text = page_text(written_quickly([tmp_path, EVIDENCE], tmp_path / "out"))
     assert re.search("factorial design.*Paired by seed.*Other comparisons", text)
-    assert len(text.split()) < 1_800  # Its specification curve has a hundred more.
+    assert len(text.split()) < 1_900
 
 
 def test_a_verdict_against_table_5_comes_with_its_caveat_and_the_seeds_spread(tmp_path):

@@ -184,6 +184,12 @@ class CapsNetReport(Report):
         return full[:1] if self._leading_design else list(dict.fromkeys(measured[:1] + full[:1]))
 
     @property
+    def last_errors(self) -> list[float]:
+        """Of the seeds behind the first verdict: the spread that a design's is held against."""
+        first = self.answer.first
+        return list(first.arm.sound.errors("last").values()) if first else []
+
+    @property
     def on_first_page(self) -> list[StudyFindings]:
         return [*self._leading_design, *self.comparisons]
 
