@@ -28,7 +28,7 @@ class Design:
     factors: Mapping[str, Factor]
     mirrored: bool
     rows: list[DesignTrial]
-    """Every row of each repeat that a run asked for, by seed."""
+    """Every row of each repeat that counts, by seed."""
     deviation: float | None
     """Of the residuals, without diverged trials."""
 
@@ -80,7 +80,7 @@ def design_of(results: StudyResults) -> Design:
     study, trials = results.study, []
     for name, arm in results.arms.items():
         errors, diverged = {rule: arm.errors(rule) for rule in arm.rules}, arm.diverged
-        for seed in arm.asked:
+        for seed in (study.seed(name, repeat) for repeat in results.repeats):
             own = {rule: by_seed[seed] for rule, by_seed in errors.items() if seed in by_seed}
             status: Literal["finished", "diverged"] = "diverged" if seed in diverged else "finished"
             levels = study.factor_levels(name)
@@ -103,6 +103,8 @@ def design_effects(
     diverged = len(rows) - len(design.sound)
     without_diverged = _fit(study, design.sound, "last") if diverged > 0 else {}
 
+    too_short = any(arm.too_short for arm in results.with_trials)
+
     def effect(axis: str, factor: Factor) -> Effect:
         names = effect_name(axis, factor), study.reference
         if not factor.acting_rows:
@@ -111,7 +113,7 @@ def design_effects(
             return Effect(*names, "not-run")
         return Effect(
             *names,
-            "too-short" if results.near_chance else "tested",
+            "too-short" if too_short else "tested",
             difference=last[axis],
             without_diverged=without_diverged.get(axis),
             diverged_pairs=diverged,

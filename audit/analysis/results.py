@@ -225,10 +225,24 @@ class StudyResults:
         """Whether the stop or the number of trials is other than the protocol fixed."""
         study = self.study
         if study.factors:
-            planned = list(self.reference.asked) == list(study.planned_seeds(study.reference))
+            planned = self.repeats == list(range(study.budget.trials))
         else:
             planned = all(looks.as_planned(study.budget, arm.trials) for arm in self.with_trials)
         return study.stop_overridden or not planned
+
+    @property
+    def repeats(self) -> list[int]:
+        """Those of a design that count. To a registered one, nobody can add until it changes."""
+        study = self.study
+        if study.shipped and self.reference.setup.whole_schedule:
+            return list(range(study.budget.trials))
+        return sorted(map(study.repeat, self.reference.asked))
+
+    @property
+    def past_the_plan(self) -> int:
+        """The finished trials of a design that do not count."""
+        repeats, repeat = set(self.repeats), self.study.repeat
+        return sum(repeat(seed) not in repeats for arm in self.with_trials for seed in arm.trials)
 
     def planned(self, arm: str) -> ArmResults:
         """With only the trials that count towards a claim."""

@@ -24,7 +24,9 @@ _what_is_trained = options.together(
     click.option("--steps", type=int, help="Stop after this many steps."),
     click.option("--epochs", type=int, help="Stop after this many epochs."),
     click.option("--arm", "arms", multiple=True, metavar="NAME", help="Only this arm; repeatable."),
-    click.option("--first-seed", type=int, default=0, help="Seeds count up from this."),
+    click.option(
+        "--first-seed", type=int, help="Seeds count up from this. [default: 0, or a design's own]"
+    ),
     click.option("--seed", type=int, help="Only this seed. In a design, that is one trial."),
     options.dataset,
     options.backend,

@@ -41,7 +41,7 @@ def reproduce_study(results: StudyResults) -> list[str]:
     Of a design, they ask for whole repeats.
     """
     if (study := results.study).factors:
-        repeats = stretches(map(study.repeat, results.reference.asked))
+        repeats = stretches(results.repeats)
         seeds = ([study.seed(study.reference, repeat) for repeat in own] for own in repeats)
         return [run_study(results, (), own) for own in seeds]
     arms_by_seeds: dict[tuple[int, ...], list[str]] = {}

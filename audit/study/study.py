@@ -1,5 +1,6 @@
 """A protocol resolved for one budget, backend and copy of the data."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import Field
@@ -40,7 +41,8 @@ class Arm(Frozen):
         return self.trial.steps < self.settings.training.epochs * self.trial.steps_per_epoch
 
 
-class Factor(Frozen):
+@dataclass(frozen=True)
+class Factor:
     reference_level: str
     level: str
     acting_rows: int

@@ -21,7 +21,7 @@ from audit.store.side_files import WEIGHTS, SavedWeights, model_name
 from audit.store.store import Store
 from audit.study.loading import load_protocol
 from audit.study.resolution import Stop, resolve_study
-from tests.report.made_up import on_other_data
+from tests.report.made_up import World, fill, on_other_data, study
 from tests.runner.harness import REPOSITORY, git
 from tests.words import says
 
@@ -191,3 +191,12 @@ def test_only_shipped_studies_on_the_official_data_are_taken(sent):
     list_in(study.model_copy(update={"budget": study.budget.model_copy(update={"margin": 9.0})}))
     for words in ("only the official data", "exploratory", "not a study that", "no manifest of"):
         assert words in problems()
+
+
+@pytest.mark.parametrize(("repeat", "refused"), [(0, False), (1, True)])
+def test_a_design_takes_only_its_planned_trials(sent, repeat, refused):
+    made = study("mnist-factorial", "quick")
+    fill(EVIDENCE, made, [repeat], world=World(absent=[("row-03", 102)]))
+    found = check_contribution(EVIDENCE, "origin/main")
+    assert any("only its own seeds" in problem for problem in found.problems) == refused
+    assert any(note.endswith("also need seed 102") for note in found.notes) != refused

@@ -119,6 +119,25 @@ def test_a_finished_full_length_design_leads_the_differences(tmp_path):
     assert broken_links(out) + misleading_links(out) + unfit_exports(out) == []
 
 
+@pytest.mark.parametrize("absent", [(), [("row-02", 125)]], ids=["a repeat", "part of one"])
+def test_trials_past_the_registered_plan_change_nothing(tmp_path, absent):
+    _, planned = reported(tmp_path, FULL)
+    out, found = reported(tmp_path, FULL, [1], absent=absent)
+    assert (found["effects"], found["design"]) == (planned["effects"], planned["design"])
+    assert f"not counted: {24 - len(absent)} trials" in page_text(out)
+    _, alone = reported(tmp_path / "alone", FULL, [1])
+    assert not any(effect["difference"] for effect in alone["effects"].values())
+
+
+def test_rows_that_have_not_learnt_are_named(tmp_path):
+    out, found = reported(tmp_path, effects={"stem_stride=1": 85})
+    assert found["effects"]["stem_stride=1"]["state"] == "too-short"
+    assert "near chance: row-05, row-06" in page_text(out)
+    everyone = [(arm, STANDARD.seed(arm, 0)) for arm in STANDARD.arms]
+    out, _ = reported(tmp_path / "all", repeats=[0], diverged=everyone)
+    assert "All 24 trials diverged" in page_text(out)
+
+
 def test_an_unfinished_full_length_design_says_only_that(tmp_path):
     fill(tmp_path, FULL, world=World(0.33, absent=[("row-24", 123)]))
     out = written_quickly([tmp_path], tmp_path / "out")

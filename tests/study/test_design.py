@@ -178,6 +178,7 @@ def test_a_run_can_take_part_of_it(options, seeds):
     ("options", "cause"),
     [
         ({"first_seed": 105}, "begin at the seeds 100, 124"),
+        ({"first_seed": 0}, "begin at the seeds 100, 124"),
         ({"first_seed": 76}, "begin at the seeds 100, 124"),
         ({"seed": 0}, "begin at the seeds 100, 124"),
         ({"seed": 101, "arms": ["code"]}, "101 belongs to row-02"),

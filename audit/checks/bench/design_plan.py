@@ -14,16 +14,8 @@ from audit.store.locations import published_store
 from audit.store.record import RECORD
 from audit.study.arms import expand_arms
 from audit.study.resolution import settings_at
-from audit.study.study import Arm
+from audit.study.study import Arm, Factor
 from audit.study.trial import make_trial
-
-
-@dataclass(frozen=True)
-class FactorPlan:
-    reference_level: str
-    level: str
-    acting_rows: int
-    first_acts_at_epoch: int | None
 
 
 @dataclass(frozen=True)
@@ -35,7 +27,7 @@ class RowPlan:
 
 @dataclass(frozen=True)
 class DesignPlan:
-    factors: dict[str, FactorPlan]
+    factors: dict[str, Factor]
     mirrored: bool
     rows: list[RowPlan]
     """Of each repeat that the run has a part in."""
@@ -59,7 +51,7 @@ def plan_design(plan: Plan, store: Path) -> DesignPlan:
     arms = 1 + sum(factor.acting_rows > 0 for factor in study.factors.values())
     deviation, source = _stored_deviation(plan, Evidence([store, published_store()]))
     return DesignPlan(
-        factors={axis: FactorPlan(**dict(factor)) for axis, factor in study.factors.items()},
+        factors=study.factors,
         mirrored=study.mirrored,
         rows=sorted(rows, key=lambda row: row.seed),
         deviation=deviation,

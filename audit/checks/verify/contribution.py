@@ -204,6 +204,8 @@ def _tally(found: Contribution, manifests: list[Manifest], stored: set[str]) -> 
             if seeds := sorted(seed for seed, key in trials.items() if key in found.records):
                 found.seeds[part] = seeds
                 found.notes += [f"{part}: {note}" for note in _gaps(study, arms, seeds, stored)]
+                if study.factors and study.repeat(seeds[-1]) >= study.budget.trials:
+                    found.problems.append(f"{part}: a published design takes only its own seeds")
 
 
 def _gaps(study: Study, arms: list[str], seeds: list[int], stored: set[str]) -> Iterator[str]:

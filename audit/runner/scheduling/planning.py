@@ -45,7 +45,7 @@ class RunOptions:
     steps: int | None = None
     epochs: int | None = None
     arms: Sequence[str] = ()
-    first_seed: int = 0
+    first_seed: int | None = None
     backend: str | None = None
     device: Device = "auto"
     jobs: int | None = None
@@ -80,7 +80,7 @@ class RunOptions:
                 raise InputError(f"--{flag} must be from {least} to {most:,}, not {value!r}")
         if self.steps and self.epochs:
             raise InputError("give --steps or --epochs, not both")
-        if self.seed is not None and (self.trials or self.first_seed):
+        if self.seed is not None and (self.trials or self.first_seed is not None):
             raise InputError("--seed names one seed, so leave out --trials and --first-seed")
         if self.dataset is not None and self.data_dir is not None:
             raise InputError("give --dataset or --data-dir, not both")
@@ -166,10 +166,8 @@ def _chosen_trials(study: Study, arms: list[str], options: RunOptions) -> tuple[
         if study.factors and owners[0] not in arms:
             raise InputError(f"--seed: {seed} belongs to {owners[0]}, which this run leaves out")
         return [name for name in arms if name in owners], range(repeat, repeat + 1)
-    first = study.repeat(options.first_seed) if options.first_seed else 0
-    if options.first_seed and (
-        first < 0 or study.seed(study.reference, first) != options.first_seed
-    ):
+    seed = study.seed(study.reference, 0) if options.first_seed is None else options.first_seed
+    if (first := study.repeat(seed)) < 0 or study.seed(study.reference, first) != seed:
         raise InputError(
             f"--first-seed: the repeats of this design begin at the seeds {starts}; "
             "--seed runs a single trial"
