@@ -44,7 +44,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class State:
-    """All that training changes. With `step` 0 the moments are empty, and Adam starts afresh."""
+    """All that training changes. Empty moments, as at `step` 0, stand for zeros."""
 
     weights: Mapping[str, Array]
     step: int = 0

@@ -2,6 +2,8 @@
 
 import hashlib
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -18,3 +20,14 @@ def seed_global_generators(seed: int, *name: str | int) -> int:
     random.seed(number)
     np.random.seed(number)  # noqa: NPY002
     return number
+
+
+@contextmanager
+def global_generators_kept() -> Iterator[None]:
+    """For a process that is not ours to seed."""
+    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)  # noqa: NPY002

@@ -94,9 +94,9 @@ class Subject(Frozen):
 
     @property
     def runs_users_code(self) -> bool:
-        """Whether a plug-in scored the weights, or trained them."""
-        trial = self.weights.trial
-        return self.backend not in BUILT_IN or (trial is not None and trial.runs_users_code)
+        """In scoring the weights or in training them. A plug-in counts."""
+        trial, scoring = self.weights.trial, self.model.user_code or self.backend not in BUILT_IN
+        return bool(scoring) or (trial is not None and trial.runs_users_code)
 
     @property
     def trained_on_other_data(self) -> bool:

@@ -16,7 +16,7 @@ from audit.store.record import MAX_DETAILED_EXAMPLES
 from audit.store.store import Store
 from audit.study.trial import Trial
 from implementations.interface import Array, Labels
-from implementations.models import Description
+from implementations.models import Description, UserNetworkDescription
 
 SCORES = "scores"
 
@@ -64,6 +64,17 @@ WEIGHTS = Kind("weights", SavedWeights)
 def decoder_tensors(model: Description) -> set[str]:
     classifier = replace(model, decoder="none")
     return {p.name for p in model.parameters()} - {p.name for p in classifier.parameters()}
+
+
+def stored_model(model: Description, arrays: Arrays) -> Description:
+    """A trial's, with the decoder that its stored `arrays` have."""
+    if not decoder_tensors(model) & arrays.keys():
+        return replace(model, decoder="none")
+    kernel = arrays.get("decoder.layer1.kernel", np.empty(()))
+    if isinstance(model, UserNetworkDescription) and kernel.ndim == 2:
+        # The trial was described before the user's code had shown its capsules' dimension.
+        return replace(model, class_dimension=max(1, len(kernel) // model.classes))
+    return model
 
 
 def weights_name(step: int) -> str:

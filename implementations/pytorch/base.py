@@ -28,6 +28,7 @@ class CapsuleModel(nn.Module):
 
     description: CapsuleNetwork
     decoder: nn.Module | None
+    loaded_from: ModelFile | None = None
 
     def _complete(self, seed: int, weights: Mapping[str, Array] | None) -> None:
         kind = self.description.decoder
@@ -109,9 +110,15 @@ class CapsuleModel(nn.Module):
 
     def save_safetensors(self, path: FilePath) -> None:
         """With its description, for `pretrained(path)` on either backend."""
-        Path(path).write_bytes(
-            ModelFile(cast(Description, self.description), self.weights()).to_bytes()
-        )
+        Path(path).write_bytes(self._model_file().with_weights(self.weights()).to_bytes())
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """By label. A class without a name goes by its number."""
+        return self._model_file().class_names
+
+    def _model_file(self) -> ModelFile:
+        return self.loaded_from or ModelFile(cast(Description, self.description), {})
 
 
 def _longest(scores: Tensor, labels: Tensor) -> Tensor:

@@ -1,12 +1,30 @@
 """Trained models from safetensors files."""
 
-from implementations.model_file import FilePath, read_pretrained
-from implementations.pytorch.backend import MODELS
+import torch
+
+from implementations.model_file import FilePath, ModelFile, read_pretrained
+from implementations.pytorch.backend import MODELS, USER_MODELS
 from implementations.pytorch.base import CapsuleModel
+from implementations.randomness import global_generators_kept
+from implementations.user_code import all_explained
 
 
-def pretrained(path: FilePath | None = None) -> CapsuleModel:
-    """The model in `path`, or the packaged one, in evaluation mode. MNIST's take pixels / 256."""
-    file = read_pretrained(path)
-    model = MODELS[type(file.description)](file.description, weights=file.weights)
+def pretrained(path: FilePath | None = None, *, run_code: bool = False) -> CapsuleModel:
+    """The model in `path`, or the packaged one, in evaluation mode. MNIST's take pixels / 256.
+
+    `run_code` allows a user's code that the file holds. It runs with all your rights.
+    """
+    return model_of(read_pretrained(path), run_code=run_code)
+
+
+def model_of(file: ModelFile, *, run_code: bool = False) -> CapsuleModel:
+    file.check_code("torch", run_code=run_code)
+    description = file.description
+    if codes := description.user_code.values():
+        with global_generators_kept(), torch.random.fork_rng(), all_explained(codes):
+            model = USER_MODELS[type(description)](description, seed=file.seed)
+        model.load_weights(file.weights)
+    else:
+        model = MODELS[type(description)](description, weights=file.weights)
+    model.loaded_from = file.with_weights({})
     return model.eval()

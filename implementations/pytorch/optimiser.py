@@ -56,7 +56,7 @@ class KerasAdam:
 
     def restore(self, steps: int, first: Mapping[str, Array], second: Mapping[str, Array]) -> None:
         for moments, saved in ((self._first, first), (self._second, second)):
-            if steps:
+            if steps and saved:
                 write(moments, saved)
             else:
                 for tensor in _tensors(moments):

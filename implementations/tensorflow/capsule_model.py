@@ -43,6 +43,8 @@ class CapsuleModel(keras.Model):
     It starts from `weights` if they are given, otherwise from `description.initial_weights(seed)`.
     """
 
+    loaded_from: ModelFile | None = None
+
     def __init__(
         self,
         description: CapsuleNetwork,
@@ -143,4 +145,12 @@ class CapsuleModel(keras.Model):
     def save_safetensors(self, path: FilePath) -> None:
         """With its description, for `pretrained(path)` on either backend."""
         weights = {name: variable.numpy() for name, variable in self.named_weights().items()}
-        Path(path).write_bytes(ModelFile(cast(Description, self.description), weights).to_bytes())
+        Path(path).write_bytes(self._model_file().with_weights(weights).to_bytes())
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """By label. A class without a name goes by its number."""
+        return self._model_file().class_names
+
+    def _model_file(self) -> ModelFile:
+        return self.loaded_from or ModelFile(cast(Description, self.description), {})

@@ -93,7 +93,8 @@ class KerasNetwork:
             (self._adam.second_moments, state.second_moments),
         ):
             for name, moment in moments.items():
-                moment.assign(self._tensor(saved[name]) if state.step else tf.zeros_like(moment))
+                kept = state.step and saved
+                moment.assign(self._tensor(saved[name]) if kept else tf.zeros_like(moment))
         self._step = state.step
 
     def _loss(self, outputs: Stages, labels: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:

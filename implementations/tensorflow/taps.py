@@ -17,7 +17,7 @@ Calls = list[tuple[tf.Tensor, tf.Tensor]]
 @contextmanager
 def _recording(layer: keras.layers.Layer, method: str) -> Iterator[Calls]:
     calls: Calls = []
-    original = getattr(layer, method)
+    original, is_the_users = getattr(layer, method), method in vars(layer)
 
     def record(x: tf.Tensor, **options: Any) -> tf.Tensor:
         calls.append((x, original(x, **options)))
@@ -29,6 +29,8 @@ def _recording(layer: keras.layers.Layer, method: str) -> Iterator[Calls]:
         yield calls
     finally:
         del vars(layer)[method]
+        if is_the_users:
+            vars(layer)[method] = original
 
 
 def tapped(model: keras.Model, run: Callable[[], Stages]) -> Stages:

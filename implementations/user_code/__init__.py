@@ -7,7 +7,7 @@ user's own lines. `files` brings the files that the code reads into the copy.
 
 from implementations.user_code.errors import UserCodeError, explanation
 from implementations.user_code.loader import load
-from implementations.user_code.snapshot import UserCode
+from implementations.user_code.snapshot import UserCode, all_explained
 from implementations.user_code.source import parse_reference
 
-__all__ = ["UserCode", "UserCodeError", "explanation", "load", "parse_reference"]
+__all__ = ["UserCode", "UserCodeError", "all_explained", "explanation", "load", "parse_reference"]

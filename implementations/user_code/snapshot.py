@@ -4,8 +4,8 @@ import ast
 import hashlib
 import json
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -108,6 +108,14 @@ class UserCode:
         access = _file_access(self, self.file)
         with explained(Path(self.file), _imaginary_folder(self)), access.watched():
             yield
+
+
+@contextmanager
+def all_explained(codes: Iterable[UserCode]) -> Iterator[None]:
+    with ExitStack() as explaining:
+        for code in codes:
+            explaining.enter_context(code.explained())
+        yield
 
 
 def _text(file: Path) -> str:

@@ -94,7 +94,7 @@ def test_a_models_own_file_needs_no_dataset_and_any_memory_order_will_do(tmp_pat
         (lambda about, _: about.pop("model"), "description of the network is damaged"),
         (lambda about, _: about["model"].update(novelty=1), "cannot be built here: novelty"),
         (lambda about, _: about["model"].update(classes=0), "classes must be positive"),
-        (lambda about, _: about["model"].update(squash=CODE), "no code"),
+        (lambda about, _: about["model"].update(squash=CODE), "--run-code"),
         (lambda _, tensors: tensors.pop("primary.bias"), "'primary.bias' does not fit"),
     ],
 )

@@ -6,7 +6,6 @@ import click
 from audit.atomic import write_atomically
 from audit.capsnet.cli.weights_options import choose_weights, weights_options
 from audit.capsnet.weights.packaging import packaged_files
-from audit.capsnet.weights.reading import load_weights
 from audit.cli import options
 from audit.errors import InputError
 from audit.store.locations import default_stores
@@ -38,7 +37,7 @@ def command(out: Path | None, package: bool, stores: tuple[Path, ...], **weights
         chosen = choose_weights(**weights, stores=stores)
         if not chosen.files:
             raise InputError(_USAGE)
-        trained = load_weights(chosen.files[0], chosen.dataset, assumed="mnist")
+        trained = chosen.load(chosen.files[0], assumed="mnist")
         files = {out: trained.as_model_file().to_bytes()}
         if out.exists() and out.read_bytes() != files[out]:
             raise InputError(f"--out: {out} exists; remove it, or choose another name")

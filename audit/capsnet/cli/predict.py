@@ -47,7 +47,7 @@ def command(
     chosen = choose_weights(**weights, stores=stores)
     if not chosen.arm and (stores or chosen.dataset or chosen.data_dir):
         raise InputError("--store, --dataset and --data-dir act only with --protocol and --arm")
-    trained = weights_to_predict_with(chosen.files[0] if chosen.files else None)
+    trained = weights_to_predict_with(chosen.files[0] if chosen.files else None, chosen.permission)
     if trained_on_other_digits(trained):
         click.echo(
             "warning: these weights were not trained on the official MNIST, "

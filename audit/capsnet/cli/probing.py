@@ -11,7 +11,7 @@ import click
 from audit.capsnet.cli.weights_options import ChosenWeights, choose_weights
 from audit.capsnet.probes.probe import Prober, Progress, Setup, probe_each
 from audit.capsnet.stored import PRIORS_MISFIT, Subject
-from audit.capsnet.weights.reading import Weights, load_weights
+from audit.capsnet.weights.reading import Weights
 from audit.capsnet.weights.switches import parse_switches
 from audit.cli import options
 from audit.cli.progress import shown_progress
@@ -63,8 +63,9 @@ class ProbeRequest:
     def measured(self, measure: Callable[[Weights, Prober, Progress], T]) -> Iterator[T]:
         """Each file's result, as it comes."""
         files = self.chosen.files
+        weights = (self.chosen.load(path, self.note) for path in files)
         with shown_progress() as progress:
-            yield from probe_each(map(self._load, files), len(files), self.setup, measure, progress)
+            yield from probe_each(weights, len(files), self.setup, measure, progress)
 
     def print_result(self, subject: Subject, text: str, values: Mapping[str, Any]) -> None:
         text = f"{subject.weights.name}: {subject.weights.origin}\n{text}"
@@ -91,10 +92,6 @@ class ProbeRequest:
             ],
         }
         self._print(seeds[0][0], text, values)
-
-    def _load(self, path: Path) -> Weights:
-        weights, named = load_weights(path, self.chosen.dataset, self.note), self.chosen.arm
-        return weights.scored_by(named.stored.arm.settings.analysis.metric) if named else weights
 
     def _print(self, subject: Subject, text: str, values: Mapping[str, Any]) -> None:
         if subject.trained_on_other_data:

@@ -9,6 +9,8 @@ from typing import Any
 import click
 
 from audit.capsnet.weights.by_name import ArmQuery, ArmWeights, find_weights
+from audit.capsnet.weights.permission import Permission
+from audit.capsnet.weights.reading import Weights, load_weights
 from audit.cli import options
 from audit.data.images import UserImages
 from audit.data.registry import OFFICIAL
@@ -47,6 +49,13 @@ def weights_options(seeds: str) -> Callable[[options.Command], options.Command]:
             help="mnist, smallnorb or multimnist, which saved weights know; or your own images.",
         ),
         options.data_dir,
+        click.option(
+            "--run-code",
+            is_flag=True,
+            default=None,
+            help="Allow a user's code that is stored with the weights. It runs with all your "
+            "rights. The code that is now in the file given as --protocol needs no flag.",
+        ),
     )
 
 
@@ -57,6 +66,12 @@ class ChosenWeights:
     arm: ArmWeights | None
     dataset: str | None
     data_dir: Path | None
+    permission: Permission
+
+    def load(self, path: Path, note: str = "", *, assumed: str | None = None) -> Weights:
+        """One of the files. Any code that the result holds is allowed to run."""
+        found = load_weights(path, self.dataset, note, assumed=assumed, permission=self.permission)
+        return found.scored_by(self.arm.stored.arm.settings.analysis.metric) if self.arm else found
 
 
 def choose_weights(
@@ -65,6 +80,7 @@ def choose_weights(
     dataset: str | None,
     data_dir: Path | None,
     stores: Sequence[Path],
+    run_code: bool | None,
     every_seed: bool = False,
     **name: Any,
 ) -> ChosenWeights:
@@ -76,7 +92,9 @@ def choose_weights(
 
     given = [f"--{option}" for option, value in name.items() if value is not None]
     if not given:
-        return ChosenWeights([weights] if weights else [], None, dataset, data_dir)
+        return ChosenWeights(
+            [weights] if weights else [], None, dataset, data_dir, Permission(bool(run_code))
+        )
     if weights:
         raise InputError(f"give --weights or {given[0]}, not both")
     if missing := [flag for flag in ("--protocol", "--arm") if flag not in given]:
@@ -84,9 +102,11 @@ def choose_weights(
     for root in stores:
         if not root.is_dir():
             raise InputError(f"--store: there is no store at {root}")
-    query = ArmQuery(**name, stores=stores, dataset=dataset, data_dir=data_dir)
+    query = ArmQuery(
+        **name, stores=stores, dataset=dataset, data_dir=data_dir, run_code=bool(run_code)
+    )
     arm = find_weights(query, every_seed=every_seed)
     for note in arm.notes:
         click.echo(f"note: {note}", err=True)
     files = [kept.checked_path() for kept in arm.seeds.values()]
-    return ChosenWeights(files, arm, dataset, data_dir)
+    return ChosenWeights(files, arm, dataset, data_dir, arm.permission)

@@ -9,6 +9,7 @@ import numpy as np
 from audit.capsnet.prediction.files import pictures_in, save_input
 from audit.capsnet.prediction.guard import doubt, reconstruction_errors
 from audit.capsnet.prediction.handwriting import as_mnist
+from audit.capsnet.weights.permission import NO_CODE, Permission
 from audit.capsnet.weights.reading import Weights, load_weights
 from audit.data.files import blaming
 from audit.data.images import UserImages
@@ -20,7 +21,7 @@ from audit.data.single_images import SingleImageSettings
 from audit.errors import InputError
 from audit.runner.workers.remote_backend import RemoteBackend
 from implementations import model_file
-from implementations.interface import Array, Device, Network, capsule_lengths
+from implementations.interface import Array, Device, Network, class_scores
 
 # A photograph is read at no less than this, which leaves even a small digit its shape.
 _ENOUGH_SIDE = 1500
@@ -34,7 +35,7 @@ class Prediction:
     name: str | None = None
     """Of the class."""
     length: float | None = None
-    """Of its capsule."""
+    """Of its capsule. For a network of logits, its probability."""
     lengths: list[float] | None = None
     error: str | None = None
     """Why there is no label. It begins with the picture's path."""
@@ -42,10 +43,10 @@ class Prediction:
     """The file that holds what the model was shown, if that was saved."""
 
 
-def weights_to_predict_with(path: Path | None) -> Weights:
+def weights_to_predict_with(path: Path | None, permission: Permission = NO_CODE) -> Weights:
     if path is None and not model_file.PACKAGED.exists():
         raise InputError(f"{model_file.NONE_PACKAGED}, or give --weights")
-    weights = load_weights(path or model_file.PACKAGED, assumed=Mnist.name)
+    weights = load_weights(path or model_file.PACKAGED, assumed=Mnist.name, permission=permission)
     if weights.dataset not in (Mnist.name, UserImages.name):
         raise InputError(
             f"{path}: these weights are for {weights.dataset}; "
@@ -63,7 +64,7 @@ def predict(
 ) -> list[Prediction]:
     """One for each picture, in order. A picture that cannot be used does not stop the others."""
     # The framework loads while the pictures are read.
-    with RemoteBackend(backend, device) as remote:
+    with RemoteBackend(weights.backend(backend), device) as remote:
         images, prepared, errors = _read(paths, weights, save_inputs)
         saved = {
             image: str(save_input(pixels, image, save_inputs))
@@ -77,7 +78,7 @@ def predict(
         usable = {image: pixels for image, pixels in prepared.items() if image not in errors}
         answers = {
             image: _answer(image, lengths, weights)
-            for image, lengths in _outputs(remote, weights, usable, _lengths)
+            for image, lengths in _outputs(remote, weights, usable, class_scores)
         }
     answers |= {image: Prediction(image, error=error) for image, error in errors.items()}
     return [replace(answers[image], input=saved.get(image)) for image in images]
@@ -135,16 +136,12 @@ def _outputs(
     prepared: Mapping[str, Pixels],
     measure: Callable[[Network, Array], Array],
 ) -> Iterator[tuple[str, Array]]:
-    model, images = weights.settings.model, list(prepared)
+    images = list(prepared)
     scale = np.float32(SingleImageSettings.model_validate(weights.settings.data).pixel_scale)
-    network = remote.build(model, {p.name: weights.arrays[p.name] for p in model.parameters()})
+    network, _ = weights.build(remote)
     for block in (images[n : n + _AT_ONCE] for n in range(0, len(images), _AT_ONCE)):
         pixels = np.array([prepared[image] for image in block], np.float32) / scale
         yield from zip(block, measure(network, pixels), strict=True)
-
-
-def _lengths(network: Network, images: Array) -> Array:
-    return capsule_lengths(network.predict(images))
 
 
 def _answer(image: str, lengths: Array, weights: Weights) -> Prediction:

@@ -69,6 +69,7 @@ def measure_equivariance(
             "images have two"
         )
     probe = prober.probe(weights, view="test")
+    probe.need_capsules("to follow")
     built = probe.build_fastest()
     shares = network_shares(probe, built.network, resampling, progress)
     environment = probe.subject.environment | {"kernels": built.kernels}

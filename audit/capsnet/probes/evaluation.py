@@ -19,7 +19,7 @@ def evaluate(
 ) -> tuple[WeightsScore, Array | None]:
     """With `keep_scores`, also the capsule lengths (examples, classes), in the test set's order."""
     probe = prober.probe(weights)
-    view, network = probe.view, probe.build()
+    view, network = probe.view, probe.network
     shape = (view.examples, probe.subject.model.classes)
     kept = np.empty(shape, np.float32) if keep_scores else None
     for chunk in score_view(network, view):

@@ -56,7 +56,8 @@ def inspect(weights: Weights, prober: Prober, progress: Progress, live_decoder: 
     if weights.settings.model.image_channels == _COLOUR:
         raise InputError(f"{weights.file.name} takes colour images, and the page draws only grey")
     probe = prober.probe(weights, view="test")
-    model, network = probe.subject.model, probe.build()
+    probe.need_capsules("to look inside")
+    model, network = probe.subject.model, probe.network
     capsules, labels = _capsules(probe, network, progress)
     statistics = class_statistics(capsules, labels)
     lengths = capsule_lengths(capsules)

@@ -43,7 +43,7 @@ def round_decoder(
             kernels[f"{name}.kernel"] = whole * scale
             stored[f"{name}.kernel"], stored[f"{name}.scale"] = whole, scale
             stored[f"{name}.bias"] = probe.arrays[f"{name}.bias"]
-        error = float(np.abs(probe.build(arrays=kernels).decode(capsules) - pictures).max())
+        error = float(np.abs(probe.variant(arrays=kernels).decode(capsules) - pictures).max())
         if error <= TOLERANCE or levels == _MOST_LEVELS:
             return stored, error
         # The error falls roughly in step with the spacing of the levels.

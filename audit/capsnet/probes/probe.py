@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -51,25 +51,37 @@ class Probe:
     subject: Subject
     metric: Metric
     view: View
-    arrays: Mapping[str, Array]
+    weights: Weights
+    """With the subject's settings."""
     backend: RemoteBackend
+    network: Network
 
-    def build(
+    @property
+    def arrays(self) -> Mapping[str, Array]:
+        return self.weights.arrays
+
+    def variant(
         self, model: Description | None = None, arrays: Mapping[str, Array] | None = None
     ) -> Network:
-        """The subject's network, or a variant of it that needs no tensors of its own."""
-        changed = {**self.arrays, **(arrays or {})}
-        return self._built(self.backend.build, model or self.subject.model, changed)
+        """Of the subject's network. It may need no tensors of its own."""
+        settings = self.weights.settings.model_copy(update={"model": model or self.subject.model})
+        changed = replace(self.weights, settings=settings, arrays={**self.arrays, **(arrays or {})})
+        return changed.build(self.backend)[0]
 
     def build_fastest(self) -> Built:
         """The subject's network on the kernels that a trial would get, for a long experiment."""
-        return self._built(self.backend.build_fastest, self.subject.model, self.arrays)
+        model = self.subject.model
+        if model.user_code:
+            return Built(self.network)
+        arrays = {p.name: self.arrays[p.name] for p in model.parameters()}
+        return self.backend.build_fastest(model, arrays)
 
-    def _built(self, build: Callable[..., T], model: Description, arrays: Mapping[str, Array]) -> T:
-        try:
-            return build(model, {p.name: arrays[p.name] for p in model.parameters()})
-        except NotImplementedError as error:
-            raise InputError(f"{self.subject.backend} cannot build this network: {error}") from None
+    def need_capsules(self, purpose: str) -> None:
+        if (model := self.subject.model).returns_logits:
+            raise InputError(
+                f"{model.user_code['network']} returns logits, so it has no capsules {purpose}; "
+                "`audit evaluate`, `predict` and `export` take it"
+            )
 
     def finite(self, outputs: Array) -> Array:
         if not np.isfinite(outputs).all():
@@ -83,10 +95,13 @@ class Prober:
     def __init__(self, setup: Setup, closing: ExitStack) -> None:
         self.setup, self._closing = setup, closing
         self._identities: dict[str, DataIdentity] = {}
+        self._backends: dict[str | None, RemoteBackend] = {}
 
-    @cached_property
-    def _backend(self) -> RemoteBackend:
-        return self._closing.enter_context(RemoteBackend(self.setup.backend, self.setup.device))
+    def _backend(self, name: str | None) -> RemoteBackend:
+        if name not in self._backends:
+            backend = RemoteBackend(name, self.setup.device)
+            self._backends[name] = self._closing.enter_context(backend)
+        return self._backends[name]
 
     def probe(self, weights: Weights, view: str | None = None) -> Probe:
         """Without a `view`, the one on which an arm with these settings is quoted."""
@@ -105,7 +120,7 @@ class Prober:
         view = view or settings.analysis.view
 
         # The framework loads while the data is read.
-        backend = self._backend
+        backend = self._backend(weights.backend(setup.backend))
         if dataset.name not in self._identities:
             dataset.prepare(setup.data_dir)
             self._identities[dataset.name] = dataset.identify(setup.data_dir)
@@ -113,9 +128,11 @@ class Prober:
         _check_fit(weights, data)
         chosen = chosen.acting(data, epochs=1)
         examples = dataset.pipeline(setup.data_dir, chosen).views[view]
+        weights = replace(weights, settings=settings)
+        network, model = weights.build(backend)
         subject = Subject(
             weights=weights.file,
-            model=settings.model,
+            model=model,
             switched=switched,
             data=data,
             data_settings=chosen.model_dump(mode="json"),
@@ -125,7 +142,7 @@ class Prober:
             backend=backend.name,
             environment=backend.environment(),
         )
-        return Probe(subject, settings.analysis.metric, examples, weights.arrays, backend)
+        return Probe(subject, settings.analysis.metric, examples, weights, backend, network)
 
 
 def probe_each(

@@ -25,11 +25,13 @@ def routing_views(
     """The routing fields of `CapsuleViews`. `shown` is one image, with its labels."""
     model = replace(probe.subject.model, decoder="none")
     if isinstance(model, CapsNetDescription):
-        network = probe.build(replace(model, routing_iterations=SHOWN_ITERATIONS))
+        network = probe.variant(replace(model, routing_iterations=SHOWN_ITERATIONS))
         return _dynamic(_stages(network, *shown), probe.arrays["routing.bias"])
-    network = probe.build(model)
+    if not isinstance(model, EfficientCapsNetDescription):
+        return {}  # Only the user's code knows whether it routes.
+    network = probe.variant(model)
     views = {"coupling": _stages(network, *shown)["routing.coupling"][0]}
-    if isinstance(model, EfficientCapsNetDescription) and model.log_priors:
+    if model.log_priors:
         views["log_priors"] = probe.arrays["routing.log_priors"][..., 0]
     return views | _attention(network, *examples)
 

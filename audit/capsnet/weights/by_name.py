@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from audit.analysis.results import of_protocol
+from audit.capsnet.weights.permission import Permission
+from audit.capsnet.weights.reading import Weights, load_weights
 from audit.capsnet.weights.stored_arms import NOT_KEPT, Absence, KeptWeights, StoredArm, stored_arms
 from audit.data.images import UserImages
 from audit.data.interface import DataIdentity
@@ -15,7 +17,7 @@ from audit.seed_lists import named_seeds
 from audit.store.evidence import Evidence
 from audit.store.locations import default_stores
 from audit.store.manifest import Manifest
-from audit.study.loading import folded_name, load_protocol
+from audit.study.loading import ProtocolFile, folded_name, load_protocol
 from audit.study.resolution import arm_settings
 from audit.study.settings import Rule, Settings
 
@@ -36,6 +38,8 @@ class ArmQuery:
     """By default the user's own, and then the published evidence."""
     dataset: str | None = None
     data_dir: Path | None = None
+    run_code: bool = False
+    """Whether code that is not now in the protocol's file may run too."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,10 @@ class ArmWeights:
     left_out: Mapping[int, Absence]
     notes: Sequence[str]
     """What was chosen, and what was passed over."""
+    permission: Permission
+
+    def load(self, seed: int) -> Weights:
+        return load_weights(self.seeds[seed].checked_path(), permission=self.permission)
 
 
 def find_weights(query: ArmQuery, *, every_seed: bool = False) -> ArmWeights:
@@ -75,7 +83,9 @@ def find_weights(query: ArmQuery, *, every_seed: bool = False) -> ArmWeights:
     kept = {seed: chosen.weights[seed] for seed in seeds}
     notes = [*_described(chosen, kept), *data_notes, *version_notes, *length_notes]
     notes += [f"left out: {_why_absent(left_out)}"] if left_out else []
-    return ArmWeights(chosen, kept, left_out, _with_remedy(notes) + unreadable())
+    file = _protocol_file(query.protocol, chosen)
+    permission = Permission(query.run_code, list(file.code.values()) if file else None)
+    return ArmWeights(chosen, kept, left_out, _with_remedy(notes) + unreadable(), permission)
 
 
 def _manifests(evidence: Evidence, query: ArmQuery) -> list[Manifest]:
@@ -149,14 +159,21 @@ def _of_one_version(arms: list[StoredArm], protocol: str) -> tuple[list[StoredAr
     return latest, [several] * (len(latest) < len(arms))
 
 
-def _as_defined(protocol: str, stored: StoredArm) -> Settings | None:
+def _protocol_file(protocol: str, stored: StoredArm) -> ProtocolFile | None:
     """None if the protocol cannot be read now, which does not keep its weights from use."""
     data = stored.study.data
     try:
         file = load_protocol(protocol, data.name if data.name == UserImages.name else None)
-        return arm_settings(replace(file, data=data)).get(stored.name)
     except InputError:
         return None
+    return replace(file, data=data)
+
+
+def _as_defined(protocol: str, stored: StoredArm) -> Settings | None:
+    with suppress(InputError):
+        if file := _protocol_file(protocol, stored):
+            return arm_settings(file).get(stored.name)
+    return None
 
 
 def _longest(arms: list[StoredArm], query: ArmQuery) -> tuple[StoredArm, list[str]]:

@@ -15,23 +15,26 @@ from audit.capsnet.stored import WeightsFile
 from audit.capsnet.weights.formats import keras_file, keras_parts, torch_file
 from audit.capsnet.weights.formats.named_tensors import Fitted, as_float32, first_misfit
 from audit.capsnet.weights.formats.state_dicts import read_safetensors
+from audit.capsnet.weights.permission import NO_CODE, Permission
 from audit.data.files import BadFileError, blaming
-from audit.data.interface import DataIdentity
+from audit.data.interface import DataIdentity, official_names
 from audit.data.registry import DATASETS, OFFICIAL
 from audit.data.wrong_files import SAFETENSORS_START, wrong_file, zip_members
 from audit.errors import InputError, unknown_name
 from audit.runner.trial.loop import checkpoint_weights
+from audit.runner.workers.remote_backend import RemoteBackend
 from audit.store.archives import Arrays, kind_name, unpack
 from audit.store.checkpoint import CHECKPOINT, checkpoint_paths, furthest_checkpoint
 from audit.store.documents import DamagedError
-from audit.store.side_files import WEIGHTS, SavedWeights, decoder_tensors
+from audit.store.side_files import WEIGHTS, SavedWeights, stored_model
 from audit.store.store import Store
 from audit.study.patching import resolve_settings
 from audit.study.settings import Metric, Settings
 from audit.study.validation import dotted
-from implementations.interface import Array
-from implementations.model_file import ModelFile, UndescribedError, read_model_file
+from implementations.interface import Array, Network
+from implementations.model_file import ModelFile, UndescribedError, read_model_file, users_tensors
 from implementations.models import NETWORKS, Description
+from implementations.registry import BUILT_IN
 
 MAX_FILE_BYTES = 2**30
 
@@ -58,6 +61,37 @@ class Weights:
     arrays: Mapping[str, Array]
     trained_on: DataIdentity | None = None
     """If the file says. It has the classes' names."""
+    seed: int = 0
+    """From which a user's code is built."""
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """Empty if they are not known."""
+        if self.trained_on:
+            return self.trained_on.class_names
+        official = official_names(self.dataset)
+        return tuple(official[1]) if official else ()
+
+    def backend(self, asked: str | None = None) -> str | None:
+        """The one to run on. By default, the one that a user's code was written for."""
+        codes = self.settings.model.user_code.values()
+        for code in (code for code in codes if code.backend):
+            if asked and asked.lower() in BUILT_IN and asked.lower() != code.backend:
+                raise InputError(f"--backend {asked}: {code} is written for {code.backend}")
+            return asked or code.backend
+        return asked or (self.file.trial.backend if codes and self.file.trial else None)
+
+    def build(self, backend: RemoteBackend) -> tuple[Network, Description]:
+        """Also the description, fitted to what a user's network returns."""
+        model = self.settings.model
+        arrays = {p.name: self.arrays[p.name] for p in model.parameters()}
+        try:
+            if not model.user_code:
+                return backend.build(model, arrays), model
+            arrays |= users_tensors(model, self.arrays)
+            return backend.build_with_user_code(model, arrays, self.seed, self.file.step or 0)
+        except NotImplementedError as error:
+            raise InputError(f"{backend.name} cannot build this network: {error}") from None
 
     def scored_by(self, metric: Metric) -> "Weights":
         """An arm has a metric of its own, of which its trials' files know nothing."""
@@ -71,13 +105,22 @@ class Weights:
         if self.trained_on and not self.trained_on.canonical:
             origin["data"] = self.trained_on.model_dump(mode="json")
         arrays = {p.name: as_float32(self.arrays[p.name]) for p in model.parameters()}
-        return ModelFile(model, arrays, origin)
+        arrays |= users_tensors(model, self.arrays)
+        return ModelFile(model, arrays, origin, self.class_names, self.seed)
 
 
 def load_weights(
-    path: Path, dataset: str | None = None, note: str = "", *, assumed: str | None = None
+    path: Path,
+    dataset: str | None = None,
+    note: str = "",
+    *,
+    assumed: str | None = None,
+    permission: Permission = NO_CODE,
 ) -> Weights:
-    """A file that names its data set is checked against `dataset`; others need it, or `assumed`."""
+    """A file that names its data set is checked against `dataset`; others need it, or `assumed`.
+
+    Runs no code. Any that the result holds is allowed by `permission`.
+    """
     if dataset is not None and (dataset := dataset.lower()) not in DATASETS:
         raise InputError(f"--dataset: {unknown_name('data set', dataset, OFFICIAL)}")
     path = _current_checkpoint(path)
@@ -124,8 +167,9 @@ def load_weights(
             weights = _of_a_trial(*_unpacked(path, content), file, dataset)
         else:
             raise BadFileError(wrong_file(content, "a weights file that we read"))
+        model = permission.allowed(weights.settings.model)
         _check_tensors(weights)
-    return weights
+    return replace(weights, settings=weights.settings.model_copy(update={"model": model}))
 
 
 def _of_a_framework(path: Path, read: _Reader, file: WeightsFile, dataset: str | None) -> Weights:
@@ -158,7 +202,7 @@ def _of_a_model_file(path: Path, file: WeightsFile, dataset: str | None) -> Weig
     if (dataset := dataset or next(fitting, None)) is None:
         raise BadFileError(f"its network takes none of {', '.join(OFFICIAL)}")
     file = file.model_copy(update={"format": "safetensors"})
-    return _without_a_trial(read.description, read.weights, file, dataset)
+    return replace(_without_a_trial(read.description, read.weights, file, dataset), seed=read.seed)
 
 
 def _authors(dataset: str) -> Settings:
@@ -181,20 +225,18 @@ def _of_a_trial(
     saved: SavedWeights, arrays: Arrays, file: WeightsFile, dataset: str | None
 ) -> Weights:
     trial = saved.trial
-    for code in trial.model.user_code.values():
-        raise BadFileError(f"its network needs {code}, and no code in a weights file is run")
     if dataset not in (None, trial.dataset):
         raise BadFileError(f"trained on {trial.dataset}, but --dataset says {dataset}")
     if trial.dataset not in DATASETS:
         raise BadFileError(f"trained on {trial.dataset}, which this release cannot read")
-    has_decoder = decoder_tensors(trial.model) & arrays.keys()
-    model = trial.model if has_decoder else replace(trial.model, decoder="none")
+    model = stored_model(trial.model, arrays)
     return Weights(
         file.model_copy(update={"format": "saved", "trial": trial, "step": saved.step}),
         trial.dataset,
         _authors(trial.dataset).model_copy(update={"model": model, "data": trial.data}),
         arrays,
         saved.data,
+        trial.seed,
     )
 
 
@@ -224,7 +266,10 @@ def _current_checkpoint(path: Path) -> Path:
 def _check_tensors(weights: Weights) -> None:
     if problem := first_misfit(weights.settings.model, weights.arrays):
         raise BadFileError(problem)
+    users = users_tensors(weights.settings.model, weights.arrays)
     for name, values in weights.arrays.items():
+        if name in users and values.dtype.kind in "fiubc":
+            continue  # A counter, or a mask with infinities, is theirs to have.
         if values.dtype.kind != "f" or not np.isfinite(values).all():
             raise BadFileError(f"{name} holds values that are not finite floating-point numbers")
         if name.endswith(".moving_variance") and (values < 0).any():

@@ -14,10 +14,12 @@ from implementations.interface import (
     CompilingBackend,
     Kernels,
     Network,
+    State,
     UserCodeBackend,
     UserTraining,
     UserTrainingBackend,
 )
+from implementations.model_file import check_fit
 from implementations.models import Description
 
 
@@ -41,6 +43,20 @@ def build_network(
         except CompilationError as error:
             notice = f"using the stock kernels, which are slower: {error}"
     return Built(backend.build(model, weights), notice=notice)
+
+
+def build_trained(backend: Backend, model: Description, state: State, seed: int) -> Network:
+    """One with a user's code, to score with."""
+    if not isinstance(backend, UserCodeBackend):
+        raise NotImplementedError("it cannot run FILE.py:NAME")
+    network = backend.build_with_user_code(model, seed)
+    try:
+        check_fit({name: w.shape for name, w in network.state().weights.items()}, state.weights)
+    except ValueError as error:
+        codes = ", ".join(map(str, model.user_code.values()))
+        raise InputError(f"these weights are not for {codes} on this backend: {error}") from None
+    network.restore(state)
+    return network
 
 
 def build_with_user_code(backend: Backend, trial: Trial) -> Network:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -14,17 +14,13 @@ from audit.runner.trial.task import Task
 from audit.study.trial import Trial
 from implementations.interface import Array, Backend, Batch, Network, State, class_scores
 from implementations.models import Description, UserNetworkDescription
-from implementations.user_code import UserCodeError
+from implementations.user_code import UserCodeError, all_explained
 
 LATER = "on a later batch"
 
 
-@contextmanager
-def at_the_users_lines(trial: Trial) -> Iterator[None]:
-    with ExitStack() as explaining:
-        for code in trial.user_code.values():
-            explaining.enter_context(code.explained())
-        yield
+def at_the_users_lines(trial: Trial) -> AbstractContextManager[None]:
+    return all_explained(trial.user_code.values())
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import itertools
 import sys
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from typing import Any, Self
 
@@ -68,6 +68,17 @@ class RemoteBackend:
         arguments = self._new_network(description, weights)
         choice = self._worker.call("build_fastest", arguments)
         return Built(RemoteNetwork(self._worker, arguments["handle"]), **choice)
+
+    def build_with_user_code(
+        self, description: Description, weights: Mapping[str, Array], seed: int, step: int
+    ) -> tuple["RemoteNetwork", Description]:
+        """Runs that code, so it must be allowed. Also the description, fitted to what it returns.
+
+        What the code draws, as it builds and as it scores, follows from the `seed` and `step`.
+        """
+        arguments = self._new_network(description, weights)
+        fit = self._worker.call("build_with_user_code", arguments | {"seed": seed, "step": step})
+        return RemoteNetwork(self._worker, arguments["handle"]), replace(description, **fit)
 
     def _new_network(self, description: Description, weights: Mapping[str, Array]) -> Message:
         handle = next(self._handles)

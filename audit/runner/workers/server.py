@@ -6,14 +6,15 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Callable
-from typing import IO, Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple
 
 from pydantic import TypeAdapter
 
 from audit.errors import InputError
 from audit.runner.trial.advancer import Advancer
-from audit.runner.trial.building import build_network
+from audit.runner.trial.building import build_network, build_trained
 from audit.runner.trial.provenance import machine_environment
 from audit.runner.trial.task import Task
 from audit.runner.workers.child import error_message, take_pipes
@@ -23,6 +24,12 @@ from audit.study.settings import Model
 from implementations.interface import Array, Backend, Batch, Network, Precision, State, class_scores
 from implementations.registry import open_backend, plug_in_sha256
 from implementations.unusable_gpu import UnusableGpuError
+from implementations.user_code import all_explained
+
+
+class _Kept(NamedTuple):
+    network: Network
+    model: Model
 
 
 class Operations:
@@ -37,7 +44,7 @@ class Operations:
     ) -> None:
         self._backend_sha256 = backend_sha256
         self._backend = backend
-        self._networks: dict[int, Network] = {}
+        self._networks: dict[int, _Kept] = {}
         self._advancer = Advancer(backend, self.environment(), stop, report)
 
     def advance(self, task: Message, checkpoint: bytes | None) -> Message:
@@ -67,25 +74,48 @@ class Operations:
         precision: Precision,
     ) -> None:
         model = self._make_room(release, description)
-        self._networks[handle] = self._backend.build(model, weights, precision)
+        self._networks[handle] = _Kept(self._backend.build(model, weights, precision), model)
+
+    def build_with_user_code(
+        self,
+        handle: int,
+        release: int,
+        description: Message,
+        weights: Message,
+        seed: int,
+        step: int,
+    ) -> Message:
+        model = self._make_room(release, description)
+        with all_explained(model.user_code.values()):
+            network = build_trained(self._backend, model, State(weights, step), seed)
+        self._networks[handle] = _Kept(network, model)
+        fitted = getattr(network, "description", model)
+        return {"class_dimension": fitted.class_dimension, "decoder": fitted.decoder}
 
     def build_fastest(
         self, handle: int, release: int, description: Message, weights: Message
     ) -> Message:
         model = self._make_room(release, description)
         built = build_network(self._backend, model, weights, "auto")
-        self._networks[handle] = built.network
+        self._networks[handle] = _Kept(built.network, model)
         return {"kernels": built.kernels, "notice": built.notice}
 
     def _make_room(self, release: int, description: Message) -> Model:
         self._networks = {kept: n for kept, n in self._networks.items() if kept > release}
         return TypeAdapter[Model](Model).validate_python(description)
 
+    @contextmanager
+    def _network(self, handle: int) -> Iterator[Network]:
+        network, model = self._networks[handle]
+        with all_explained(model.user_code.values()):
+            yield network
+
     def weights(self, handle: int) -> Message:
-        return dict(self._networks[handle].state().weights)
+        return dict(self._networks[handle].network.state().weights)
 
     def scores(self, handle: int, images: Array) -> Array:
-        return class_scores(self._networks[handle], images)
+        with self._network(handle) as network:
+            return class_scores(network, images)
 
     def network(self, handle: int, method: str, arguments: Message) -> Any:
         structures = {"batch": Batch, "state": State}
@@ -93,7 +123,8 @@ class Operations:
             structures[name](**value) if name in structures else value
             for name, value in arguments.items()
         ]
-        result = getattr(self._networks[handle], method)(*values)
+        with self._network(handle) as network:
+            result = getattr(network, method)(*values)
         return vars(result) if isinstance(result, State) else result
 
 
