@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
     import click
 
+    from audit.analysis.named_trials import NamedTrials
     from audit.capsnet.data.augmentation import Augmentation
     from audit.data.interface import Dataset
     from audit.report.view import Report
@@ -86,6 +87,13 @@ def weights_hint() -> "Callable[[RunOptions, Manifest, bool], str | None]":
     from audit.capsnet.cli.run import weights_hint
 
     return weights_hint
+
+
+def find_trials(**query: Any) -> "list[NamedTrials]":
+    """Those that a protocol and an arm stand for. It takes the fields of `ArmQuery`."""
+    from audit.capsnet.weights import by_name
+
+    return by_name.find_trials(by_name.ArmQuery(**query))
 
 
 def paper() -> "Paper":

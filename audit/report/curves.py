@@ -32,11 +32,6 @@ def mean_curve(curves: Sequence[Curve]) -> Curve:
     return {x: fmean(own) for x, own in values.items()}
 
 
-def loss_by_step(record: Record) -> Curve:
-    window, done = record.loss_window, record.steps_done
-    return {min(window * n, done): loss for n, loss in enumerate(record.losses, start=1)}
-
-
 def error_by_step(record: Record) -> Curve:
     """Empty where only the end was scored."""
     evaluations = record.evaluations if len(record.trial.evaluation_steps) > 1 else ()

@@ -4,6 +4,8 @@ PROTOCOL_BYTES = 1_000_000
 EXTENDED_FILES = 20
 ARMS = 500
 LEVELS = 2_000
+DEPTH = 12
+"""Of tables and lists inside each other."""
 LIST_ITEMS = 2_000
 NAME_LENGTH = 200
 TRIALS = 10_000

@@ -12,11 +12,14 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import tomli_w
+
 from audit.data.interface import DataIdentity
 from audit.data.registry import DATASETS
 from audit.errors import InputError, unknown_name
 from audit.schema import content_hash
 from audit.study import limits
+from audit.study.dictionaries import DEFAULT_NAME, LABEL, ProtocolText
 from audit.study.grids import expand_grids
 from audit.study.protocol import PROTOCOL_FORMAT, AxisFile, Protocol
 from audit.study.references import CODE_KEYS, is_reference, move_references, read_references
@@ -24,6 +27,7 @@ from audit.study.validation import Keys, dotted, validated
 from implementations.user_code import UserCode, parse_reference
 
 Raw = dict[str, Any]
+ProtocolSource = str | Path | ProtocolText
 
 # Every other string in a file is a name, and names ignore letter case.
 _PROSE = {"title", "description", "paper_says", "section", "where", "note"}
@@ -31,7 +35,6 @@ _PROSE |= {"citation", "source", "url", "repository", "commit"}
 _PATHS = {"protocol"}
 PLAIN = "plain"
 """The axis file of a protocol with a `[paper]`."""
-_MAX_DEPTH = 12
 # TOML's four kinds of string, and its comments. An unclosed string matches too, so no text is
 # scanned twice.
 _STRING_OR_COMMENT = re.compile(
@@ -54,6 +57,8 @@ class ProtocolFile:
     """Once it is known. The networks follow from a user's images."""
     paths: tuple[Path, ...] = ()
     """A user's protocol, the files that it extends, and its code."""
+    text: ProtocolText | None = None
+    """If it is in no file."""
 
     @property
     def version(self) -> str:
@@ -97,14 +102,19 @@ def _without_prose(value: Any) -> Any:
     }
 
 
-def load_protocol(source: str | Path, instead_on: str | None = None) -> ProtocolFile:
+def load_protocol(source: ProtocolSource, instead_on: str | None = None) -> ProtocolFile:
     """Read a shipped protocol by name, or a file, perhaps for another data set than its own."""
-    label, paths = str(source), list[Path]()
-    if label.lower() in shipped_protocols():
+    label, folder, paths, text = str(source), Path(), list[Path](), None
+    if isinstance(source, ProtocolText):
+        label, text = LABEL, source
+        raw = _extended(source.toml, folder, label, paths)
+        raw.setdefault("name", DEFAULT_NAME)
+    elif label.lower() in shipped_protocols():
         label = label.lower()
         raw = shipped_toml(f"{label}.toml")
     else:
-        raw = _extended(Path(source), label, paths)
+        folder, paths = Path(source).parent, [Path(source)]
+        raw = _extended(_read(Path(source)), folder, label, paths)
         raw.setdefault("name", _as_utf8(Path(source).stem).lower())
     dataset = raw.get("dataset")
     if isinstance(dataset, str) and dataset not in DATASETS:
@@ -124,15 +134,25 @@ def load_protocol(source: str | Path, instead_on: str | None = None) -> Protocol
         if "paper" in raw:
             _start_plain(raw, dataset, label)
         raw = merged({"axes": _axis_file(PLAIN if "paper" in raw else dataset)["axes"]}, raw)
-    code = read_references(raw, Path(source).parent, label)
+    code = read_references(raw, folder, label)
     grids: dict[str, tuple[str, ...]] = {}
     if isinstance(raw.get("arms"), dict):
         raw["arms"], grids = expand_grids(raw["arms"], label)
     protocol = validated(Protocol, raw, lambda keys: f"{label}: {dotted(keys)}")
     for reference, own in code.items():
-        main = Path(source).parent / parse_reference(reference)[0]
+        main = folder / parse_reference(reference)[0]
         paths += [main, *(main.parent / module for module, _ in own.modules)]
-    return ProtocolFile(protocol, _as_utf8(label), code, grids, paths=tuple(paths))
+    return ProtocolFile(protocol, _as_utf8(label), code, grids, paths=tuple(paths), text=text)
+
+
+def as_file_in(folder: Path, text: ProtocolText) -> bytes:
+    """The same protocol, for a file in that folder."""
+    raw = {"name": DEFAULT_NAME} | parse(text.toml, LABEL)
+    back = Path(os.path.relpath(Path.cwd(), folder.resolve()))
+    move_references(raw, back)
+    if "extends" in raw and folded_name(raw["extends"]) not in shipped_protocols():
+        raw["extends"] = str(back / raw["extends"])
+    return tomli_w.dumps(raw).encode()
 
 
 def _start_plain(raw: Raw, dataset: str, label: str) -> None:
@@ -157,6 +177,8 @@ def load_axes(dataset: str) -> AxisFile:
 
 def parse(content: bytes, label: str) -> Raw:
     """TOML, with its names in lower case."""
+    if len(content) > limits.PROTOCOL_BYTES:
+        raise InputError(f"{label}: a protocol may be at most {limits.PROTOCOL_BYTES:,} bytes")
     try:
         text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
@@ -192,7 +214,7 @@ def _check_key_lengths(text: str, label: str) -> None:
     """Before parsing, whose time and memory grow with the square of a dotted key's parts."""
     bare = _STRING_OR_COMMENT.sub(lambda found: "\n" * found[0].count("\n"), text)
     for number, line in enumerate(bare.split("\n"), start=1):
-        if any(part.count(".") > _MAX_DEPTH for part in re.split("[=,]", line)):
+        if any(part.count(".") > limits.DEPTH for part in re.split("[=,]", line)):
             raise InputError(f"{label}: line {number}: nested more deeply than any setting is")
 
 
@@ -205,7 +227,7 @@ def _quoted_line(text: str, error: Exception) -> str:
 
 
 def _folded(value: Any, label: str, keys: tuple[str, ...]) -> Any:
-    if len(keys) > _MAX_DEPTH:
+    if len(keys) > limits.DEPTH:
         raise InputError(f"{label}: {dotted(keys)}: nested more deeply than any setting is")
     if isinstance(value, str):
         if keys == ("extends",) or (keys[-1] in CODE_KEYS and is_reference(value)):
@@ -234,21 +256,17 @@ def _folded(value: Any, label: str, keys: tuple[str, ...]) -> Any:
 def _read(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            content = file.read(limits.PROTOCOL_BYTES + 1)
+            return file.read(limits.PROTOCOL_BYTES + 1)
     except FileNotFoundError:
         problem = unknown_name("protocol", str(path), shipped_protocols())
         raise InputError(f"there is no such file, and it is an {problem}") from None
     except OSError as error:
         raise InputError(f"{path}: cannot read the protocol: {error.strerror}") from None
-    if len(content) > limits.PROTOCOL_BYTES:
-        raise InputError(f"{path}: a protocol may be at most {limits.PROTOCOL_BYTES:,} bytes")
-    return content
 
 
-def _extended(path: Path, label: str, read: list[Path], children: tuple[Path, ...] = ()) -> Raw:
-    """The file, laid over the protocol that it `extends`, if any. Each file joins `read`."""
-    raw = parse(_read(path), label)
-    read.append(path)
+def _extended(content: bytes, folder: Path, label: str, read: list[Path]) -> Raw:
+    """The protocol, laid over the one that it `extends`, if any, whose file joins `read`."""
+    raw = parse(content, label)
     if type(version := raw.get("format")) is int and version > PROTOCOL_FORMAT:
         raise InputError(
             f"{label}: format {version} is newer than this release reads ({PROTOCOL_FORMAT}); "
@@ -256,7 +274,7 @@ def _extended(path: Path, label: str, read: list[Path], children: tuple[Path, ..
         )
     if (parent := raw.pop("extends", None)) is None:
         return raw
-    inherited = _parent(str(parent), read, (*children, path), f"{label}: extends")
+    inherited = _parent(str(parent), folder, read, f"{label}: extends")
     for own in ("name", "title", "description"):
         inherited.pop(own, None)
     if isinstance(raw.get("design"), dict):
@@ -294,17 +312,18 @@ def _make_way_for_design(inherited: Raw, raw: Raw) -> None:
             _tables(inherited).get("design", {}).pop(key, None)
 
 
-def _parent(name: str, read: list[Path], children: tuple[Path, ...], place: str) -> Raw:
+def _parent(name: str, folder: Path, read: list[Path], place: str) -> Raw:
     if folded_name(name) in shipped_protocols():
         return shipped_toml(f"{folded_name(name)}.toml")
-    if not os.path.isfile(path := children[-1].parent / name):  # noqa: PTH113 (it never raises)
+    if not os.path.isfile(path := folder / name):  # noqa: PTH113 (it never raises)
         unknown = unknown_name("protocol", name, shipped_protocols())
         raise InputError(f"{place}: {f'there is no file {path}' if path.suffix else unknown}")
-    if any(path.samefile(child) for child in children):
+    if any(path.samefile(child) for child in read):
         raise InputError(f"{place}: {path} extends itself, directly or through other files")
-    if len(children) == limits.EXTENDED_FILES:
+    if len(read) == limits.EXTENDED_FILES:
         raise InputError(f"{place}: more than the limit of {limits.EXTENDED_FILES} files in a row")
-    inherited = _extended(path, str(path), read, children)
+    read.append(path)
+    inherited = _extended(_read(path), path.parent, str(path), read)
     move_references(inherited, Path(name).parent)
     return inherited
 

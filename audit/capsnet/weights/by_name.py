@@ -1,10 +1,12 @@
-"""Chooses the stored weights that a protocol and an arm stand for."""
+"""Chooses the stored trials, and their weights, that a protocol and an arm stand for."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
+from audit.analysis.named_trials import NamedTrials
 from audit.analysis.results import of_protocol
 from audit.capsnet.weights.permission import Permission
 from audit.capsnet.weights.reading import Weights, load_weights
@@ -17,7 +19,7 @@ from audit.seed_lists import named_seeds
 from audit.store.evidence import Evidence
 from audit.store.locations import default_stores
 from audit.store.manifest import Manifest
-from audit.study.loading import ProtocolFile, folded_name, load_protocol
+from audit.study.loading import ProtocolFile, ProtocolSource, folded_name, load_protocol
 from audit.study.resolution import arm_settings
 from audit.study.settings import Rule, Settings
 
@@ -30,7 +32,7 @@ _PICKED: dict[Rule, str] = {
 
 @dataclass(frozen=True)
 class ArmQuery:
-    protocol: str
+    protocol: ProtocolSource
     arm: str
     budget: str | None = None
     seed: int | None = None
@@ -40,6 +42,9 @@ class ArmQuery:
     data_dir: Path | None = None
     run_code: bool = False
     """Whether code that is not now in the protocol's file may run too."""
+    steps: int | None = None
+    backend: str | None = None
+    """This and `steps` tell apart the trials of one budget."""
 
 
 @dataclass(frozen=True)
@@ -65,9 +70,7 @@ def find_weights(query: ArmQuery, *, every_seed: bool = False) -> ArmWeights:
         return [f"left out: {problem}" for problem in sorted(problems)]
 
     try:
-        arms = stored_arms(_manifests(evidence, query), folded_name(query.arm), stores)
-        arms, data_notes = _on_one_data_set(arms, query)
-        arms, version_notes = _of_one_version(arms, query.protocol)
+        arms, version_notes = _lengths(_of_protocol(evidence, query.protocol), stores, query)
         chosen, length_notes = _longest(arms, query)
     except InputError as error:
         searched = f"Searched: {', '.join(map(str, roots)) or 'no store; name one with --store'}"
@@ -81,22 +84,81 @@ def find_weights(query: ArmQuery, *, every_seed: bool = False) -> ArmWeights:
         seeds = [min(chosen.weights)]
         left_out = {seed: why for seed, why in chosen.absent.items() if seed < seeds[0]}
     kept = {seed: chosen.weights[seed] for seed in seeds}
-    notes = [*_described(chosen, kept), *data_notes, *version_notes, *length_notes]
+    notes = [*_described(chosen, kept), *version_notes, *length_notes]
     notes += [f"left out: {_why_absent(left_out)}"] if left_out else []
     file = _protocol_file(query.protocol, chosen)
     permission = Permission(query.run_code, list(file.code.values()) if file else None)
     return ArmWeights(chosen, kept, left_out, _with_remedy(notes) + unreadable(), permission)
 
 
-def _manifests(evidence: Evidence, query: ArmQuery) -> list[Manifest]:
-    """Those of runs that asked for the arm, at the budget if one is named."""
-    manifests, protocol = evidence.manifests(), query.protocol
+def find_trials(query: ArmQuery) -> list[NamedTrials]:
+    """Whether or not they kept weights. A query that names no arm stands for each that has any."""
+    roots = query.stores or default_stores(own_first=True)
+    evidence, stores = Evidence(roots), [Evidence([root]) for root in roots]
+    manifests = _of_protocol(evidence, query.protocol)
+    found, refusals = [], []
+    for name in [query.arm] if query.arm else dict.fromkeys(a for m in manifests for a in m.trials):
+        try:
+            found.append(_named_trials(manifests, evidence, stores, replace(query, arm=name)))
+        except InputError as error:
+            refusals.append(error)
+    damaged = [f"left out: {problem}" for problem in sorted(evidence.damaged)]
+    if not found:
+        raise InputError("\n".join([str(refusals[0]), *damaged]))
+    return [replace(trials, notes=[*trials.notes, *damaged]) for trials in found]
+
+
+def _named_trials(
+    manifests: list[Manifest], evidence: Evidence, stores: list[Evidence], query: ArmQuery
+) -> NamedTrials:
+    """The longest of which a trial has ended, or else the longest that has begun."""
+    arms, notes = _lengths(manifests, stores, query)
+    begun: list[NamedTrials] = []
+    for arm in sorted(arms, key=lambda arm: (_rank(arm, query), arm.recency), reverse=True):
+        keys = {seed: key for seed, key in arm.trials.items() if query.seed in (None, seed)}
+        ended = {seed: found for seed, key in keys.items() if (found := evidence.record(key))}
+        rest = ((seed, evidence.unfinished(keys[seed])) for seed in keys.keys() - ended.keys())
+        unfinished = {seed: record for seed, record in rest if record}
+        trials = NamedTrials(arm.name, arm.study, arm.rule, ended, unfinished, tuple(notes))
+        if ended:
+            rivals = (a for a in arms if a is not arm and _rank(a, query) == _rank(arm, query))
+            return replace(trials, notes=[*notes, *(f"passed over: {a.label}" for a in rivals)])
+        if unfinished:
+            begun.append(trials)
+            notes.append(f"passed over, as not finished: {arm.label}")
+    if not begun:
+        seed = "trial" if query.seed is None else f"seed {query.seed}"
+        asked = named_seeds(sorted({seed for arm in arms for seed in arm.trials}))
+        raise InputError(f"no {seed} of {arms[0].name} is stored; runs asked for {asked}")
+    return begun[0]
+
+
+def _lengths(
+    manifests: list[Manifest], stores: list[Evidence], query: ArmQuery
+) -> tuple[list[StoredArm], list[str]]:
+    """The arm at each length and backend, on one data set and with one set of settings."""
+    arms = stored_arms(_asking(manifests, query), folded_name(query.arm), stores)
+    arms, data_notes = _on_one_data_set(arms, query)
+    arms, version_notes = _of_one_version(arms, query.protocol)
+    for option, wanted in (("backend", query.backend), ("steps", query.steps)):
+        if wanted is not None:
+            stored = [str(getattr(arm.arm.trial, option)) for arm in arms]
+            _require(option, name := str(wanted).lower(), stored, arms[0].name)
+            arms = [arm for arm, own in zip(arms, stored, strict=True) if own == name]
+    return arms, [*data_notes, *version_notes]
+
+
+def _of_protocol(evidence: Evidence, protocol: ProtocolSource) -> list[Manifest]:
+    manifests = evidence.manifests()
     # Files of one name in two folders can hold different protocols.
     with suppress(InputError):
         if (name := load_protocol(protocol).protocol.name) in {m.study.protocol for m in manifests}:
             protocol = name
-    manifests = of_protocol(manifests, protocol)
+    return of_protocol(manifests, str(protocol))
 
+
+def _asking(manifests: list[Manifest], query: ArmQuery) -> list[Manifest]:
+    """Those of runs that asked for the arm, at the budget if one is named."""
     arm, protocol = folded_name(query.arm), manifests[0].study.protocol
     _require("arm", arm, [name for m in manifests for name in m.trials], protocol)
     manifests = [m for m in manifests if arm in m.trials]
@@ -136,7 +198,9 @@ def _on_one_data_set(arms: list[StoredArm], query: ArmQuery) -> tuple[list[Store
     return [arm for arm in arms if arm.study.data == data], notes
 
 
-def _of_one_version(arms: list[StoredArm], protocol: str) -> tuple[list[StoredArm], list[str]]:
+def _of_one_version(
+    arms: list[StoredArm], protocol: ProtocolSource
+) -> tuple[list[StoredArm], list[str]]:
     """As the protocol now defines the arm, or else as it was last run."""
     budgets_own = {key for arm in arms for key in arm.study.budget.data}
 
@@ -159,7 +223,7 @@ def _of_one_version(arms: list[StoredArm], protocol: str) -> tuple[list[StoredAr
     return latest, [several] * (len(latest) < len(arms))
 
 
-def _protocol_file(protocol: str, stored: StoredArm) -> ProtocolFile | None:
+def _protocol_file(protocol: ProtocolSource, stored: StoredArm) -> ProtocolFile | None:
     """None if the protocol cannot be read now, which does not keep its weights from use."""
     data = stored.study.data
     try:
@@ -169,23 +233,26 @@ def _protocol_file(protocol: str, stored: StoredArm) -> ProtocolFile | None:
     return replace(file, data=data)
 
 
-def _as_defined(protocol: str, stored: StoredArm) -> Settings | None:
+def _as_defined(protocol: ProtocolSource, stored: StoredArm) -> Settings | None:
     with suppress(InputError):
         if file := _protocol_file(protocol, stored):
             return arm_settings(file).get(stored.name)
     return None
 
 
+def _rank(arm: StoredArm, query: ArmQuery) -> tuple[bool, int]:
+    """A budget that is named stands for its own stop, as last run."""
+    own_stop = query.budget is not None and not arm.study.stop_overridden
+    return own_stop, 0 if own_stop else arm.arm.trial.steps
+
+
 def _longest(arms: list[StoredArm], query: ArmQuery) -> tuple[StoredArm, list[str]]:
-    """Of those with weights. A budget that is named stands for its own stop, as last run."""
+    """Of those with weights."""
 
     def usable(arm: StoredArm) -> bool:
         return bool(arm.weights) if query.seed is None else query.seed in arm.weights
 
-    def rank(arm: StoredArm) -> tuple[bool, int]:
-        own_stop = query.budget is not None and not arm.study.stop_overridden
-        return own_stop, 0 if own_stop else arm.arm.trial.steps
-
+    rank = partial(_rank, query=query)
     with_weights = list(filter(usable, arms))
     if not with_weights:
         seed = "" if query.seed is None else f"seed {query.seed} of "

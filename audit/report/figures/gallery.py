@@ -7,6 +7,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from audit.analysis.findings import StudyFindings
+from audit.analysis.learning_curves import loss_by_step
 from audit.analysis.results import StudyResults
 from audit.report import curves
 from audit.report.answer import Answer
@@ -80,7 +81,7 @@ class Gallery:
     def learning(self, results: StudyResults, title: str) -> Markup:
         pictures = []
         for kind, label, curve_of in (
-            ("loss", "Training loss", curves.loss_by_step),
+            ("loss", "Training loss", loss_by_step),
             ("error", "Test error (%)", curves.error_by_step),
         ):
             found = curves.study_curves(results, curve_of)

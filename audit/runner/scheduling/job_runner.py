@@ -131,7 +131,7 @@ class JobRunner:
         return "diverged" if record.status == "diverged" else "finished"
 
     def _fail(self, job: Job, error: WorkerError) -> Result:
-        self.progress.ended(job, f"FAILED: {error}")
+        self.progress.ended(job, f"FAILED: {error}", failed=True)
         failure = Failure(
             trial=job.trial, message=error.message, log_tail=error.log_tail, written=timestamp()
         )

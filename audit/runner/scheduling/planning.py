@@ -23,7 +23,7 @@ from audit.store.manifest import Manifest
 from audit.store.store import Store
 from audit.study import limits
 from audit.study.arms import expand_arms
-from audit.study.loading import ProtocolFile, folded_name, load_protocol
+from audit.study.loading import ProtocolFile, ProtocolSource, folded_name, load_protocol
 from audit.study.protocol import Keep
 from audit.study.resolution import Stop, resolve_study
 from audit.study.settings import Rule
@@ -39,7 +39,7 @@ DEFAULT_CHECKPOINT_SECONDS = 60.0
 class RunOptions:
     """The options of `audit run`, with the same names and defaults. Durations are in seconds."""
 
-    protocol: str | Path
+    protocol: ProtocolSource
     budget: str | None = None
     trials: int | None = None
     steps: int | None = None

@@ -1,12 +1,14 @@
-"""Shows how far a run has come: a live bar on a terminal, plain lines elsewhere."""
+"""Shows how far a run has come: bars on a terminal, one output in a notebook, else plain lines."""
 
 import contextlib
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Self
 
+from rich import get_console
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
@@ -15,6 +17,8 @@ from audit.runner.scheduling.jobs import Job
 from audit.store.checkpoint import Position
 
 _QUIET_SECONDS = 60
+_REDRAW_SECONDS = 0.5
+_RESULTS_IN_A_CELL = 10
 
 
 class _SteadyConsole(Console):
@@ -24,15 +28,39 @@ class _SteadyConsole(Console):
         os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 
 
+class _CellOutput:
+    """Text that is redrawn in place. Rich's live display would need ipywidgets."""
+
+    def __init__(self) -> None:
+        from IPython.display import DisplayHandle
+
+        self._handle = DisplayHandle()  # type: ignore[no-untyped-call]
+        self.drawn: float | None = None
+
+    def draw(self, lines: Sequence[str]) -> None:
+        show = self._handle.display if self.drawn is None else self._handle.update
+        show({"text/plain": "\n".join(lines)}, raw=True)  # type: ignore[no-untyped-call]
+        self.drawn = time.monotonic()
+
+
 class RunProgress:
     """Safe to call from any thread."""
 
     def __init__(
         self, jobs: Sequence[Job], positions: Mapping[str, Position], *, quiet: bool = False
     ) -> None:
+        notebook = get_console().is_jupyter
         self._console = _SteadyConsole(
-            stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False
+            stderr=True,
+            quiet=quiet,
+            markup=False,
+            emoji=False,
+            highlight=False,
+            force_jupyter=False,
+            force_terminal=False if notebook else None,
         )
+        self._cell = _CellOutput() if notebook and jobs and not quiet else None
+        self._results = deque[str](maxlen=_RESULTS_IN_A_CELL)
         self._bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -56,9 +84,12 @@ class RunProgress:
     def __enter__(self) -> Self:
         if not self._bars.disable:
             self._bars.start()
+        # From this thread, whose output is sure to go to the cell that is running.
+        self._redraw()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._redraw(last=True)
         if not self._bars.disable:
             # The terminal is gone after a hang-up.
             with contextlib.suppress(OSError):
@@ -101,17 +132,35 @@ class RunProgress:
                 self._running[job.id] = bar
             step = f"step {position.steps:,} of {job.trial.steps:,}"
             self._bars.update(self._running[job.id], completed=done, detail=step)
-            if self._bars.disable and time.monotonic() - self._last_line >= _QUIET_SECONDS:
+            if self._cell:
+                if time.monotonic() - (self._cell.drawn or 0) >= _REDRAW_SECONDS:
+                    self._redraw()
+            elif self._bars.disable and time.monotonic() - self._last_line >= _QUIET_SECONDS:
                 self.say(f"{self._tally()} {job.label}: {step}{self._time_left()}")
 
-    def ended(self, job: Job, result: str) -> None:
+    def ended(self, job: Job, result: str, *, failed: bool = False) -> None:
         with self._lock:
             self._ended += 1
             self._set_work_left(job, 0)
             if (bar := self._running.pop(job.id, None)) is not None:
                 self._bars.remove_task(bar)
-            headline, newline, rest = result.partition("\n")
-            self.say(f"{self._tally()} {job.label}: {headline}{self._time_left()}{newline}{rest}")
+            if self._cell and not failed:
+                self._results.append(f"{job.label}: {result}")
+            else:
+                headline, newline, rest = result.partition("\n")
+                line = f"{self._tally()} {job.label}: {headline}{self._time_left()}"
+                self.say(f"{line}{newline}{rest}")
+            self._redraw()
+
+    def _redraw(self, *, last: bool = False) -> None:
+        if self._cell is None:
+            return
+        with self._lock:
+            share = 1 - self._total_left / max(1, self._total_work)
+            overall = f"{self._tally()} {share:.0%} done{'' if last else self._time_left()}"
+            bars = (bar for bar in self._bars.tasks if bar.id != self._overall)
+            running = (f"{bar.description}: {bar.fields['detail']}" for bar in bars)
+            self._cell.draw([overall, *self._results, *running])
 
     def _set_work_left(self, job: Job, work: int) -> int:
         gained = self._work_left[job.id] - work

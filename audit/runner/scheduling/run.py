@@ -23,6 +23,7 @@ from audit.runner.scheduling.jobs import START, Job
 from audit.runner.scheduling.planning import DEFAULT_CHECKPOINT_SECONDS, RunOptions, make_plan
 from audit.runner.scheduling.preflight import run_preflight
 from audit.runner.scheduling.progress import RunProgress
+from audit.runner.scheduling.registration import keep_protocol
 from audit.runner.scheduling.reuse import copy_published
 from audit.store.archives import Arrays
 from audit.store.documents import DamagedError
@@ -83,6 +84,7 @@ def run_with_manifest(options: RunOptions, *, quiet: bool = False) -> tuple[RunS
     with opened_runner(options, progress) as (runner, executor):
         executor.prepare(pending, progress)
         run_preflight(pending, runner, executor, options.deadline(started))
+        keep_protocol(plan.file, runner.store)
         write_manifest(runner.store, plan.manifest, progress)
         copy_published(plan.reused, runner.store)
         results = drive(pending, runner, executor, options.deadline(started))
