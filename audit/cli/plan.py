@@ -85,10 +85,9 @@ def _cost(arm: ArmPlan) -> tuple[object, ...]:
 
 def _time(plan: PlanSummary) -> str:
     if plan.estimated_seconds is None:
-        return "unknown on a GPU until `audit bench --device cuda` has measured it"
-    basis = "from" if plan.estimate_is_measured else "a guess; for a measured one, run"
+        return plan.estimate_basis
     duration = format_duration(plan.estimated_seconds)
-    return f"about {duration} with {plan.jobs} at once ({basis} `audit bench`)"
+    return f"about {duration} with {plan.jobs} at once ({plan.estimate_basis})"
 
 
 def _note(arm: ArmPlan) -> str:

@@ -144,6 +144,15 @@ class DataSettings(Frozen):
         """The same training and the same "test" and "validation", for when only those matter."""
         return self
 
+    @property
+    def scored_examples(self) -> tuple[int | None, int | None]:
+        return self.test_examples, self.validation_examples
+
+    def for_training(self) -> Self:
+        """Without the settings that only change what is scored."""
+        limits = dict.fromkeys(("test_examples", "validation_examples"))
+        return self.with_small_extra_views().model_copy(update=limits)
+
     def view_sizes(self, data: DataIdentity) -> dict[str, int]:
         """Images that one pass over each view sends through the network, for planning.
 

@@ -17,7 +17,15 @@ from audit.study.order import Order
 
 # What the project allows its evidence. Past it nothing is dropped, but the user is told.
 PUBLISHED_BYTES = 100_000_000
-_LOCAL_FOLDERS = ("checkpoints", "damaged", "failures", "heartbeats", "locks", "replaced")
+_LOCAL_FOLDERS = (
+    "checkpoints",
+    "damaged",
+    "end-states",
+    "failures",
+    "heartbeats",
+    "locks",
+    "replaced",
+)
 
 
 @dataclass

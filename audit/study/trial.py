@@ -113,6 +113,26 @@ class Trial(Frozen):
     def with_seed(self, seed: int) -> "Trial":
         return self.model_copy(update={"seed": seed})
 
+    @property
+    def step_id(self) -> str:
+        """Equal for trials whose steps run the same code on batches as large."""
+        identity, keys = self._identity(), ("model", "batch_size", "backend", "optimiser", "loss")
+        return content_hash([identity["data"].get("augmentation"), *map(identity.get, keys)])
+
+    def beginning_id(self, steps: int, data: DataIdentity) -> str:
+        """Equal for trials that train alike for so long from one seed, however they are scored."""
+        epochs = math.ceil(steps / self.steps_per_epoch)
+        values = self.data_settings.acting(data, epochs).for_training()
+        cut = {
+            "seed": 0,
+            "steps": steps,
+            "data": values.model_dump(mode="json"),
+            "rates": self.rates[:epochs],
+            "plateau": self.plateau and epochs >= FIRST_ACTIVE_EPOCH,
+            "evaluation_steps": (),
+        }
+        return self.model_copy(update=cut).id
+
 
 def _augmentation(data: dict[str, JsonValue]) -> UserCode | None:
     value = data.get("augmentation")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from audit.checks.bench.saved import saved_benchmark
+from audit.checks.bench.stored_paces import stored_paces
 from audit.runner.scheduling.jobs import Job
 from audit.runner.scheduling.planning import Plan
 from audit.runner.trial.task import Computation
@@ -12,9 +13,16 @@ from audit.runner.trial.workload import inference_work, most_selected, step_work
 from audit.runner.workers.hardware import usable_cores
 from audit.store.benchmark import Efficiency
 from audit.store.side_files import decoder_tensors
+from audit.store.store import Store
 from implementations.models import MNIST, NETWORKS, Description, closest_network
 
 _BENCH_BATCH = 16
+
+_BENCH, _STORED = "`audit bench`", "the stored trials' own times"
+_GUESS = "a guess; for a measured one, run `audit bench`"
+_NEW_CODE = "a guess, until a trial with your code is stored"
+_NEW_NETWORK = "no estimate for your own network, until one of its trials is stored"
+_NEW_GPU = "unknown on a GPU until `audit bench --device cuda` has measured it"
 
 # Typical sizes of what is stored.
 _RECORD_BYTES = 3_000
@@ -46,11 +54,14 @@ class WorkerSpeed:
 @dataclass(frozen=True)
 class Cost:
     seconds: float | None
-    """None if a GPU is involved that `audit bench` has not measured: there is no guess for one."""
+    """None for a user's network without a stored trial, and on a GPU that `audit bench` has not
+    measured: there is no guess for either."""
     disk_bytes: int
     jobs: int
     measured: bool
-    """Whether `audit bench` has measured every backend involved on this machine."""
+    """Whether all of it rests on `audit bench` on this machine, or on stored trials."""
+    basis: str
+    """What it rests on, or why there is none."""
     job_seconds: dict[str, float]
 
 
@@ -86,33 +97,37 @@ def worker_speed(
     )
 
 
-def estimate(plan: Plan, on_gpu: Callable[[str], bool], jobs: int, *, local: bool = True) -> Cost:
+def estimate(
+    plan: Plan, store: Store, on_gpu: Callable[[str], bool], jobs: int, *, local: bool = True
+) -> Cost:
     """Plays the run through: each job goes to the worker that is free first."""
     pending = plan.pending
     crowd = min(jobs, len(pending)) if local and pending else 1
     disk_bytes = sum(_disk_bytes(job, plan) for job in pending)
-    speeds = {}
-    for backend, computation in {(job.trial.backend, job.computation) for job in pending}:
-        if (speed := worker_speed(backend, on_gpu(backend), crowd, computation)) is None:
-            return Cost(None, disk_bytes, jobs, measured=False, job_seconds={})
-        speeds[backend, computation] = speed
-    workers = [(0.0, "")] * jobs
-    job_seconds = {}
+    paces = stored_paces([job for job in pending if job.trial.user_code], store)
+    speeds = {
+        (backend, computation): worker_speed(backend, on_gpu(backend), crowd, computation)
+        for backend, computation in {(job.trial.backend, job.computation) for job in pending}
+    }
+    workers, job_seconds, bases = [(0.0, "")] * jobs, {}, set()
     for job in pending:
-        backend = job.trial.backend
+        backend, position = job.trial.backend, plan.states[job.id].position
         speed = speeds[backend, job.computation]
-        job_seconds[job.id] = speed.seconds(job, *plan.states[job.id].position)
+        if pace := paces.get(job.arm):
+            job_seconds[job.id] = pace.seconds(job, *position)
+            bases.add(_STORED)
+        elif speed is None or job.trial.model.kind == "user":
+            why = _NEW_NETWORK if job.trial.model.kind == "user" else _NEW_GPU
+            return Cost(None, disk_bytes, jobs, measured=False, basis=why, job_seconds={})
+        else:
+            job_seconds[job.id] = speed.seconds(job, *position)
+            bases.add(_NEW_CODE if job.trial.user_code else _BENCH if speed.measured else _GUESS)
         free_at, loaded = workers[0]
-        start_up = 0 if loaded == backend else speed.start_up_seconds
+        start_up = 0 if loaded == backend else (speed or WorkerSpeed).start_up_seconds
         heapq.heapreplace(workers, (free_at + start_up + job_seconds[job.id], backend))
-    return Cost(
-        seconds=max(workers)[0],
-        disk_bytes=disk_bytes,
-        jobs=jobs,
-        measured=all(speed.measured for speed in speeds.values())
-        and not any(job.trial.user_code for job in pending),
-        job_seconds=job_seconds,
-    )
+    guesses = [basis for basis in (_GUESS, _NEW_CODE) if basis in bases]
+    basis = guesses[0] if guesses else f"from {' and '.join(sorted(bases))}"
+    return Cost(max(workers)[0], disk_bytes, jobs, not guesses, basis, job_seconds)
 
 
 def _most_similar_network(model: Description) -> str:

@@ -10,6 +10,7 @@ from audit.runner.scheduling.capacity import capacity_for
 from audit.runner.scheduling.planning import RunOptions, make_plan
 from audit.runner.workers.devices import Placement, place
 from audit.runner.workers.hardware import listed_gpus
+from audit.store.store import Store
 
 if TYPE_CHECKING:
     from audit.checks.bench.design_plan import DesignPlan
@@ -46,7 +47,7 @@ class PlanSummary:
     resuming: int
     jobs: int
     estimated_seconds: float | None
-    """None for a GPU that `audit bench` has not measured."""
+    """None where there is no estimate."""
     estimate_is_measured: bool
     estimated_disk_bytes: int
     notes: list[str]
@@ -56,12 +57,16 @@ class PlanSummary:
     class_names: list[str]
     reused: int
     design: "DesignPlan | None"
+    estimate_basis: str
+    continuing: int
+    """Of those to run, the ones that go on from a stored shorter trial."""
+    steps_saved: int
 
 
 def summarise_plan(options: RunOptions) -> PlanSummary:
     plan = make_plan(options)
     study, pending = plan.manifest.study, plan.pending
-    local = options.scheduler is None
+    local, store = options.scheduler is None, Store(Path(options.store))
 
     @cache
     def placement_of(backend: str) -> Placement:
@@ -71,7 +76,9 @@ def summarise_plan(options: RunOptions) -> PlanSummary:
         return place(backend, options.device if local else "cpu")
 
     jobs, crowding = capacity_for(pending, options.jobs, placement_of)
-    cost = estimate(plan, lambda name: placement_of(name).device == "cuda", jobs, local=local)
+    cost = estimate(
+        plan, store, lambda name: placement_of(name).device == "cuda", jobs, local=local
+    )
     notes = [*plan.notes]
     if local:
         notes += [crowding] if crowding else []
@@ -98,12 +105,13 @@ def summarise_plan(options: RunOptions) -> PlanSummary:
             )
         )
     damaged = [problem for state in plan.states.values() for problem in state.damaged.values()]
+    continued = [job.continuation for job in pending if job.continuation]
     design = None
     if study.factors:
         # It loads SciPy, which no other plan waits for.
         from audit.checks.bench.design_plan import plan_design
 
-        design = plan_design(plan, Path(options.store))
+        design = plan_design(plan, store.root)
     return PlanSummary(
         protocol=study.protocol,
         budget=study.budget_name,
@@ -114,7 +122,7 @@ def summarise_plan(options: RunOptions) -> PlanSummary:
         trainings=len(plan.jobs),
         stored=len(plan.jobs) - len(pending),
         to_run=len(pending),
-        resuming=sum(plan.states[job.id].position.steps > 0 for job in pending),
+        resuming=sum(plan.states[j.id].position.steps > 0 for j in pending) - len(continued),
         jobs=jobs,
         estimated_seconds=None if cost.seconds is None else round(cost.seconds, 1),
         estimate_is_measured=cost.measured,
@@ -126,4 +134,7 @@ def summarise_plan(options: RunOptions) -> PlanSummary:
         class_names=list(study.data.class_names),
         reused=len(plan.reused),
         design=design,
+        estimate_basis=cost.basis if pending else "",
+        continuing=len(continued),
+        steps_saved=sum(each.position.steps for each in continued),
     )

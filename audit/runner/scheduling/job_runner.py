@@ -11,14 +11,17 @@ from audit.atomic import WriteError
 from audit.counts import counted
 from audit.runner.scheduling.executors import Slot
 from audit.runner.scheduling.heartbeats import Heartbeats
-from audit.runner.scheduling.jobs import Job, JobState, job_state
+from audit.runner.scheduling.jobs import START, Job, JobState, job_state
 from audit.runner.scheduling.progress import RunProgress
+from audit.runner.trial.continuation import continued_checkpoint
 from audit.runner.trial.keeping import Keeping
 from audit.runner.trial.provenance import timestamp
 from audit.runner.trial.task import Advance, Reading, Task
 from audit.runner.workers.process import WorkerError, WorkerLostError
 from audit.store.activity import trial_lock
-from audit.store.checkpoint import checkpoint_paths, write_checkpoint
+from audit.store.checkpoint import Position, checkpoint_paths, write_checkpoint
+from audit.store.documents import DamagedError
+from audit.store.end_states import keep_end_state
 from audit.store.record import FAILURE, Failure, Record
 from audit.store.saving import save_record
 from audit.store.side_files import SCORES, is_dispensable
@@ -39,6 +42,7 @@ class JobRunner:
     checkpoint_seconds: float
     progress: RunProgress
     stop: threading.Event
+    keeps_end_states: bool = False
 
     def attempt(self, job: Job, slot: Slot) -> Result:
         """ "locked" means that another run has the trial, and "stored" that one finished it."""
@@ -61,6 +65,7 @@ class JobRunner:
             data_dir=str(self.data_dir) if self.data_dir else None,
             seconds=self.checkpoint_seconds,
             computation=job.computation,
+            with_end_state=self.keeps_end_states,
         )
 
     def _attempt_with_lock(self, job: Job, slot: Slot) -> Result:
@@ -81,43 +86,63 @@ class JobRunner:
                 update={"scores": keep.scores or SCORES in had, "weights": weights}
             )
         task = self.task(job, keep)
-        if found.checkpoint:
-            self.progress.say(f"{job.label}: resuming at step {found.position.steps:,}")
         try:
-            with Heartbeats(self.store, job, found.position) as heartbeats:
-                advance = self._advance_to_end(job, slot, task, found.checkpoint, heartbeats)
+            advance = self._advance_to_end(job, slot, task, found)
         except WorkerError as error:
             return self._fail(job, error)
         except NotImplementedError as error:
             return self._fail(job, WorkerError(f"{job.trial.backend} cannot build it: {error}"))
         return "paused" if advance is None else self._finish(job, advance, found)
 
-    def _advance_to_end(
-        self, job: Job, slot: Slot, task: Task, saved: Path | None, heartbeats: Heartbeats
-    ) -> Advance | None:
+    def _start(self, job: Job, found: JobState) -> tuple[bytes | None, Position]:
+        """The checkpoint to go on from: its own, or one made from a shorter trial's end."""
+        if (
+            job.continuation
+            and (position := job.continuation.position).steps > found.position.steps
+        ):
+            try:
+                checkpoint = continued_checkpoint(job.continuation.end_state, job.trial)
+            except (DamagedError, FileNotFoundError):
+                self.progress.say(f"{job.label}: the shorter trial's end state is gone or damaged")
+            else:
+                self.progress.say(f"{job.label}: continuing from step {position.steps:,}")
+                return checkpoint, position
+        if found.checkpoint is None:
+            return None, START
+        self.progress.say(f"{job.label}: resuming at step {found.position.steps:,}")
+        return found.checkpoint.read_bytes(), found.position
+
+    def _advance_to_end(self, job: Job, slot: Slot, task: Task, found: JobState) -> Advance | None:
         def moved(reading: Reading) -> None:
             self.progress.moved(job, reading.position)
             heartbeats.moved(reading)
 
-        checkpoint, deaths = saved.read_bytes() if saved else None, 0
-        while not self.stop.is_set():
-            try:
-                advance = slot.advance(task, checkpoint, moved)
-            except WorkerLostError as error:
-                if self.stop.is_set():
-                    break
-                if (deaths := deaths + 1) == _ATTEMPTS:
-                    raise
-                self.progress.say(f"{job.label}: {error.message}; trying again")
-                continue
-            if checkpoint := advance.checkpoint:
-                position = advance.reading.position
-                saved, deaths = write_checkpoint(self.store, job.id, position, checkpoint, saved), 0
-            moved(advance.reading)
-            if advance.notice:
-                self.progress.say_once(f"note: {advance.notice}")
-            if checkpoint is None:
-                return advance
+        (checkpoint, start), saved, deaths = self._start(job, found), found.checkpoint, 0
+        with Heartbeats(self.store, job, start) as heartbeats:
+            while not self.stop.is_set():
+                try:
+                    advance = slot.advance(task, checkpoint, moved)
+                except WorkerLostError as error:
+                    if self.stop.is_set():
+                        break
+                    if (deaths := deaths + 1) == _ATTEMPTS:
+                        raise
+                    self.progress.say(f"{job.label}: {error.message}; trying again")
+                    continue
+                if advance.end_state:
+                    continued = job.continuation and job.continuation.end_state
+                    keep_end_state(self.store, advance.record, advance.end_state, continued)
+                if checkpoint := advance.checkpoint:
+                    position = advance.reading.position
+                    saved, deaths = (
+                        write_checkpoint(self.store, job.id, position, checkpoint, saved),
+                        0,
+                    )
+                moved(advance.reading)
+                if advance.notice:
+                    self.progress.say_once(f"note: {advance.notice}")
+                if checkpoint is None:
+                    return advance
         return None
 
     def _finish(self, job: Job, advance: Advance, before: JobState) -> Result:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from audit.data.interface import DataIdentity
 from audit.runner.trial.keeping import Keeping
@@ -16,6 +16,14 @@ from audit.store.store import Store
 from audit.study.trial import Trial
 
 START = Position(0, 0)
+
+
+class Continuation(NamedTuple):
+    end_state: Path
+    """Of a shorter trial that is this one's beginning."""
+    position: Position
+    seconds: float
+    """Of the training that it saves."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,8 @@ class Job:
     retrain_copy: str | None = None
     """The checksum of the published record. Only these three, which the user must ask for, have
     a sound record trained again."""
+    arm: str = ""
+    continuation: Continuation | None = None
 
     @classmethod
     def of(cls, label: str, trial: Trial, data: DataIdentity) -> Self:
@@ -48,7 +58,7 @@ class JobState:
     """A message for each side file that the sound record should have and has not."""
     checkpoint: Path | None = None
     position: Position = START
-    """Of that checkpoint, which is the furthest sound one."""
+    """Of that checkpoint, which is the furthest sound one. In a plan, of any continuation."""
     damaged: dict[Path, str] = field(default_factory=dict)
     """Records and checkpoints."""
 

@@ -9,6 +9,7 @@ from audit.counts import counted
 from audit.data.images import UserImages
 from audit.data.registry import DATASETS
 from audit.errors import InputError, unknown_name
+from audit.runner.scheduling.continuing import with_continuations
 from audit.runner.scheduling.jobs import Job, JobState, job_state
 from audit.runner.scheduling.notes import reuse_notes, study_notes
 from audit.runner.scheduling.registration import registered
@@ -144,6 +145,11 @@ def make_plan(options: RunOptions) -> Plan:
     reused = reusable(jobs, states, store) if reuse else {}
     states |= reused
     notes += reuse_notes(manifest, reused.keys())
+    jobs, continuing = with_continuations(jobs, states, store, study.data)
+    notes += continuing
+    for job in jobs:
+        if job.continuation:
+            states[job.id].position = job.continuation.position
     notes += [
         f"{job.label}: {problem}. Its record stands; --repair trains it again"
         for job in jobs
@@ -242,6 +248,7 @@ def _expand(
                 jobs[leader, seed] = Job(
                     id=ids[leader][seed],
                     label=f"{name} seed {seed}",
+                    arm=name,
                     trial=trial,
                     workload=workloads[leader],
                     keep=Keeping(

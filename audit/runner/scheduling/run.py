@@ -28,6 +28,7 @@ from audit.runner.scheduling.reuse import copy_published
 from audit.store.archives import Arrays
 from audit.store.documents import DamagedError
 from audit.store.evidence import Evidence
+from audit.store.locations import is_published
 from audit.store.manifest import MANIFEST, Manifest
 from audit.store.record import Record
 from audit.store.side_files import SCORES
@@ -82,6 +83,7 @@ def run_with_manifest(options: RunOptions, *, quiet: bool = False) -> tuple[RunS
     progress.say(f"{trainings}: {stored:,} stored, {len(pending):,} to run")
 
     with opened_runner(options, progress) as (runner, executor):
+        runner = replace(runner, keeps_end_states=not is_published(runner.store.root))
         executor.prepare(pending, progress)
         run_preflight(pending, runner, executor, options.deadline(started))
         keep_protocol(plan.file, runner.store)

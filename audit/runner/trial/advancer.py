@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +25,7 @@ from audit.runner.trial.preflight import (
     try_user_code,
 )
 from audit.runner.trial.task import Advance, Reading, Task
-from audit.store.record import STOCK_KERNELS
+from audit.store.record import STOCK_KERNELS, Record
 from audit.study.settings import Training
 from audit.study.trial import Trial
 from audit.version import NUMERICS_VERSION
@@ -87,22 +88,36 @@ class Advancer:
             kernels = STOCK_KERNELS
         else:
             network, kernels, notice = self._network(trial, pipeline, task.computation.kernels)
-        loop = TrialLoop(trial, task.keep, network, pipeline, checkpoint, start)
-        reported = 0.0
+        loop = TrialLoop(
+            trial,
+            task.keep,
+            network,
+            pipeline,
+            checkpoint,
+            start,
+            with_end_state=task.with_end_state,
+        )
+
+        def so_far() -> Record:
+            environment = self._environment | {"kernels": kernels}
+            record = loop.record(environment, time.perf_counter() - started)
+            return record.model_copy(update={"data": data, "parameters": parameters})
+
+        reported, end_state = 0.0, None
         for _ in loop.work():
+            if loop.at_end_state:
+                end_state = loop.end_state(so_far(), task.computation)
+                continue
             now = time.perf_counter()
             if self._stop.is_set() or now - started >= task.seconds:
                 break
             if now - reported >= _REPORT_SECONDS:
                 self._report(loop.reading())
                 reported = now
-        environment = self._environment | {"kernels": kernels}
-        record = loop.record(environment, time.perf_counter() - started)
-        record = record.model_copy(update={"data": data, "parameters": parameters})
+        advance = Advance(record := so_far(), loop.reading(), notice=notice, end_state=end_state)
         if record.status == "unfinished":
-            return Advance(record, loop.reading(), loop.checkpoint(record), notice=notice)
-        side_files = loop.snapshots.side_files(record, task.keep)
-        return Advance(record, loop.reading(), side_files=side_files, notice=notice)
+            return replace(advance, checkpoint=loop.checkpoint(record))
+        return replace(advance, side_files=loop.snapshots.side_files(record, task.keep))
 
     def self_test(self, task: Task) -> None:
         """Do what any sound worker can: open the task's data, and train the MNIST network."""

@@ -3,6 +3,7 @@
 import itertools
 import math
 import time
+from array import array
 from collections.abc import Generator, Iterator
 from typing import Literal
 
@@ -15,14 +16,19 @@ from audit.runner.trial.loss_curve import LossCurve
 from audit.runner.trial.provenance import timestamp
 from audit.runner.trial.scoring import score_view
 from audit.runner.trial.snapshots import Snapshots
-from audit.runner.trial.task import Reading
+from audit.runner.trial.task import Computation, Reading
 from audit.store.archives import Arrays, pack, unpack
 from audit.store.checkpoint import CHECKPOINT, Checkpoint, Scoring
+from audit.store.end_states import END_STATE, EndState
 from audit.store.record import Evaluation, Outcome, Provenance, Record
 from audit.store.side_files import can_keep_scores
 from audit.study.plateau import plateau_rate
 from audit.study.trial import Trial
 from implementations.interface import Network, State
+
+MOST_END_STATE_STEPS = 10_000_000
+"""Every checkpoint carries the loss of each step."""
+STEP_LOSSES = "step_losses"
 
 _EVERY_POINT = ("test", "validation")
 _STATE_PARTS = ("weights", "first_moments", "second_moments", "user_training")
@@ -38,11 +44,11 @@ def checkpoint_weights(checkpoint: Checkpoint, arrays: Arrays) -> tuple[int, Arr
     # Once training is over, the network holds whichever checkpoint is being scored.
     if selected and (checkpoint.diverged or step in selected):
         return max(selected), selected[max(selected)]
-    return step, _state_part(arrays, "weights")
+    return step, state_part(arrays, "weights")
 
 
-def _state_part(arrays: Arrays, part: str) -> Arrays:
-    return {key.split("/")[1]: array for key, array in arrays.items() if key.startswith(f"{part}/")}
+def state_part(arrays: Arrays, part: str) -> Arrays:
+    return {key.split("/")[1]: own for key, own in arrays.items() if key.startswith(f"{part}/")}
 
 
 class TrialLoop:
@@ -56,6 +62,8 @@ class TrialLoop:
         pipeline: Pipeline,
         checkpoint: bytes | None = None,
         start: State | None = None,
+        *,
+        with_end_state: bool = False,
     ) -> None:
         """`start` is for a network whose description does not know all its initial values."""
         self.trial = trial
@@ -63,6 +71,8 @@ class TrialLoop:
         self.curve = LossCurve.of(trial)
         self.snapshots = Snapshots()
         self.scored_images = 0
+        self.at_end_state = False
+        """True for one yield, if the losses for an end state are all there."""
         self._keep = keep
         self._network = network
         self._pipeline = pipeline
@@ -75,6 +85,8 @@ class TrialLoop:
         self._training_seconds = self._evaluation_seconds = 0.0
         if checkpoint is None:
             network.restore(start or State(trial.model.initial_weights(trial.seed)))
+            if with_end_state and trial.steps <= MOST_END_STATE_STEPS:
+                self.curve.each_step = array("d")
         else:
             self._resume(*unpack(CHECKPOINT, checkpoint, "the checkpoint"))
 
@@ -88,7 +100,7 @@ class TrialLoop:
         except _DivergedError:
             # The checkpoints from before are kept as a finished trial's are.
             self._diverged, self._partial_views, self._scoring = True, {}, None
-            self.snapshots.keep_only(selected_steps(self._evaluations))
+        self.snapshots.keep_only(selected_steps(self._evaluations))
         try:
             yield from self._score_selected_checkpoints()
             yield from self._score_training_set()
@@ -125,12 +137,6 @@ class TrialLoop:
         )
 
     def checkpoint(self, record: Record) -> bytes:
-        state = self._network.state()
-        arrays = {
-            f"{part}/{name}": array
-            for part in _STATE_PARTS
-            for name, array in getattr(state, part).items()
-        }
         checkpoint = Checkpoint(
             record=record,
             loss_total=self.curve.total,
@@ -141,11 +147,29 @@ class TrialLoop:
             epoch_total=self.curve.epoch_total,
             diverged=self._diverged,
         )
-        adam_step = {"adam_step": np.array(state.step)}
-        return pack(CHECKPOINT, checkpoint, {**arrays, **adam_step, **self.snapshots.to_arrays()})
+        return pack(CHECKPOINT, checkpoint, self._arrays(self.snapshots))
+
+    def end_state(self, record: Record, computation: Computation) -> bytes:
+        """Without a second copy of the last weights."""
+        earlier = {s: kept for s, kept in self.snapshots.weights.items() if s != self.trial.steps}
+        arrays = self._arrays(Snapshots(earlier, self.snapshots.scored))
+        return pack(END_STATE, EndState(record=record, computation=dict(computation)), arrays)
+
+    def _arrays(self, snapshots: Snapshots) -> Arrays:
+        state = self._network.state()
+        arrays = {
+            f"{part}/{name}": values
+            for part in _STATE_PARTS
+            for name, values in getattr(state, part).items()
+        }
+        if self.curve.each_step is not None:
+            arrays[STEP_LOSSES] = np.array(self.curve.each_step)
+        return {**arrays, "adam_step": np.array(state.step), **snapshots.to_arrays()}
 
     def _resume(self, checkpoint: Checkpoint, arrays: Arrays) -> None:
         self.curve = LossCurve.resumed(checkpoint)
+        if STEP_LOSSES in arrays:
+            self.curve.each_step = array("d", arrays[STEP_LOSSES].tobytes())
         self.snapshots = Snapshots.from_arrays(arrays)
         self._evaluations = list(checkpoint.record.evaluations)
         self._partial_views = dict(checkpoint.partial_views)
@@ -154,7 +178,7 @@ class TrialLoop:
         self._scoring = checkpoint.scoring
         self.scored_images = checkpoint.scored_images
         self._earlier = checkpoint.record.provenance
-        parts = {part: _state_part(arrays, part) for part in _STATE_PARTS}
+        parts = {part: state_part(arrays, part) for part in _STATE_PARTS}
         self._network.restore(State(step=int(arrays["adam_step"]), **parts))
 
     def _train_until(self, stop: int) -> Iterator[None]:
@@ -189,7 +213,13 @@ class TrialLoop:
         self._evaluations.append(Evaluation(step=step, views=self._partial_views))
         self._partial_views = {}
         self.snapshots.weights[step] = dict(self._network.state().weights)
-        self.snapshots.keep_only(selected_steps(self._evaluations))
+        # A longer trial may skip this evaluation, and then needs what it displaces.
+        if step < self.trial.steps:
+            self.snapshots.keep_only(selected_steps(self._evaluations))
+        elif self.curve.each_step is not None:
+            self.at_end_state = True
+            yield
+            self.at_end_state = False
 
     def _score_selected_checkpoints(self) -> Iterator[None]:
         views = self._pipeline.views

@@ -1,6 +1,7 @@
 """A trial's loss curve, kept small however long the trial is."""
 
 import math
+from array import array
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -22,6 +23,8 @@ class LossCurve:
     epoch_total: float | None = 0.0
     """None after a checkpoint that kept no losses by epoch."""
     epoch_means: list[float] = field(default_factory=list)
+    each_step: "array[float] | None" = None
+    """Kept for an end state, since a longer trial has other windows."""
 
     @classmethod
     def of(cls, trial: Trial) -> Self:
@@ -43,6 +46,8 @@ class LossCurve:
 
     def add(self, loss: float) -> None:
         self.steps += 1
+        if self.each_step is not None:
+            self.each_step.append(loss)
         self.total += loss
         self.window_total += loss
         if self.steps % self.window == 0:

@@ -29,6 +29,7 @@ class Task(Frozen):
     computation: Computation = Computation()
     preflight: bool = False
     """Only try the user's code on one batch."""
+    with_end_state: bool = False
 
 
 class Reading(NamedTuple):
@@ -61,6 +62,8 @@ class Advance:
     side_files: dict[str, bytes] = field(default_factory=dict)
     notice: str | None = None
     """For the user, once in a run."""
+    end_state: bytes | None = None
+    """From the advance in which training ends."""
 
     def to_message(self) -> dict[str, Any]:
         return vars(self) | {"record": self.record.model_dump(mode="json")}
@@ -68,4 +71,5 @@ class Advance:
     @classmethod
     def from_message(cls, message: dict[str, Any]) -> Self:
         record, reading = Record.model_validate(message["record"]), Reading(*message["reading"])
-        return cls(record, reading, message["checkpoint"], message["side_files"], message["notice"])
+        others = (message[key] for key in ("checkpoint", "side_files", "notice", "end_state"))
+        return cls(record, reading, *others)

@@ -1,0 +1,52 @@
+"""How fast a user's code ran in its stored trials, which no benchmark of ours can tell."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from audit.data.interface import DataIdentity
+from audit.runner.scheduling.jobs import Job
+from audit.runner.trial.workload import Workload
+from audit.store.evidence import Evidence
+from audit.store.record import Record
+from audit.store.store import Store
+
+
+class Pace(NamedTuple):
+    """In seconds."""
+
+    step: float
+    scored_image: float
+    building: float
+
+    def seconds(self, job: Job, steps_done: int, images_done: int) -> float:
+        steps, images = job.workload.steps - steps_done, job.workload.scored_images - images_done
+        return self.building + steps * self.step + max(0, images) * self.scored_image
+
+
+def stored_paces(jobs: Sequence[Job], store: Store) -> dict[str, Pace]:
+    """By arm, from the longest finished trial that runs the same code in batches as large."""
+    evidence = Evidence([store.root])
+    stored: dict[str, list[tuple[int, str, DataIdentity]]] = defaultdict(list)
+    for manifest in evidence.manifests() if jobs else ():
+        for name, trials in manifest.trials.items():
+            trial = manifest.study.arms[name].trial
+            stored[trial.step_id] += [
+                (trial.steps, key, manifest.study.data) for key in trials.values()
+            ]
+    paces = {}
+    for arm, own in {job.arm: job.trial for job in jobs}.items():
+        for _, key, data in sorted(stored[own.step_id], key=lambda each: -each[0]):
+            if (found := evidence.record(key)) and found.value.status == "finished":
+                paces[arm] = _pace(found.value, data)
+                break
+    return paces
+
+
+def _pace(record: Record, data: DataIdentity) -> Pace:
+    work, took = Workload.of(record.trial, data, len(record.training_errors)), record.provenance
+    return Pace(
+        step=took.training_seconds / work.steps,
+        scored_image=took.evaluation_seconds / work.scored_images,
+        building=took.wall_seconds - took.training_seconds - took.evaluation_seconds,
+    )
