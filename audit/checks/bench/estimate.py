@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from audit.checks.bench.saved import saved_benchmark
 from audit.checks.bench.stored_paces import stored_paces
@@ -12,6 +13,7 @@ from audit.runner.trial.task import Computation
 from audit.runner.trial.workload import inference_work, most_selected, step_work
 from audit.runner.workers.hardware import usable_cores
 from audit.store.benchmark import Efficiency
+from audit.store.end_states import END_STATE_BYTES
 from audit.store.side_files import decoder_tensors
 from audit.store.store import Store
 from implementations.models import MNIST, NETWORKS, Description, closest_network
@@ -29,6 +31,7 @@ _RECORD_BYTES = 3_000
 _BYTES_PER_SCORED_EXAMPLE = 0.25
 _BYTES_PER_SCORE = 1.3
 _BYTES_PER_WEIGHT = 4
+_COPIES_IN_AN_END_STATE = 3  # With Adam's moments.
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,9 @@ def estimate(
     """Plays the run through: each job goes to the worker that is free first."""
     pending = plan.pending
     crowd = min(jobs, len(pending)) if local and pending else 1
-    disk_bytes = sum(_disk_bytes(job, plan) for job in pending)
+    weights = sum(_parameters(job.trial.model) for job in pending) * _BYTES_PER_WEIGHT
+    end_states = min(END_STATE_BYTES, _COPIES_IN_AN_END_STATE * weights)
+    disk_bytes = end_states + sum(_disk_bytes(job, plan) for job in pending)
     paces = stored_paces([job for job in pending if job.trial.user_code], store)
     speeds = {
         (backend, computation): worker_speed(backend, on_gpu(backend), crowd, computation)
@@ -137,6 +142,11 @@ def _most_similar_network(model: Description) -> str:
     return closest_network(model, alike)
 
 
+@lru_cache
+def _parameters(model: Description) -> int:
+    return sum(parameter.size for parameter in model.parameters())
+
+
 def _disk_bytes(job: Job, plan: Plan) -> int:
     trial = job.trial
     sizes = trial.data_settings.view_sizes(plan.manifest.study.data)
@@ -146,9 +156,8 @@ def _disk_bytes(job: Job, plan: Plan) -> int:
         checkpoints = 1 if "validation" in sizes else most_selected(trial)
         views = len(sizes.keys() - {"validation"})
         size += checkpoints * views * sizes["test"] * trial.model.classes * _BYTES_PER_SCORE
-    parameters = sum(parameter.size for parameter in trial.model.parameters())
     if job.keep.weights:
-        size += most_selected(trial) * parameters * _BYTES_PER_WEIGHT
+        size += most_selected(trial) * _parameters(trial.model) * _BYTES_PER_WEIGHT
     if job.keep.models:
         left_out = decoder_tensors(trial.model) if trial.seed else set()
         kept = sum(p.size for p in trial.model.parameters() if p.name not in left_out)
