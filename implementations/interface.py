@@ -21,6 +21,9 @@ Precision = Literal["float32", "float64"]
 Device = Literal["auto", "cpu", "cuda"]
 Kernels = Literal["auto", "stock"]
 
+# The oldest that PyTorch writes, so that the most runtimes read it.
+ONNX_OPSET = 18
+
 _SCORE_EPSILON = 1e-7
 
 

@@ -12,6 +12,8 @@ collect_ignore = ["pytorch", "tensorflow"]
 
 # Beside other tests, an OpenMP thread that spins takes the core from the one that it waits for.
 os.environ["OMP_WAIT_POLICY"] = "passive"
+# ONNX Runtime would report to its makers.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)

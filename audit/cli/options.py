@@ -64,11 +64,12 @@ def together(*options: Callable[[Command], Command]) -> Callable[[Command], Comm
     return decorate
 
 
-def check_suffix(flag: str, path: Path | None, suffix: str) -> None:
-    """An option that writes one format takes no name that promises another."""
-    if path and path.suffix.lower() not in ("", suffix):
+def check_suffix(flag: str, path: Path | None, *suffixes: str) -> None:
+    """An option takes no name that promises a format that it does not write."""
+    if path and path.suffix.lower() not in ("", *suffixes):
         # The end of `model-v1.2` is part of the name.
         stem = path.with_suffix("") if path.suffix.lower() in _FORMATS else path
         raise InputError(
-            f"{flag} writes only {suffix} files, not {path.suffix}; name it {stem}{suffix}"
+            f"{flag} writes only {' and '.join(suffixes)} files, not {path.suffix}; "
+            f"name it {stem}{suffixes[0]}"
         )

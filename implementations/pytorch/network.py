@@ -71,6 +71,11 @@ class TorchNetwork:
         self._model.load_weights(state.weights)
         self._optimiser.restore(state.step, state.first_moments, state.second_moments)
 
+    def to_onnx(self, pixel_scale: int) -> bytes:
+        from implementations.pytorch.onnx_export import to_onnx  # It needs the extra.
+
+        return to_onnx(self._model, pixel_scale)
+
     def _scoring(self) -> AbstractContextManager[object]:
         return torch.inference_mode()
 

@@ -95,7 +95,7 @@ class UserModel(CapsuleModel):
         output = tensor_from(self.description.network, self.user(_plain(images)))
         # A bare `squeeze()` takes away the batch's axis too, when there is one image.
         axes = 2 if self.description.returns_logits else 3
-        return output[None] if len(images) == 1 and output.ndim == axes - 1 else output
+        return output[None] if output.ndim == axes - 1 and len(images) == 1 else output
 
     def predictor(self) -> Callable[[Tensor], Tensor]:
         self.description.check_capsules()

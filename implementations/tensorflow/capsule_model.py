@@ -27,6 +27,11 @@ def build_chain(layers: Sequence[keras.layers.Layer], shape: tuple[int, ...]) ->
         input_shape = layer.compute_output_shape(input_shape)
 
 
+def lengths(capsules: tf.Tensor) -> tf.Tensor:
+    """The class scores (batch, classes) of capsules (batch, classes, dimension)."""
+    return tf.sqrt(tf.reduce_sum(tf.square(capsules), axis=-1) + 1e-7)
+
+
 class CapsuleModel(keras.Model):
     """A capsule classifier with its decoder. Subclasses build and run the classifier.
 
@@ -70,7 +75,24 @@ class CapsuleModel(keras.Model):
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
-        return cls(**{**config, "description": description_from(config["description"])})
+        model = cls(**{**config, "description": description_from(config["description"])})
+        model.build((None, *model.description.image_shape))
+        return model
+
+    def build(self, input_shape: object) -> None:
+        """The weights exist. Keras notes the shape, for LiteRT's converter, and locks the model."""
+
+    def export(
+        self,
+        filepath: FilePath,
+        format: str = "tf_saved_model",
+        verbose: bool | None = None,
+        input_signature: Sequence[Any] | None = None,
+        **options: Any,
+    ) -> None:
+        """Keras learns the inputs as it builds a model, and this one is built from the start."""
+        images = tf.TensorSpec((None, *self.description.image_shape), self.dtype, name="images")
+        super().export(filepath, format, verbose, input_signature or [images], **options)
 
     def build_classifier(self) -> None:
         """Create and build the layers, named as in the description's parameter table."""
@@ -83,10 +105,9 @@ class CapsuleModel(keras.Model):
     def call(self, inputs: tf.Tensor | Sequence[tf.Tensor], training: bool = False) -> Stages:
         images, labels = inputs if isinstance(inputs, Sequence) else (inputs, None)
         capsules = self.class_capsules(images, training)
-        lengths = tf.sqrt(tf.reduce_sum(tf.square(capsules), axis=-1) + 1e-7)
-        outputs = {"capsules": capsules, "lengths": lengths}
+        outputs = {"capsules": capsules, "lengths": lengths(capsules)}
         if self.decoder:
-            masks = decoder_masks(self.description, lengths, labels)
+            masks = decoder_masks(self.description, outputs["lengths"], labels)
             drawn = self.decode(masks[..., None] * capsules[:, None])
             shape = (-1, self.description.objects, *self.description.image_shape)
             outputs["reconstructions"] = tf.reshape(drawn, shape)

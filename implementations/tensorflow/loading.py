@@ -25,5 +25,6 @@ def model_of(file: ModelFile, *, run_code: bool = False) -> CapsuleModel:
         model.assign_weights(file.weights)
     else:
         model = MODELS[type(description)](description, weights=file.weights)
+    model.build((None, *description.image_shape))
     model.loaded_from = file.with_weights({})
     return model

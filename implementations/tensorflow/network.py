@@ -97,6 +97,11 @@ class KerasNetwork:
                 moment.assign(self._tensor(saved[name]) if kept else tf.zeros_like(moment))
         self._step = state.step
 
+    def to_onnx(self, pixel_scale: int) -> bytes:
+        from implementations.tensorflow.onnx_export import to_onnx  # It needs the extra.
+
+        return to_onnx(self._model, pixel_scale)
+
     def _loss(self, outputs: Stages, labels: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
         return self._model.loss_terms(outputs, labels, targets)["loss"]
 

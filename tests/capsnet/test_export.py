@@ -67,7 +67,7 @@ def test_the_authors_format_is_converted_and_nothing_is_overwritten(tmp_path):
     assert export("--weights", out).exit_code == export("--package", "--out", out).exit_code == 2
 
 
-@pytest.mark.parametrize("name", ["x.onnx", "x.pt", "x.weights.h5", "x.safetensors.gz"])
+@pytest.mark.parametrize("name", ["x.tflite", "x.pt", "x.weights.h5", "x.safetensors.gz"])
 def test_the_suffix_of_another_format_is_refused_before_the_weights_are_read(tmp_path, name):
     result = export("--weights", tmp_path / "absent.npz", "--out", tmp_path / name)
     assert (result.exit_code, "--out" in result.stderr) == (2, True)

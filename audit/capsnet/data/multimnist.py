@@ -25,7 +25,7 @@ from implementations.user_code import UserCode
 Uniform = NDArray[np.float64]
 
 CANVAS = 36
-_PIXEL_SCALE = np.float32(255)
+PIXEL_SCALE = np.float32(255)
 PAIRS_PER_DIGIT = 10
 PAPER_PARTNERS = 1_000
 # The code's range and the paper's. Shift changes the test set too, so every arm is scored on both.
@@ -159,7 +159,7 @@ def draw_pairs(split: Split, pairs: Pairs, shift: int) -> Batch:
     digits = np.pad(split.images[pairs.digits.ravel()], ((0, 0), (border,) * 2, (border,) * 2))
     corners = _pick(pairs.moves.reshape(-1, 2), 2 * shift + 1)
     targets = crop(digits, corners, CANVAS).reshape(-1, 2, CANVAS, CANVAS, 1)
-    targets /= _PIXEL_SCALE
+    targets /= PIXEL_SCALE
     images = np.minimum(targets[:, 0] + targets[:, 1], 1)
     return Batch(images, split.labels[pairs.digits], targets)
 

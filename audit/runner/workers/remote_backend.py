@@ -141,6 +141,10 @@ class RemoteNetwork:
     def restore(self, state: State) -> None:
         self._call("restore", state=vars(state))
 
+    def to_onnx(self, pixel_scale: int) -> bytes:
+        """From `images`, channels first and not yet divided, to `scores`. On built-in backends."""
+        return bytes(self._call("to_onnx", pixel_scale=pixel_scale))
+
     def _call(self, method: str, **arguments: Any) -> Any:
         request = {"handle": self._handle, "method": method, "arguments": arguments}
         return self._worker.call("network", request)
