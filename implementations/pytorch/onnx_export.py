@@ -1,5 +1,6 @@
 """A model's class scores as an ONNX graph."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -30,25 +31,33 @@ def _squeeze(x: Any) -> Any:
     return opset18.Squeeze(x, axes) if axes else opset18.Identity(x)
 
 
-def to_onnx(model: CapsuleModel, pixel_scale: int) -> bytes:
-    side, channels = model.description.image_side, model.description.image_channels
+def _traced(scorer: Scorer) -> torch.export.ExportedProgram:
+    """Not left to `torch.onnx`, which settles for a fixed batch size."""
+    side, channels = scorer.model.description.image_side, scorer.model.description.image_channels
     # The tracer would take a batch of one for a constant.
-    example = (torch.zeros(3, channels, side, side),)
-    scorer, sizes = Scorer(model, pixel_scale).eval(), ({0: torch.export.Dim("batch")},)
-    # Not left to `torch.onnx`, which settles for a fixed batch size.
+    example, sizes = (torch.zeros(3, channels, side, side),), ({0: torch.export.Dim("batch")},)
     try:
-        program = torch.export.export(scorer, example, dynamic_shapes=sizes)
+        return torch.export.export(scorer, example, dynamic_shapes=sizes)
     except Exception:
-        # Only the strict tracer follows `len(x)`, but it knows less of Python.
-        program = torch.export.export(scorer, example, dynamic_shapes=sizes, strict=True)
-    exported = torch.onnx.export(
-        program,
-        input_names=["images"],
-        output_names=["scores"],
-        opset_version=ONNX_OPSET,
-        custom_translation_table={torch.ops.aten.squeeze.default: _squeeze},
-        verbose=False,
-    )
+        # Only the strict tracer follows `len(x)`, but its errors do not lead to the user's line.
+        with suppress(Exception):
+            return torch.export.export(scorer, example, dynamic_shapes=sizes, strict=True)
+        raise
+
+
+def to_onnx(model: CapsuleModel, pixel_scale: int) -> bytes:
+    try:
+        exported = torch.onnx.export(
+            _traced(Scorer(model, pixel_scale).eval()),
+            input_names=["images"],
+            output_names=["scores"],
+            opset_version=ONNX_OPSET,
+            custom_translation_table={torch.ops.aten.squeeze.default: _squeeze},
+            verbose=False,
+        )
+    except torch.onnx.OnnxExporterError as error:
+        # It begins with advice on reporting a bug. Its cause names the operation.
+        raise error.__cause__ or error from None
     assert exported is not None
     content: bytes = exported.model_proto.SerializeToString()
     return content

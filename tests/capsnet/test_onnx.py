@@ -19,7 +19,7 @@ from audit.runner.workers.remote_backend import RemoteNetwork
 from implementations.models import SMALLNORB
 from tests.capsnet.commands import command, worker
 from tests.capsnet.files import SMALL_MULTIMNIST, random_weights, write_saved
-from tests.capsnet.handwriting.pasted import dark_on_light, first_digits, write_pasted
+from tests.capsnet.handwriting.pasted import dark_on_light, first_digits, photographed, write_pasted
 from tests.capsnet.packaged import mistakes_of, recorded_outcome
 from tests.manual import script
 
@@ -99,7 +99,7 @@ def test_the_packaged_model_keeps_the_contract_and_makes_its_recorded_mistakes(p
 
 def test_the_manuals_script_reads_digits_on_clean_paper(packaged, answer, tmp_path):
     digits, labels = first_digits(20)
-    pictures = write_pasted(tmp_path, digits, (dark_on_light,))
+    pictures = write_pasted(tmp_path, digits, (dark_on_light, photographed))
     assert [int(answer("digit.py", packaged, path)[0]) for path in pictures] == list(labels)
     Image.fromarray(digits[0]).save(pictures[0])
     assert answer("classify.py", packaged, pictures[0])[0] == str(labels[0])
@@ -127,6 +127,9 @@ def test_a_users_idea_on_colour_photographs_answers_as_predict_does(work, answer
     exported = command("export", *named, "--out", "model.onnx")
     assert exported.exit_code == 0, exported.output
     assert_anonymous(work.folder / "model.onnx", "secret_squash", "photos")
+
+    metadata = onnxruntime.InferenceSession("model.onnx").get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["stored_range"])["byte_white"] == 255
 
     (sideways := Image.Exif())[ExifTags.Base.Orientation] = 6
     photograph(random, (1200, 900), 0).save("turned.jpg", exif=sideways)

@@ -1,6 +1,7 @@
 import pytest
 
 from implementations.registry import open_backend
+from implementations.user_code import UserCodeError
 from tests.ideas.deployed import Deployed
 
 
@@ -41,6 +42,9 @@ class capsules(nn.Module):
     def forward(self, x):
         return self.maps(x).view(-1, 10, 4, 1).squeeze().tanh() / 2
 
+def branching(s):
+    return s / 2 if s.max() > 1 else s
+
 class mixing(logits):
     def forward(self, x):
         return super().forward(x - x.mean(dim=0))
@@ -49,3 +53,13 @@ class mixing(logits):
     @pytest.fixture
     def backend(self):
         return open_backend("torch")
+
+    def test_code_that_cannot_be_traced_is_named_by_its_line(self, backend):
+        model = self.trial('model.squash = "Idea.py:branching"').model
+        network = backend.build_with_user_code(model, 0)
+        line = self.SOURCE.splitlines().index("def branching(s):") + 2
+        with (
+            pytest.raises(UserCodeError, match=f"Idea.py, line {line}: .*data-dependent"),
+            model.squash.explained(),
+        ):
+            network.to_onnx(256)

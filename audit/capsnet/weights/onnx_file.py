@@ -13,7 +13,7 @@ from audit.data.images import UserImages
 from audit.data.registry import DATASETS
 from audit.data.single_images import SingleImageSettings
 from audit.errors import InputError
-from audit.runner.workers.process import WorkerError, WorkerLostError, checked_backend
+from audit.runner.workers.process import WorkerError, WorkerLostError, checked_backend, headline
 from audit.runner.workers.remote_backend import RemoteBackend, RemoteNetwork
 from audit.version import __version__
 from implementations.interface import Array
@@ -48,7 +48,8 @@ def onnx_file(weights: Weights, backend: str | None = None) -> tuple[bytes, floa
         except WorkerLostError:
             raise
         except WorkerError as error:
-            raise InputError(f"{backend} cannot export this network to ONNX: {error}") from None
+            cause = headline(error)
+            raise InputError(f"{backend} cannot export this network to ONNX: {cause}") from None
     content = _labelled(graph, weights)
     return content, checked_difference(content, pixels, expected)
 
