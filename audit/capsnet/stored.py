@@ -19,6 +19,8 @@ from implementations.registry import BUILT_IN
 
 Transformation = Literal["translation-x", "translation-y", "rotation"]
 
+COLOUR_CHANNELS = 3
+
 GRID_LIMIT = 2.0
 """How many standard deviations from its mean the live decoder lets a value go."""
 
@@ -85,7 +87,10 @@ class Subject(Frozen):
 
     @property
     def network_title(self) -> str:
-        return self.model.title
+        codes = ", ".join(map(str, self.model.user_code.values()))
+        if not codes:
+            return self.model.title
+        return codes if self.model.kind == "user" else f"{self.model.title} with {codes}"
 
     @property
     def title(self) -> str:
@@ -112,20 +117,22 @@ class Subject(Frozen):
     def trained_model(self) -> Description:
         """As it was run, with the decoder that was trained and only left out of the file."""
         trial = self.weights.trial
-        if trial and self.model.decoder == "none":
+        if trial and self.model.decoder == "none" and not self.model.returns_logits:
             return replace(self.model, decoder=trial.model.decoder)
         return self.model
 
     @property
     def departures(self) -> dict[str, object]:
         """The network's and the data's settings that are not those of the authors' code."""
-        authors = NETWORKS[closest_network(self.model)]
-        model = {k: v for k, v in vars(self.trained_model).items() if v != getattr(authors, k)}
+        authors = vars(NETWORKS[closest_network(self.model)])
+        model = {k: v for k, v in vars(self.trained_model).items() if v != authors.get(k)}
+        model.pop("kind", None)
         trained = self.weights.trial.data if self.weights.trial else {}
         kept = {name: trained[name] for name in ("holdout", "train_examples") if name in trained}
         data = data_settings(self.data.name, self.data_settings | kept)
         limits = {"test_examples", "validation_examples", "partners"}
-        return model | data.model_dump(exclude_defaults=True, exclude=limits)
+        changed = data.model_dump(exclude_defaults=True, exclude=limits)
+        return model | {name: getattr(data, name) for name in changed}
 
     def key(self, *options: str) -> str:
         """The same for the same question, so that asking it again replaces the answer."""
@@ -216,7 +223,8 @@ class Inspection(Frozen):
 class CapsuleViews:
     """The side file `VIEWS`. It lacks what the network lacks.
 
-    Pictures are (side, side) bytes, of the first channel. Positions count in the subject's view.
+    Pictures are (side, side) bytes, of the first channel; in colour, with an axis of three after
+    those. Positions count in the subject's view.
     """
 
     input_range: NDArray[Any]

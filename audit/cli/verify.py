@@ -63,7 +63,7 @@ from implementations.interface import Device
 @click.option(
     "--run-code",
     is_flag=True,
-    help="Also replay records that hold a user's code. It runs with all your rights.",
+    help="Also score and replay records that hold a user's code. It runs with all your rights.",
 )
 @options.device
 @options.data_dir

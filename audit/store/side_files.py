@@ -81,20 +81,29 @@ def weights_name(step: int) -> str:
     return f"weights-{step}"
 
 
+def classifier_name(step: int) -> str:
+    """Weights without the decoder's, which are most of them."""
+    return f"classifier-{step}"
+
+
 def model_name(step: int) -> str:
     """The weights that a full-length trial publishes."""
     return f"model-{step}"
 
 
 def weights_step(name: str) -> int | None:
-    """None unless the side file is one of those two kinds."""
-    found = re.fullmatch(r"(?:weights|model)-([0-9]{1,12})", name)
+    """None unless the side file is one of those three kinds."""
+    found = re.fullmatch(r"(?:weights|classifier|model)-([0-9]{1,12})", name)
     return int(found[1]) if found else None
 
 
-def is_dispensable(name: str) -> bool:
-    """All other weights are large and stay unpublished, so deleting them damages nothing."""
+def is_whole_weights(name: str) -> bool:
     return name.startswith("weights-")
+
+
+def is_dispensable(name: str) -> bool:
+    """All weights but a model stay unpublished, so deleting them damages nothing."""
+    return is_whole_weights(name) or name.startswith("classifier-")
 
 
 def check_side_files(

@@ -107,6 +107,12 @@ class Study(Frozen):
         return any(arm.trial.runs_users_code for arm in self.arms.values())
 
     @property
+    def is_users(self) -> bool:
+        """Whether it has a protocol, code or data of a user's own."""
+        own_data = bool(self.data.title) and not self.data.canonical
+        return not self.shipped or self.runs_users_code or own_data
+
+    @property
     def id(self) -> str:
         """Equal for runs whose results belong in one table. Rewording a protocol keeps it."""
         arms = [

@@ -1,6 +1,8 @@
 """What each backend promises a user's code. Each runs these in its framework's own process."""
 
+import random
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from audit.runner.trial.task import Task
 from audit.study.loading import load_protocol
 from audit.study.resolution import resolve_study
 from implementations.interface import capsule_lengths
+from implementations.model_file import ModelFile
 from implementations.user_code import UserCodeError
 
 PROTOCOL = """
@@ -57,6 +60,8 @@ class WithAFile:
 
 
 class Promises(WithAFile):
+    """A subclass also gives `pretrained`, and the `capsules` that such a model finds in images."""
+
     @pytest.mark.parametrize("order", ["after-activation", "before-activation"])
     def test_our_own_levels_written_by_a_user_compute_as_they_do(self, backend, order):
         levels = {"squash": "sabour", "coupling": "uniform", "activation": "leaky-relu"}
@@ -81,6 +86,47 @@ class Promises(WithAFile):
         scales = [v for name, v in network.state().weights.items() if name.startswith("user.")]
         assert len(scales) == 2 + 4
         assert all(scale != np.float32(0.5) for scale in scales)
+
+    @pytest.mark.parametrize(
+        "line", ['model.squash = "Idea.py:Scaled"', 'network = "Idea.py:capsules"']
+    )
+    def test_pretrained_runs_a_files_code_only_when_asked(self, backend, line):
+        mark, path = self.folder / "it-ran", self.folder / "model.safetensors"
+        (self.folder / "Idea.py").write_text(f"{self.SOURCE}\nopen({str(mark)!r}, 'w').close()")
+        trial = self.trial(line)
+        network, batch = backend.build_with_user_code(trial.model, 3), self.batch(trial)
+        network.train_step(batch, 0.1)
+        model = replace(trial.model, class_dimension=network.description.class_dimension)
+        file = ModelFile(model, network.state().weights, names=tuple("abcdefghij"), seed=3)
+        path.write_bytes(file.to_bytes())
+        mark.unlink()
+        with pytest.raises(ValueError, match="run_code=True"):
+            self.pretrained(path)
+        assert not mark.exists()
+
+        callers = random.getstate()
+        loaded = self.pretrained(path, run_code=True)
+        assert (loaded.class_names, random.getstate()) == (file.names, callers)
+        expected = network.predict(batch.images)
+        np.testing.assert_allclose(self.capsules(loaded, batch.images), expected, atol=1e-5)
+        loaded.save_safetensors(path)
+        assert path.read_bytes() == file.to_bytes()
+
+    def test_pretrained_refuses_another_frameworks_code(self):
+        other = "torch" if "keras" in self.SOURCE else "tensorflow"
+        (self.folder / "Idea.py").write_text(f"import {other}\ndef squash(s): return s")
+        model = self.trial('model.squash = "Idea.py:squash"').model
+        (path := self.folder / "m").write_bytes(
+            ModelFile(model, model.initial_weights(0)).to_bytes()
+        )
+        with pytest.raises(ValueError, match=f"written for {other}"):
+            self.pretrained(path, run_code=True)
+
+    def test_looking_at_the_stages_leaves_a_users_coupling_in_place(self, backend):
+        trial = self.trial('model.coupling = "Idea.py:uniform"')
+        network, batch = backend.build_with_user_code(trial.model, 0), self.batch(trial)
+        for _ in range(2):
+            np.testing.assert_allclose(network.stages(batch, False)["routing.coupling"], 0.1)
 
     def test_logits_train_with_cross_entropy(self, backend):
         trial = self.trial('network = "Idea.py:linear"')

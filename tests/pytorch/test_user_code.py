@@ -6,7 +6,7 @@ import torch
 
 from implementations.interface import Batch
 from implementations.models import MNIST, EfficientCapsNetDescription
-from implementations.pytorch import open_backend
+from implementations.pytorch import open_backend, pretrained
 from implementations.user_code import UserCode, UserCodeError
 from tests.ideas.on_a_backend import Promises
 
@@ -17,6 +17,11 @@ def backend():
 
 
 class TestPyTorch(Promises):
+    pretrained = staticmethod(pretrained)
+
+    def capsules(self, model, images):
+        return model(torch.tensor(images).movedim(-1, 1)).numpy(force=True)
+
     SOURCE = """import os, torch
 from torch import nn
 def raises(s):

@@ -1,6 +1,7 @@
 import pytest
 import tensorflow as tf
 
+from implementations.tensorflow import pretrained
 from tests.ideas.on_a_backend import Promises
 from tests.tensorflow import small
 
@@ -11,6 +12,11 @@ def backend():
 
 
 class TestTensorFlow(Promises):
+    pretrained = staticmethod(pretrained)
+
+    def capsules(self, model, images):
+        return model(images)["capsules"].numpy()
+
     SOURCE = """import keras, tensorflow as tf
 from keras import layers
 def raises(s):

@@ -48,11 +48,11 @@ class CapsNetFindings(Findings):
 
     @property
     def audited(self) -> list[StudyFindings]:
-        return [study for study in self.studies if not _is_users(study.results.study)]
+        return [study for study in self.studies if not study.results.study.is_users]
 
     @property
     def users(self) -> list[StudyFindings]:
-        return [study for study in self.studies if _is_users(study.results.study)]
+        return [study for study in self.studies if study.results.study.is_users]
 
 
 def analyse(evidence: Evidence) -> CapsNetFindings:
@@ -91,12 +91,6 @@ def analyse_protocol(evidence: Evidence, protocol: str) -> CapsNetFindings:
     """One protocol's studies alone, with nothing on the paper."""
     paper, studies = load_paper(), load_studies(evidence, protocol)
     return CapsNetFindings(paper, {}, by_protocol(studies, evidence, paper))
-
-
-def _is_users(study: Study) -> bool:
-    """Whether it has a protocol, code or data of a user's own."""
-    own_data = bool(study.data.title) and not study.data.canonical
-    return not study.shipped or study.runs_users_code or own_data
 
 
 def _bears_on_the_paper(source: Study | Subject) -> bool:

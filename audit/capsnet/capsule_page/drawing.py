@@ -19,7 +19,7 @@ _SHADES = 4
 
 
 def picture(pixels: Values) -> str:
-    """Grey bytes (height, width) as a `data:` address."""
+    """Bytes (height, width), or in colour (height, width, 3), as a `data:` address."""
     buffer = io.BytesIO()
     Image.fromarray(pixels.astype(np.uint8)).save(buffer, "PNG")
     return f"data:image/png;base64,{b64encode(buffer.getvalue()).decode()}"
@@ -33,9 +33,9 @@ def within_decoder_range(pixels: Values, input_range: Values) -> Values:
 
 
 def sheet(pictures: Values) -> str:
-    """Pictures (rows, columns, height, width) as one."""
-    rows, _, height, _ = pictures.shape
-    return picture(pictures.swapaxes(1, 2).reshape(rows * height, -1))
+    """Pictures (rows, columns, …) as one."""
+    rows, columns, height, width, *colours = pictures.shape
+    return picture(pictures.swapaxes(1, 2).reshape(rows * height, columns * width, *colours))
 
 
 def histogram(counts: Values) -> str:

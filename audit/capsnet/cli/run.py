@@ -16,20 +16,21 @@ from audit.store.side_files import weights_step
 def weights_hint(options: RunOptions, manifest: Manifest, trained: bool) -> str | None:
     if command := evaluate_command(options, manifest):
         return f"To use the weights: {command}"
-    if trained and not (options.save_weights or manifest.study.runs_users_code):
+    if trained and not (options.save_weights or manifest.study.is_users):
         how = "`audit evaluate --protocol NAME --arm NAME`"
         return f"No weights were kept. With --save-weights, {how} can use them."
     return None
 
 
 def evaluate_command(options: RunOptions, manifest: Manifest) -> str | None:
-    """For the first arm that has weights which `audit evaluate` takes, if any has."""
+    """For the first arm that has weights, if any has. The user's own code comes first."""
     store = Path(options.store)
     side_files = (path.name.split(".") for path in (store / RECORD.folder).glob("*.*.npz"))
     with_weights = {parts[0] for parts in side_files if weights_step(parts[1]) is not None}
-    for arm, trials in manifest.trials.items():
-        needs_code = manifest.study.arms[arm].trial.user_code
-        if needs_code or with_weights.isdisjoint(trials.values()):
+    for arm in sorted(
+        manifest.trials, key=lambda arm: not manifest.study.arms[arm].trial.user_code
+    ):
+        if with_weights.isdisjoint(manifest.trials[arm].values()):
             continue
         if naming := _naming(options, manifest, arm):
             flags = naming | {
@@ -38,7 +39,8 @@ def evaluate_command(options: RunOptions, manifest: Manifest) -> str | None:
                 "--backend": options.backend,
             }
             words = (str(word) for pair in flags.items() if pair[1] is not None for word in pair)
-            return shlex.join(["audit", "evaluate", *words])
+            unnamed_code = "--weights" in flags and manifest.study.arms[arm].trial.model.user_code
+            return shlex.join(["audit", "evaluate", *words, *["--run-code"] * bool(unnamed_code)])
     return None
 
 

@@ -10,11 +10,17 @@ from audit.capsnet.probes.capsule_statistics import class_statistics
 from audit.capsnet.probes.live_decoder import masked, round_decoder
 from audit.capsnet.probes.probe import Probe, Prober, Progress
 from audit.capsnet.probes.routing import routing_views
-from audit.capsnet.stored import DECODER, INSPECTION, VIEWS, CapsuleViews, Inspection
+from audit.capsnet.stored import (
+    COLOUR_CHANNELS,
+    DECODER,
+    INSPECTION,
+    VIEWS,
+    CapsuleViews,
+    Inspection,
+)
 from audit.capsnet.weights.reading import Weights
 from audit.data.interface import View
 from audit.data.sampling import Indices
-from audit.errors import InputError
 from audit.runner.trial.scoring import outcome_of
 from audit.stats.ranking import top_classes
 from audit.store.archives import Arrays, pack_arrays
@@ -30,7 +36,6 @@ OFFSETS = np.linspace(-0.25, 0.25, 11)
 
 # The perturbations are most of the pictures. Fewer greys make them a third smaller.
 _GREY_STEP = 5
-_COLOUR = 3
 
 
 @dataclass(frozen=True)
@@ -53,8 +58,6 @@ class Inspected:
 
 
 def inspect(weights: Weights, prober: Prober, progress: Progress, live_decoder: bool) -> Inspected:
-    if weights.settings.model.image_channels == _COLOUR:
-        raise InputError(f"{weights.file.name} takes colour images, and the page draws only grey")
     probe = prober.probe(weights, view="test")
     probe.need_capsules("to look inside")
     model, network = probe.subject.model, probe.network
@@ -126,12 +129,16 @@ def _images_at(view: View, positions: Indices) -> dict[int, Array]:
 
 def _input_pictures(images: Array) -> tuple[NDArray[np.uint8], Array]:
     """On the decoder's scale of 0 to 1, widened if standardised images leave it."""
-    low, high = min(images[..., 0].min(), 0), max(images[..., 0].max(), 1)
+    low, high = min(_shown(images).min(), 0), max(_shown(images).max(), 1)
     return _pictures((images - low) / (high - low)), np.array([low, high], np.float32)
 
 
+def _shown(images: Array) -> Array:
+    return images if images.shape[-1] == COLOUR_CHANNELS else images[..., 0]
+
+
 def _pictures(images: Array) -> NDArray[np.uint8]:
-    pictures: NDArray[np.uint8] = np.rint(255 * images[..., 0]).astype(np.uint8)
+    pictures: NDArray[np.uint8] = np.rint(255 * _shown(images)).astype(np.uint8)
     return pictures
 
 
@@ -141,7 +148,8 @@ def _drawings(network: Network, capsules: Array, predicted: Labels) -> dict[str,
     def draw(vectors: Array, labels: Labels) -> NDArray[np.uint8]:
         classes = np.broadcast_to(labels, vectors.shape[:-1]).ravel()
         images = network.decode(masked(vectors.reshape(len(classes), -1), classes, total))
-        return _pictures(images).reshape(*vectors.shape[:-1], *images.shape[1:3])
+        pictures = _pictures(images)
+        return pictures.reshape(*vectors.shape[:-1], *pictures.shape[1:])
 
     total, dimension = capsules.shape[1:]
     longest = np.take_along_axis(capsules, predicted[:, :, None], axis=1)

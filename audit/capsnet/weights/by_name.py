@@ -1,5 +1,6 @@
 """Chooses the stored trials, and their weights, that a protocol and an arm stand for."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ from audit.data.registry import DATASETS
 from audit.errors import InputError
 from audit.seed_lists import named_seeds
 from audit.store.evidence import Evidence
-from audit.store.locations import default_stores
+from audit.store.locations import DEFAULT_STORE, default_stores, is_published
 from audit.store.manifest import Manifest
 from audit.study.loading import ProtocolFile, ProtocolSource, folded_name, load_protocol
 from audit.study.resolution import arm_settings
@@ -54,6 +55,7 @@ class ArmWeights:
     left_out: Mapping[int, Absence]
     notes: Sequence[str]
     """What was chosen, and what was passed over."""
+    query: ArmQuery
     permission: Permission
 
     def load(self, seed: int) -> Weights:
@@ -86,9 +88,11 @@ def find_weights(query: ArmQuery, *, every_seed: bool = False) -> ArmWeights:
     kept = {seed: chosen.weights[seed] for seed in seeds}
     notes = [*_described(chosen, kept), *version_notes, *length_notes]
     notes += [f"left out: {_why_absent(left_out)}"] if left_out else []
+    if NOT_KEPT in left_out.values():
+        notes.append(f"to train those again and keep their weights: {retraining(chosen, query)}")
     file = _protocol_file(query.protocol, chosen)
     permission = Permission(query.run_code, list(file.code.values()) if file else None)
-    return ArmWeights(chosen, kept, left_out, _with_remedy(notes) + unreadable(), permission)
+    return ArmWeights(chosen, kept, left_out, notes + unreadable(), query, permission)
 
 
 def find_trials(query: ArmQuery) -> list[NamedTrials]:
@@ -257,8 +261,11 @@ def _longest(arms: list[StoredArm], query: ArmQuery) -> tuple[StoredArm, list[st
     if not with_weights:
         seed = "" if query.seed is None else f"seed {query.seed} of "
         lines = [f"  {a.label}: {_lack(a, query.seed)}" for a in sorted(arms, key=rank)[::-1]]
+        lacking = (arm for arm in arms if NOT_KEPT in arm.absent.values())
+        if (longest := max(lacking, key=rank, default=None)) and f"({NOT_KEPT})" in "".join(lines):
+            lines.append(f"To train it again and keep its weights: {retraining(longest, query)}")
         heading = f"no weights of {seed}{arms[0].name} are stored:"
-        raise InputError("\n".join([heading, *_with_remedy(lines)]))
+        raise InputError("\n".join([heading, *lines]))
     chosen = max(with_weights, key=lambda arm: (rank(arm), arm.recency))
     rivals = [arm for arm in with_weights if rank(arm) == rank(chosen) and arm is not chosen]
     notes = [f"passed over: {arm.label}" for arm in rivals]
@@ -281,9 +288,26 @@ def _why_absent(absent: Mapping[int, Absence]) -> str:
     return ", ".join(parts)
 
 
-def _with_remedy(lines: list[str]) -> list[str]:
-    remedy = "`audit run --save-weights` keeps every seed's weights"
-    return [*lines, remedy] if any(f"({NOT_KEPT})" in line for line in lines) else lines
+def retraining(stored: StoredArm, query: ArmQuery) -> str:
+    """The command that keeps whole weights of the seed that the query names, or else of all."""
+    study, first = stored.study, min(stored.trials)
+    repeats = study.repeat(max(stored.trials)) - study.repeat(first) + 1
+    every = {"--first-seed": study.seed(study.reference, study.repeat(first)) or None}
+    data_flag, placeholder = study.data.option
+    store = query.stores[0] if query.stores else DEFAULT_STORE
+    flags = {
+        "--protocol": query.protocol if _protocol_file(query.protocol, stored) else study.source,
+        "--arm": stored.name,
+        "--budget": study.budget_name,
+        "--steps": study.budget.steps if study.stop_overridden else None,
+        "--epochs": study.budget.epochs if study.stop_overridden else None,
+        **(every | {"--trials": repeats} if query.seed is None else {"--seed": query.seed}),
+        "--backend": study.backend,
+        data_flag: None if study.data.canonical else query.data_dir or placeholder,
+        "--store": None if store == DEFAULT_STORE or is_published(store) else store,
+    }
+    words = (str(word) for pair in flags.items() if pair[1] is not None for word in pair)
+    return shlex.join(["audit", "run", *words, "--save-weights"])
 
 
 def _described(chosen: StoredArm, kept: Mapping[int, KeptWeights]) -> list[str]:

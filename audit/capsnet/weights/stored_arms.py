@@ -10,12 +10,12 @@ from typing import Literal
 from audit.analysis.results import TrialResult
 from audit.counts import counted
 from audit.errors import InputError
-from audit.runner.trial.keeping import model_rule
+from audit.runner.trial.keeping import weights_rule
 from audit.store.documents import DamagedError
 from audit.store.evidence import Evidence, Found
 from audit.store.manifest import Manifest
 from audit.store.record import RECORD, Record
-from audit.store.side_files import model_name, weights_name
+from audit.store.side_files import classifier_name, model_name, weights_name
 from audit.study.settings import Rule
 from audit.study.study import Arm, Study
 
@@ -50,7 +50,8 @@ def kept_weights(copies: Sequence[Found[Record]], rule: Rule) -> KeptWeights | A
         if chosen := TrialResult(found, None).chosen(rule):
             names = [model_name(chosen.step), weights_name(chosen.step)]
             # Only seed 0's model has the decoder.
-            for name in reversed(names) if found.value.trial.seed else names:
+            names = names[::-1] if found.value.trial.seed else names
+            for name in (*names, classifier_name(chosen.step)):
                 kept = KeptWeights(found, name)
                 if name in found.document.attachments and kept.path.exists():
                     return kept
@@ -76,10 +77,7 @@ class StoredArm:
 
     @property
     def rule(self) -> Rule:
-        """The one that picked a full-length trial's model. A holdout spares the test set."""
-        own, holdout = self.arm.settings.analysis.selection, self.arm.trial.data_settings.holdout
-        shorter = "best-validation" if holdout and own == "best-test" else own
-        return model_rule(self.study, self.arm) or shorter
+        return weights_rule(self.study, self.arm)
 
     @property
     def label(self) -> str:

@@ -24,14 +24,14 @@ class Prerequisites:
         if self._dataset:
             self._data[UserImages.name] = DATASETS[UserImages.name].identify(self._dataset)
 
-    def obstacle(self, record: Record) -> str | None:
-        """Why records such as this cannot be run here, if they cannot."""
+    def obstacle(self, record: Record, *, training: bool = True) -> str | None:
+        """Why records such as this cannot be trained here, or only scored, if they cannot."""
         trial = record.trial
         if trial.numerics != NUMERICS_VERSION:
             return "they have another numerics version"
         if trial.dataset not in DATASETS:
             return f"this release cannot read their data set, {trial.dataset}"
-        if trial.user_code and not self._run_code:
+        if (trial if training else trial.model).user_code and not self._run_code:
             return "they hold a user's code, which only --run-code runs"
         if not is_installed(trial.backend):
             return f"{trial.backend} is not installed"

@@ -12,13 +12,22 @@ from audit.checks.verify.prerequisites import Prerequisites
 from audit.counts import counted
 from audit.data.interface import View
 from audit.data.registry import DATASETS
+from audit.errors import InputError
 from audit.runner.trial.scoring import score_view
 from audit.runner.workers.remote_backend import RemoteBackend
-from audit.store.archives import unpack
+from audit.store.archives import Arrays, unpack
 from audit.store.documents import DamagedError, NewerFormatError
 from audit.store.evidence import Evidence, Found
 from audit.store.record import RECORD, Outcome, Record
-from audit.store.side_files import SCORE_STEPS, SCORES, WEIGHTS, read_scores, weights_step
+from audit.store.side_files import (
+    SCORE_STEPS,
+    SCORES,
+    WEIGHTS,
+    read_scores,
+    stored_model,
+    weights_step,
+)
+from audit.study.trial import Trial
 from implementations.interface import Array, Device, Labels, Network, State
 
 # Scores this close can change places with the rounding of another processor or other kernels.
@@ -56,10 +65,8 @@ def rescore(
     obstacles: Counter[str] = Counter()
     for found in records:
         if count := len(_stored_weights(found)):
-            if obstacle := prerequisites.obstacle(found.value):
+            if obstacle := prerequisites.obstacle(found.value, training=False):
                 obstacles[obstacle] += count
-            elif found.value.trial.model.user_code:
-                obstacles["they need a user's code, so only a replay checks them"] += count
             else:
                 by_backend[found.value.trial.backend].append(found)
     total = sum(len(_stored_weights(found)) for own in by_backend.values() for found in own)
@@ -113,8 +120,7 @@ def _rescore_record(
     dataset, place = DATASETS[trial.dataset], prerequisites.place(trial.dataset)
     dataset.prepare(place)
     views = dataset.pipeline(place, trial.data_settings).views
-    network = backend.build_fastest(trial.model, trial.model.initial_weights(trial.seed)).network
-    initial, kept = network.state().weights, evidence.attachment(found, SCORES) or {}
+    kept = evidence.attachment(found, SCORES) or {}
     evaluations = {evaluation.step: evaluation.views for evaluation in found.value.evaluations}
 
     def problems(name: str, step: int) -> Iterator[str]:
@@ -122,14 +128,11 @@ def _rescore_record(
             RECORD, found.key, name, found.document.attachments[name]
         )
         saved, arrays = unpack(WEIGHTS, content, name)
-        shapes = {key: values.shape for key, values in initial.items()}
         if (saved.trial.id, saved.step) != (found.key, step) or step not in evaluations:
             yield "they are another trial's, or another checkpoint's"
-        elif any(v.dtype.kind not in "fiub" or v.shape != shapes.get(k) for k, v in arrays.items()):
+        elif (network := _network(backend, trial, arrays, step)) is None:
             yield "they do not fit the trial's network"
         else:
-            # A model may be stored without its decoder, which scoring does not use.
-            network.restore(State({**initial, **arrays}))
             for view in (view for view in _VIEWS if view in views):
                 scored = _score(network, views[view], read_scores(kept, view, step))
                 if problem := disagreement(evaluations[step].get(view), scored):
@@ -140,6 +143,25 @@ def _rescore_record(
             yield Rescore(found.key, name, next(problems(name, step), None))
         except (DamagedError, NewerFormatError) as error:
             yield Rescore(found.key, name, str(error))
+
+
+def _network(backend: RemoteBackend, trial: Trial, arrays: Arrays, step: int) -> Network | None:
+    """None if the arrays do not fit it."""
+    if any(values.dtype.kind not in "fiub" for values in arrays.values()):
+        return None
+    if trial.model.user_code:
+        model = stored_model(trial.model, arrays)
+        try:
+            return backend.build_with_user_code(model, arrays, trial.seed, step)[0]
+        except InputError:
+            return None
+    network = backend.build_fastest(trial.model, trial.model.initial_weights(trial.seed)).network
+    initial = network.state().weights
+    if any(name not in initial or v.shape != initial[name].shape for name, v in arrays.items()):
+        return None
+    # A model may be stored without its decoder, which scoring does not use.
+    network.restore(State({**initial, **arrays}))
+    return network
 
 
 def _score(network: Network, view: View, stored: tuple[Array, Labels] | None) -> Scored:

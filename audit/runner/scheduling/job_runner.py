@@ -24,7 +24,7 @@ from audit.store.documents import DamagedError
 from audit.store.end_states import keep_end_state
 from audit.store.record import FAILURE, Failure, Record
 from audit.store.saving import save_record
-from audit.store.side_files import SCORES, is_dispensable
+from audit.store.side_files import SCORES, is_whole_weights
 from audit.store.store import Store
 
 Result = Literal["finished", "diverged", "failed", "stored", "paused", "locked"]
@@ -81,7 +81,7 @@ class JobRunner:
             why = "in place of the published record" if copied else "for its side files"
             self.progress.say(f"{job.label}: training it again, as asked, {why}")
             had = found.record.attachments
-            weights = keep.weights or any(map(is_dispensable, had))
+            weights = keep.weights or any(map(is_whole_weights, had))
             keep = keep.model_copy(
                 update={"scores": keep.scores or SCORES in had, "weights": weights}
             )

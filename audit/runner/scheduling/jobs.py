@@ -11,7 +11,7 @@ from audit.runner.trial.workload import Workload
 from audit.store.checkpoint import Position, checkpoint_paths, furthest_checkpoint
 from audit.store.documents import DamagedError, Document, NewerFormatError
 from audit.store.record import RECORD, Record
-from audit.store.side_files import SCORES, can_keep_scores, check_side_files, is_dispensable
+from audit.store.side_files import SCORES, can_keep_scores, check_side_files, is_whole_weights
 from audit.store.store import Store
 from audit.study.trial import Trial
 
@@ -90,7 +90,7 @@ def _check_record(store: Store, job: Job, found: JobState) -> None:
             found.lacking.append("it was stored without its class scores")
         if job.keep.models and not found.record.value.training_errors:
             found.lacking.append("it was stored without its model")
-        weightless = not any(is_dispensable(n) and not problem for n, problem in problems.items())
+        weightless = not any(is_whole_weights(n) and not problem for n, problem in problems.items())
     found.complete = not (
         (job.retrain_for_side_files and found.lacking)
         or (job.retrain_for_weights and weightless)

@@ -14,7 +14,7 @@ from audit.runner.scheduling.jobs import Job, JobState, job_state
 from audit.runner.scheduling.notes import reuse_notes, study_notes
 from audit.runner.scheduling.registration import registered
 from audit.runner.scheduling.reuse import retrain_copied, reusable, waive_scores
-from audit.runner.trial.keeping import Keeping, model_rule
+from audit.runner.trial.keeping import Keeping, model_rule, weights_rule
 from audit.runner.trial.task import Computation
 from audit.runner.trial.workload import Workload
 from audit.runner.workers.hardware import usable_cores
@@ -227,10 +227,17 @@ def _expand(
     # Arms left out count too: otherwise running them later would mean training again.
     keep: dict[str, set[Keep]] = defaultdict(set)
     models: dict[str, set[Rule]] = defaultdict(set)
+    classifiers: dict[str, set[Rule]] = defaultdict(set)
+    is_users = study.is_users
     for name, arm in study.arms.items():
         keep[arm.same_trials_as or name].update(arm.keep)
         if rule := model_rule(study, arm):
             models[arm.same_trials_as or name].add(rule)
+        if is_users:
+            classifiers[arm.same_trials_as or name].add(weights_rule(study, arm))
+            # A full-length trial's model has the decoder already, if its seed is 0.
+            if not rule or arm.trial.seed:
+                keep[arm.same_trials_as or name].add("weights")
     leaders = {name: study.arms[name].same_trials_as or name for name in arms}
     workloads = {
         name: Workload.of(study.arms[name].trial, study.data, len(models[name]))
@@ -255,6 +262,7 @@ def _expand(
                         scores="scores" in keep[leader],
                         weights=options.save_weights or (repeat == 0 and "weights" in keep[leader]),
                         models=frozenset(models[leader]),
+                        classifiers=frozenset(classifiers[leader]),
                     ),
                     computation=stock if trial.user_code else options.computation,
                     retrain_for_weights=options.save_weights,

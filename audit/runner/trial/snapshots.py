@@ -15,6 +15,7 @@ from audit.store.side_files import (
     SCORES,
     WEIGHTS,
     SavedWeights,
+    classifier_name,
     decoder_tensors,
     model_name,
     pack_scores,
@@ -44,6 +45,8 @@ class Snapshots:
         for step in keep.model_steps(record.evaluations):
             left_out = decoder_tensors(trial.model) if trial.seed else set()
             files[model_name(step)] = self._pack(record, step, left_out, compress=True)
+        for step in keep.classifier_steps(record.evaluations):
+            files[classifier_name(step)] = self._pack(record, step, decoder_tensors(trial.model))
         if keep.weights:
             files |= {weights_name(step): self._pack(record, step) for step in self.weights}
         return files

@@ -2,6 +2,7 @@
 
 const KERNEL = 3;
 const LEAK = 0.2;
+const COLOURS = 3;
 const ARRAY_TYPES = { Int8Array, Int16Array, Float32Array };
 
 async function unpack({ type, deflated }) {
@@ -91,7 +92,8 @@ const LOGITS = {
   },
 };
 
-// Resolves to a function that paints one class's standardised values, channels side by side.
+// Resolves to a function that paints one class's standardised values: three channels as
+// colours, and two side by side.
 async function loadPainter(data, canvas) {
   const { side, channels } = data;
   const layers = await Promise.all(data.layers.map(unpackLayer));
@@ -106,12 +108,14 @@ async function loadPainter(data, canvas) {
     const capsules = new Float32Array(means.length);
     capsules.set(change.map((x, n) => means[start + n] + x), start);
 
-    const image = new ImageData(side * channels, side);
+    const image = new ImageData(canvas.width, side);
+    image.data.fill(255);
     LOGITS[data.kind](capsules, layers).forEach((logit, n) => {
       const pixel = Math.floor(n / channels), row = Math.floor(pixel / side);
       const place = (row * channels + (n % channels)) * side + (pixel % side);
-      const grey = 255 / (1 + Math.exp(-logit));
-      image.data.set([grey, grey, grey, 255], 4 * place);
+      const level = 255 / (1 + Math.exp(-logit));
+      if (channels === COLOURS) image.data[4 * pixel + (n % COLOURS)] = level;
+      else image.data.set([level, level, level], 4 * place);
     });
     canvas.getContext("2d").putImageData(image, 0, 0);
   };
