@@ -70,6 +70,8 @@ class CapsuleModel(keras.Model):
         self.assign_weights(description.initial_weights(seed) if weights is None else weights)
 
     def get_config(self) -> dict[str, Any]:
+        for code in self._model_file().description.user_code.values():
+            raise NotImplementedError(f"Keras would save this without {code}; use save_safetensors")
         options = {"name": self.name, "trainable": self.trainable, "dtype": self.dtype}
         return {"description": asdict(self.description), **options}
 

@@ -1,6 +1,6 @@
 """Trained models from safetensors files."""
 
-from implementations.model_file import FilePath, ModelFile, check_fit, read_pretrained
+from implementations.model_file import FilePath, ModelFile, read_pretrained
 from implementations.randomness import global_generators_kept
 from implementations.tensorflow.backend import MODELS, USER_MODELS
 from implementations.tensorflow.capsule_model import CapsuleModel
@@ -21,7 +21,6 @@ def model_of(file: ModelFile, *, run_code: bool = False) -> CapsuleModel:
     if codes := description.user_code.values():
         with global_generators_kept(), all_explained(codes):
             model = USER_MODELS[type(description)](description, file.seed)
-        check_fit({name: tuple(w.shape) for name, w in model.named_weights().items()}, file.weights)
         model.assign_weights(file.weights)
     else:
         model = MODELS[type(description)](description, weights=file.weights)

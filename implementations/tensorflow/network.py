@@ -14,6 +14,7 @@ from implementations.parameters import Layer
 from implementations.tensorflow.adam import Adam
 from implementations.tensorflow.capsule_model import CapsuleModel
 from implementations.tensorflow.taps import Stages
+from implementations.tensorflow.user_models import without_numbering
 
 TensorFunction = Callable[..., tf.Tensor]
 
@@ -89,8 +90,8 @@ class KerasNetwork:
     def restore(self, state: State) -> None:
         self._model.assign_weights(state.weights)
         for moments, saved in (
-            (self._adam.first_moments, state.first_moments),
-            (self._adam.second_moments, state.second_moments),
+            (self._adam.first_moments, without_numbering(state.first_moments)),
+            (self._adam.second_moments, without_numbering(state.second_moments)),
         ):
             for name, moment in moments.items():
                 kept = state.step and saved

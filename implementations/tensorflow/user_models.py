@@ -1,18 +1,23 @@
 """Models with a user's code in them. All of the user's variables are under `user.`."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import keras
 import tensorflow as tf
 
+from implementations.interface import Array
+from implementations.model_file import check_fit
 from implementations.models import EfficientCapsNetDescription, UserNetworkDescription
 from implementations.randomness import random_stream, seed_global_generators
 from implementations.tensorflow.capsule_model import CapsuleModel
 from implementations.tensorflow.efficient_capsnet import EfficientCapsNet
 from implementations.tensorflow.taps import Stages
 from implementations.user_code import UserCode, UserCodeError
+
+T = TypeVar("T")
 
 
 class Part(keras.layers.Layer):
@@ -34,7 +39,17 @@ class Part(keras.layers.Layer):
         return y
 
 
-class WithUserParts(EfficientCapsNet):
+class _WithUsersVariables(CapsuleModel):
+    def named_weights(self) -> dict[str, keras.Variable]:
+        return super().named_weights() | _named(getattr(self, "user", {}))
+
+    def assign_weights(self, weights: Mapping[str, Array]) -> None:
+        weights = without_numbering(weights)
+        check_fit({name: tuple(w.shape) for name, w in self.named_weights().items()}, weights)
+        super().assign_weights(weights)
+
+
+class WithUserParts(_WithUsersVariables, EfficientCapsNet):
     """Our own variables start as the baseline's do, so that the two stay paired."""
 
     def __init__(self, description: EfficientCapsNetDescription, seed: int) -> None:
@@ -71,11 +86,8 @@ class WithUserParts(EfficientCapsNet):
     def infer_capsules(self, images: tf.Tensor) -> tf.Tensor:
         return self.class_capsules(images)
 
-    def named_weights(self) -> dict[str, keras.Variable]:
-        return super().named_weights() | _named(getattr(self, "user", {}))
 
-
-class UserModel(CapsuleModel):
+class UserModel(_WithUsersVariables):
     description: UserNetworkDescription
 
     def __init__(self, description: UserNetworkDescription, seed: int) -> None:
@@ -96,21 +108,22 @@ class UserModel(CapsuleModel):
         output = self.user["network"](images, training=training)
         return tensor_from(self.description.network, output)
 
+    def call(self, inputs: tf.Tensor | Sequence[tf.Tensor], training: bool = False) -> Stages:
+        outputs = super().call(inputs, training)
+        return {"logits": outputs["capsules"]} if self.description.returns_logits else outputs
+
     def infer_capsules(self, images: tf.Tensor) -> tf.Tensor:
         self.description.check_capsules()
         return self.class_capsules(images)
 
     def loss_terms(self, outputs: Stages, labels: tf.Tensor, targets: tf.Tensor) -> Stages:
         if self.description.returns_logits:
-            chosen = tf.gather(tf.nn.log_softmax(outputs["capsules"]), labels, batch_dims=1)
+            chosen = tf.gather(tf.nn.log_softmax(outputs["logits"]), labels, batch_dims=1)
             terms = {"loss": -tf.reduce_mean(chosen)}
         else:
             terms = super().loss_terms(outputs, labels, targets)
         # As `fit` would add them: its regularisers, and what it gave to `add_loss`.
         return terms | {"loss": sum(self.user["network"].losses, terms["loss"])}
-
-    def named_weights(self) -> dict[str, keras.Variable]:
-        return super().named_weights() | _named(getattr(self, "user", {}))
 
 
 def _named(layers: Mapping[str, keras.layers.Layer]) -> dict[str, keras.Variable]:
@@ -120,7 +133,12 @@ def _named(layers: Mapping[str, keras.layers.Layer]) -> dict[str, keras.Variable
         for place, layer in layers.items()
         for n, variable in enumerate(layer.variables)
     }
-    return dict(once.values())
+    return without_numbering(dict(once.values()))
+
+
+def without_numbering(named: Mapping[str, T]) -> dict[str, T]:
+    """Keras numbers unnamed variables through the process. Earlier releases stored the numbers."""
+    return {re.sub(r"\.variable_\d+$", ".variable", name): each for name, each in named.items()}
 
 
 def loaded(code: UserCode, seed: int, model: CapsuleModel | None = None) -> Callable[..., Any]:

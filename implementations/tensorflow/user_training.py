@@ -69,7 +69,8 @@ class UserTrainedNetwork(KerasNetwork):
         if self._user_loss is None or (code := self._training.loss) is None:
             return super()._loss(outputs, labels, targets)
         own_labels = labels[:, 0] if self.description.objects == 1 else labels
-        loss = tensor_from(code, self._user_loss(outputs["capsules"], own_labels))
+        output = outputs["logits" if self.description.returns_logits else "capsules"]
+        loss = tensor_from(code, self._user_loss(output, own_labels))
         self._training.check_loss(tuple(loss.shape) if loss.shape.rank else ())
         loss = tf.cast(tf.reshape(loss, ()), self._dtype)
         if self._model.decoder:

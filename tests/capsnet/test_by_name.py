@@ -301,9 +301,8 @@ def test_the_hint_after_a_run_scores_that_runs_weights():
     assert hint(run(study(data_dir=own)), dataset=own) == ["--protocol", "--arm", "--dataset"]
 
 
-def test_weights_that_need_a_users_code_get_no_hint_and_are_refused():
+def test_the_hint_allows_the_code_that_the_weights_need():
     Path("idea.py").write_text("def squash(capsules):\n    return capsules\n")
-    made = run(study(text=PROTOCOL.replace("conv1.maps", 'squash = "idea.py:squash"\nconv1.maps')))
-    assert hint(made) is None
-    result = command("evaluate", "--protocol", FILE, "--arm", "code")
-    assert (result.exit_code, "idea.py:squash" in result.stderr) == (2, True)
+    text = PROTOCOL.replace("conv1.maps", 'squash = "idea.py:squash"\nconv1.maps')
+    assert hint(run(study(text=text))) == ["--protocol", "--arm"]
+    assert hint(run(study(text=text, stop=Stop(steps=10)))) == ["--weights", "--run-code"]

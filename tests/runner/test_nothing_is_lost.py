@@ -173,7 +173,8 @@ def test_an_older_copy_of_the_store_takes_no_trial_back(work, undisturbed):
 
 
 def test_a_failed_write_of_optional_weights_leaves_the_record(work, undisturbed):
-    (weights,) = undisturbed.files("records/*.weights-*")
+    first = Evidence([undisturbed.folder / "runs"]).manifests()[0].trials["code"][0]
+    (weights,) = undisturbed.files(f"records/{first}.weights-*")
     (work.folder / "runs" / "records" / weights.name / "in the way").mkdir(parents=True)
     assert weights.name in work.run(expect=1).stderr
     assert work.results().items() < undisturbed.results().items()

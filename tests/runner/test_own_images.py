@@ -39,7 +39,7 @@ def test_a_store_outlives_its_data_and_decides_no_claim(work):
     label = records[0].data.label
     verified = work.audit("verify", "--dataset", "my pets", "--max-steps", 10).stdout
     assert verified.count("identical") == 2
-    assert "1 set of weights scored again, 0 differing" in verified
+    assert "2 sets of weights scored again, 0 differing" in verified
 
     shutil.rmtree(work.folder / "my pets")
     assert label in work.audit("status").stdout

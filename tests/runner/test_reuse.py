@@ -1,6 +1,8 @@
 """A user's protocol takes trials from the published evidence, and a shipped one trains them."""
 
 import json
+import re
+import shlex
 import shutil
 
 import pytest
@@ -44,6 +46,19 @@ def test_a_baseline_published_without_scores_is_trained_only_for_an_ensemble(
     plan = api.plan("own.toml", budget="standard", trials=2, **options)
     assert plan.reused == reused
     assert not any("class scores" in note for note in plan.notes)
+
+
+def test_a_reused_baseline_names_the_command_that_brings_its_weights(work, undisturbed):
+    unpublished = shutil.ignore_patterns("*.weights-*", "*.classifier-*")
+    shutil.copytree(
+        undisturbed.folder / "runs", work.folder / "reports/evidence", ignore=unpublished
+    )
+    assert "2 reused" in work.run("--arm", "code").stdout
+    evaluate = ("evaluate", "--protocol", "tiny.toml", "--arm", "code", "--examples", 9)
+    refusal = work.audit(*evaluate, expect=2).stderr
+    (offered,) = re.findall("audit (run .*)", refusal)
+    assert "2 finished" in work.audit(*shlex.split(offered), "--jobs", 1).stdout
+    assert len(work.files("records/*.weights-*")) == 2
 
 
 def test_a_run_copies_what_is_sound_says_so_and_can_train_it_after_all(work, undisturbed):

@@ -57,15 +57,16 @@ def test_side_files_hold_the_ensembles_checkpoint_and_agree_with_the_record(undi
         stored, again = chosen.views["test"], read_scores(arrays, "test", chosen.step)
         # Rounding the scores can turn a near tie.
         assert len(set(stored.wrong) ^ set(outcome_of(*again).wrong)) < 0.02 * stored.examples
-    (path,) = undisturbed.files("records/*.weights-*.npz")
-    saved, _ = unpack(WEIGHTS, path, path)
-    assert (saved.trial.seed, saved.step, saved.trial.data["holdout"]) == (0, 40, False)
+    for kind, seed in (("weights", 0), ("classifier", 1)):
+        saved = [unpack(WEIGHTS, p, p)[0] for p in undisturbed.files(f"records/*.{kind}-*.npz")]
+        kept = {(each.trial.seed, each.trial.data["holdout"]) for each in saved}
+        assert kept == {(seed, False), (seed, True)}
 
 
 def test_asking_for_weights_later_retrains_only_trials_without_them(work, undisturbed):
     shutil.copytree(undisturbed.folder / "runs", work.folder / "runs")
-    assert "3 finished, 1 already stored" in work.run("--save-weights").stdout
-    assert len(work.files("replaced/*/records/*.json")) == 3
+    assert "2 finished, 2 already stored" in work.run("--save-weights").stdout
+    assert len(work.files("replaced/*/records/*.json")) == 2
     for key, (record, files) in work.results().items():
         assert record == undisturbed.results()[key][0]
         assert {SCORES, "weights-40"} <= set(files)
@@ -73,7 +74,8 @@ def test_asking_for_weights_later_retrains_only_trials_without_them(work, undist
 
 def test_weights_may_be_deleted(work, undisturbed):
     shutil.copytree(undisturbed.folder / "runs", work.folder / "runs")
-    work.files("records/*.weights-*")[0].unlink()
+    for path in (*work.files("records/*.weights-*"), *work.files("records/*.classifier-*")):
+        path.unlink()
     assert "4 already stored" in work.run().stdout
     work.audit("verify", "--sample", 0)
     assert "1 finished" in work.run("--arm", "code", "--trials", 1, "--save-weights").stdout
@@ -184,7 +186,8 @@ def test_a_very_large_test_keeps_counts_only(work):
     outcome = work.records()[0].evaluations[-1].views["shift-6"]
     assert (outcome.examples, outcome.wrong) == (101_000, None)
     assert outcome.failed <= outcome.missed <= 2 * outcome.failed
-    assert sum(path.stat().st_size for path in work.files("records/*")) < 10_000
+    results = set(work.files("records/*")) - set(work.files("records/*.weights-*"))
+    assert sum(path.stat().st_size for path in results) < 10_000
 
 
 def test_a_terminal_gets_a_live_display_and_a_pipe_plain_lines(work):

@@ -1,7 +1,12 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import tensorflow as tf
 
+from implementations.model_file import ModelFile
 from implementations.tensorflow import pretrained
+from implementations.tensorflow.loading import model_of
 from tests.ideas.on_a_backend import Promises
 from tests.tensorflow import small
 
@@ -77,3 +82,28 @@ def regularised():
         trial = self.trial('network = "Idea.py:regularised"')
         loss = backend.build_with_user_code(trial.model, 0).train_step(self.batch(trial), 0.01)
         assert loss == pytest.approx(2.302585 + 0.5 * 10)
+
+    def test_a_loaded_network_gives_logits_and_exports_but_keras_does_not_save_it(self, backend):
+        trial = self.trial('network = "Idea.py:linear"')
+        network, images = backend.build_with_user_code(trial.model, 0), self.batch(trial).images
+        file = ModelFile(network.description, network.state().weights)
+        model = model_of(file, run_code=True)
+        shares = tf.nn.softmax(model(images)["logits"])
+        np.testing.assert_allclose(shares, network.scores(images), atol=1e-3)
+        model.export(self.folder / "exported", verbose=False)
+        with pytest.raises(NotImplementedError, match="save_safetensors"):
+            model.save(self.folder / "model.keras")
+
+    def test_a_state_is_restored_however_keras_numbered_its_unnamed_variables(self, backend):
+        trial = self.trial('model.squash = "Idea.py:Scaled"')
+        first, second = (backend.build_with_user_code(trial.model, 0) for _ in range(2))
+        first.train_step(self.batch(trial), 0.1)
+        state = first.state()
+        numbered = {
+            part: {name.replace(".variable", ".variable_7"): a for name, a in arrays.items()}
+            for part, arrays in vars(state).items()
+            if part != "step"
+        }
+        assert numbered["weights"].keys() != state.weights.keys()
+        second.restore(replace(state, **numbered))
+        np.testing.assert_equal(vars(second.state()), vars(state))

@@ -290,6 +290,8 @@ def _why_absent(absent: Mapping[int, Absence]) -> str:
 
 def retraining(stored: StoredArm, query: ArmQuery) -> str:
     """The command that keeps whole weights of the seed that the query names, or else of all."""
+    if not isinstance(query.protocol, str | Path):
+        return f"run it with arms=[{stored.name!r}] and save_weights=True"
     study, first = stored.study, min(stored.trials)
     repeats = study.repeat(max(stored.trials)) - study.repeat(first) + 1
     every = {"--first-seed": study.seed(study.reference, study.repeat(first)) or None}

@@ -158,8 +158,8 @@ def _disk_bytes(job: Job, plan: Plan) -> int:
         size += checkpoints * views * sizes["test"] * trial.model.classes * _BYTES_PER_SCORE
     if job.keep.weights:
         size += most_selected(trial) * _parameters(trial.model) * _BYTES_PER_WEIGHT
-    if job.keep.models:
-        left_out = decoder_tensors(trial.model) if trial.seed else set()
+    if rules := job.keep.models or (not job.keep.weights and job.keep.classifiers):
+        left_out = set() if job.keep.models and not trial.seed else decoder_tensors(trial.model)
         kept = sum(p.size for p in trial.model.parameters() if p.name not in left_out)
-        size += len(job.keep.models) * kept * _BYTES_PER_WEIGHT
+        size += len(rules) * kept * _BYTES_PER_WEIGHT
     return round(size)

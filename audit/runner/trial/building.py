@@ -19,7 +19,6 @@ from implementations.interface import (
     UserTraining,
     UserTrainingBackend,
 )
-from implementations.model_file import check_fit
 from implementations.models import Description
 
 
@@ -51,11 +50,10 @@ def build_trained(backend: Backend, model: Description, state: State, seed: int)
         raise NotImplementedError("it cannot run FILE.py:NAME")
     network = backend.build_with_user_code(model, seed)
     try:
-        check_fit({name: w.shape for name, w in network.state().weights.items()}, state.weights)
+        network.restore(state)
     except ValueError as error:
         codes = ", ".join(map(str, model.user_code.values()))
         raise InputError(f"these weights are not for {codes} on this backend: {error}") from None
-    network.restore(state)
     return network
 
 
