@@ -28,6 +28,7 @@ __all__ = [
     "AuditError",
     "InputError",
     "load_curves",
+    "load_model",
     "load_predictions",
     "load_results",
     "plan",
@@ -100,6 +101,25 @@ def load_predictions(
     table, notes = predictions_table(trials, checkpoint, view, query["data_dir"])
     _say([*trials.notes, *notes])
     return table
+
+
+def load_model(
+    protocol: Protocol,
+    arm: str,
+    *,
+    framework: str | None = None,
+    run_code: bool = False,
+    **which: Any,
+) -> Any:
+    """One trial's trained network, as a PyTorch module or a Keras model. Imports that framework.
+
+    The code that the protocol names now may run. Any other stored code needs `run_code`.
+    `which` is as for `load_curves`, with the lowest seed by default.
+    """
+    query = _query(protocol, arm, which) | {"run_code": run_code is True}
+    model, notes = registry.load_model(framework, **query)
+    _say(notes)
+    return model
 
 
 def report(out: str | Path, stores: Stores = None, *, protocol: Protocol | None = None) -> None:

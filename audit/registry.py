@@ -3,7 +3,7 @@
 Each function imports what it returns, so that a command loads only what it uses.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -94,6 +94,13 @@ def find_trials(**query: Any) -> "list[NamedTrials]":
     from audit.capsnet.weights import by_name
 
     return by_name.find_trials(by_name.ArmQuery(**query))
+
+
+def load_model(framework: str | None, **query: Any) -> tuple[Any, Sequence[str]]:
+    """One trial's, as a module of that framework, and notes. It takes the same fields."""
+    from audit.capsnet.weights import by_name, in_process
+
+    return in_process.load_model(by_name.ArmQuery(**query), framework)
 
 
 def paper() -> "Paper":

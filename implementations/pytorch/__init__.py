@@ -9,6 +9,14 @@ from implementations.pytorch.backend import open_backend
 from implementations.pytorch.capsnet import CapsNet
 from implementations.pytorch.capsules import lengths, margin_loss
 from implementations.pytorch.efficient_capsnet import EfficientCapsNet
-from implementations.pytorch.loading import pretrained
+from implementations.pytorch.loading import model_of, pretrained
 
-__all__ = ["CapsNet", "EfficientCapsNet", "lengths", "margin_loss", "open_backend", "pretrained"]
+__all__ = [
+    "CapsNet",
+    "EfficientCapsNet",
+    "lengths",
+    "margin_loss",
+    "model_of",
+    "open_backend",
+    "pretrained",
+]

@@ -18,13 +18,14 @@ from implementations.interface import Backend, Device
 if TYPE_CHECKING:
     from implementations.tensorflow.capsnet import CapsNet
     from implementations.tensorflow.efficient_capsnet import EfficientCapsNet
-    from implementations.tensorflow.loading import pretrained
+    from implementations.tensorflow.loading import model_of, pretrained
     from implementations.tensorflow.losses import margin_loss, reconstruction_mse
 
 __all__ = [
     "CapsNet",
     "EfficientCapsNet",
     "margin_loss",
+    "model_of",
     "open_backend",
     "pretrained",
     "reconstruction_mse",
@@ -34,6 +35,7 @@ _DEFINED_IN = {
     "CapsNet": "capsnet",
     "EfficientCapsNet": "efficient_capsnet",
     "margin_loss": "losses",
+    "model_of": "loading",
     "pretrained": "loading",
     "reconstruction_mse": "losses",
 }
