@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from audit.analysis.named_trials import NamedTrials
+from audit.analysis.named_trials import NamedTrials, data_keyword, require_same_data
 from audit.analysis.selection import RULES, select
 from audit.counts import counted
 from audit.data.interface import DataIdentity
@@ -93,13 +93,13 @@ def _evaluation(record: Record, checkpoint: str | int, place: str) -> Evaluation
 
 def _labels(record: Record, data: DataIdentity, view: str, path: Path | None, place: str) -> Labels:
     """A record holds none, so they are read from the data that it was trained on."""
-    option = data.option[0].removeprefix("--").replace("-", "_")
-    needed = f"{place} kept no labels, so they are read from {data.label}; give that as {option}="
-    if data.name not in DATASETS or (path is None and data.image_shape):
-        raise InputError(needed)
+    if path is None and not data.canonical:
+        raise InputError(
+            f"{place} kept no labels, so they are read from {data.label}; "
+            f"give that as {data_keyword(data)}="
+        )
+    require_same_data(data, path)
     dataset = DATASETS[data.name]
-    if dataset.identify(path) != data:
-        raise InputError(f"{needed}, since {path or 'the default place'} holds other data")
     dataset.prepare(path)
     examples = dataset.pipeline(path, record.trial.data_settings).views[view]
     return np.concatenate([examples.chunk(index)[1] for index in range(examples.chunks)])

@@ -113,8 +113,9 @@ def test_a_users_classes_are_named_and_only_the_same_images_give_labels():
     assert table.predicted_name.tolist() == [("cat", "dog")[each] for each in table.predicted]
     with pytest.raises(api.InputError, match=r"read from pets .* dataset=$"):
         api.load_predictions(protocol, "code")
-    with pytest.raises(api.InputError, match="others holds other data"):
-        api.load_predictions(protocol, "code", dataset="others")
+    for load in (api.load_predictions, api.load_curves):
+        with pytest.raises(api.InputError, match="others holds other data"):
+            load(protocol, "code", dataset="others")
 
 
 def test_a_diverged_trial_has_its_curve_and_no_last_checkpoint():

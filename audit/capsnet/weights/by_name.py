@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from audit.analysis.named_trials import NamedTrials
+from audit.analysis.named_trials import NamedTrials, require_same_data
 from audit.analysis.results import of_protocol
 from audit.capsnet.weights.permission import Permission
 from audit.capsnet.weights.reading import Weights, load_weights
@@ -109,6 +109,8 @@ def find_trials(query: ArmQuery) -> list[NamedTrials]:
     damaged = [f"left out: {problem}" for problem in sorted(evidence.damaged)]
     if not found:
         raise InputError("\n".join([str(refusals[0]), *damaged]))
+    for data in {trials.study.data for trials in found} if query.data_dir else ():
+        require_same_data(data, query.data_dir)
     return [replace(trials, notes=[*trials.notes, *damaged]) for trials in found]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pkgutil import resolve_name
 from typing import Any
 
+from audit.analysis.named_trials import require_same_data
 from audit.capsnet.weights.by_name import ArmQuery, find_weights
 from audit.errors import InputError, unknown_name
 from audit.runner.workers.process import checked_backend
@@ -17,6 +18,8 @@ def load_model(query: ArmQuery, framework: str | None) -> tuple[Any, Sequence[st
     if framework is not None and (framework := framework.lower()) not in BUILT_IN:
         raise InputError(f"framework: {unknown_name('framework', framework, BUILT_IN)}")
     arm = find_weights(query)
+    if query.data_dir:
+        require_same_data(arm.stored.study.data, query.data_dir)
     weights, trained_on = arm.load(min(arm.seeds)), arm.stored.arm.trial.backend
     if trained_on not in BUILT_IN and framework is None:
         raise InputError(
