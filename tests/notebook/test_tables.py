@@ -54,6 +54,8 @@ def test_a_name_stands_for_the_longest_trials_of_the_arm_as_it_is_now(stored, ca
     api.run(changed, arms=["code"], steps=5, **RUN)
     assert set(api.load_curves(changed, "code").steps) == {5}
     assert set(api.load_curves(protocol, "code").steps) == {40}
+    del protocol["arms"]["holdout"]
+    assert set(api.load_curves(protocol).arm) == {"code"}
 
 
 def test_predictions_give_the_tables_errors_under_every_rule(stored):

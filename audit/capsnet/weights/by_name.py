@@ -1,10 +1,10 @@
 """Chooses the stored trials, and their weights, that a protocol and an arm stand for."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from audit.analysis.named_trials import NamedTrials, require_same_data
@@ -29,6 +29,8 @@ _PICKED: dict[Rule, str] = {
     "best-validation": "the checkpoint with the fewest validation errors",
     "last": "the last checkpoint",
 }
+_Defined = Callable[[DataIdentity], Mapping[str, Settings]]
+"""The arms that the protocol now has on that data."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,8 @@ def find_weights(query: ArmQuery, *, every_seed: bool = False) -> ArmWeights:
         return [f"left out: {problem}" for problem in sorted(problems)]
 
     try:
-        arms, version_notes = _lengths(_of_protocol(evidence, query.protocol), stores, query)
+        manifests, defined = _of_protocol(evidence, query.protocol), _as_defined(query.protocol)
+        arms, version_notes = _lengths(manifests, stores, query, defined)
         chosen, length_notes = _longest(arms, query)
     except InputError as error:
         searched = f"Searched: {', '.join(map(str, roots)) or 'no store; name one with --store'}"
@@ -90,20 +93,23 @@ def find_weights(query: ArmQuery, *, every_seed: bool = False) -> ArmWeights:
     notes += [f"left out: {_why_absent(left_out)}"] if left_out else []
     if NOT_KEPT in left_out.values():
         notes.append(f"to train those again and keep their weights: {retraining(chosen, query)}")
-    file = _protocol_file(query.protocol, chosen)
+    file = _protocol_file(query.protocol, chosen.study.data)
     permission = Permission(query.run_code, list(file.code.values()) if file else None)
     return ArmWeights(chosen, kept, left_out, notes + unreadable(), query, permission)
 
 
 def find_trials(query: ArmQuery) -> list[NamedTrials]:
-    """Whether or not they kept weights. A query that names no arm stands for each that has any."""
+    """Whether or not they kept weights. Without an arm, all that the protocol still has."""
     roots = query.stores or default_stores(own_first=True)
     evidence, stores = Evidence(roots), [Evidence([root]) for root in roots]
-    manifests = _of_protocol(evidence, query.protocol)
+    manifests, defined = _of_protocol(evidence, query.protocol), _as_defined(query.protocol)
+    stored = {name: m.study.data for m in manifests for name in m.trials}
+    current = [name for name, data in stored.items() if name in defined(data)]
     found, refusals = [], []
-    for name in [query.arm] if query.arm else dict.fromkeys(a for m in manifests for a in m.trials):
+    for name in [query.arm] if query.arm else current or stored:
         try:
-            found.append(_named_trials(manifests, evidence, stores, replace(query, arm=name)))
+            own = replace(query, arm=name)
+            found.append(_named_trials(*_lengths(manifests, stores, own, defined), evidence, own))
         except InputError as error:
             refusals.append(error)
     damaged = [f"left out: {problem}" for problem in sorted(evidence.damaged)]
@@ -115,10 +121,9 @@ def find_trials(query: ArmQuery) -> list[NamedTrials]:
 
 
 def _named_trials(
-    manifests: list[Manifest], evidence: Evidence, stores: list[Evidence], query: ArmQuery
+    arms: list[StoredArm], notes: list[str], evidence: Evidence, query: ArmQuery
 ) -> NamedTrials:
     """The longest of which a trial has ended, or else the longest that has begun."""
-    arms, notes = _lengths(manifests, stores, query)
     begun: list[NamedTrials] = []
     for arm in sorted(arms, key=lambda arm: (_rank(arm, query), arm.recency), reverse=True):
         keys = {seed: key for seed, key in arm.trials.items() if query.seed in (None, seed)}
@@ -140,12 +145,12 @@ def _named_trials(
 
 
 def _lengths(
-    manifests: list[Manifest], stores: list[Evidence], query: ArmQuery
+    manifests: list[Manifest], stores: list[Evidence], query: ArmQuery, defined: _Defined
 ) -> tuple[list[StoredArm], list[str]]:
     """The arm at each length and backend, on one data set and with one set of settings."""
     arms = stored_arms(_asking(manifests, query), folded_name(query.arm), stores)
     arms, data_notes = _on_one_data_set(arms, query)
-    arms, version_notes = _of_one_version(arms, query.protocol)
+    arms, version_notes = _of_one_version(arms, query.protocol, defined(arms[0].study.data))
     for option, wanted in (("backend", query.backend), ("steps", query.steps)):
         if wanted is not None:
             stored = [str(getattr(arm.arm.trial, option)) for arm in arms]
@@ -205,7 +210,7 @@ def _on_one_data_set(arms: list[StoredArm], query: ArmQuery) -> tuple[list[Store
 
 
 def _of_one_version(
-    arms: list[StoredArm], protocol: ProtocolSource
+    arms: list[StoredArm], protocol: ProtocolSource, now: Mapping[str, Settings]
 ) -> tuple[list[StoredArm], list[str]]:
     """As the protocol now defines the arm, or else as it was last run."""
     budgets_own = {key for arm in arms for key in arm.study.budget.data}
@@ -218,7 +223,7 @@ def _of_one_version(
     def having(settings: Settings) -> list[StoredArm]:
         return [arm for arm in arms if version(arm.arm.settings) == version(settings)]
 
-    defined = _as_defined(protocol, arms[0])
+    defined = now.get(arms[0].name)
     if defined and (current := having(defined)):
         passed_over = "runs of the arm with other settings than it has now are passed over"
         return current, [passed_over] * (len(current) < len(arms))
@@ -229,9 +234,8 @@ def _of_one_version(
     return latest, [several] * (len(latest) < len(arms))
 
 
-def _protocol_file(protocol: ProtocolSource, stored: StoredArm) -> ProtocolFile | None:
+def _protocol_file(protocol: ProtocolSource, data: DataIdentity) -> ProtocolFile | None:
     """None if the protocol cannot be read now, which does not keep its weights from use."""
-    data = stored.study.data
     try:
         file = load_protocol(protocol, data.name if data.name == UserImages.name else None)
     except InputError:
@@ -239,11 +243,15 @@ def _protocol_file(protocol: ProtocolSource, stored: StoredArm) -> ProtocolFile 
     return replace(file, data=data)
 
 
-def _as_defined(protocol: ProtocolSource, stored: StoredArm) -> Settings | None:
-    with suppress(InputError):
-        if file := _protocol_file(protocol, stored):
-            return arm_settings(file).get(stored.name)
-    return None
+def _as_defined(protocol: ProtocolSource) -> _Defined:
+    @cache
+    def defined(data: DataIdentity) -> Mapping[str, Settings]:
+        with suppress(InputError):
+            if file := _protocol_file(protocol, data):
+                return arm_settings(file)
+        return {}
+
+    return defined
 
 
 def _rank(arm: StoredArm, query: ArmQuery) -> tuple[bool, int]:
