@@ -9,6 +9,7 @@ from tests.runner.harness import REPOSITORY
 
 pytestmark = pytest.mark.slow
 
+PUBLISHED = REPOSITORY / "reports/evidence"
 SCORE_AGAIN = """
 from audit.data.registry import DATASETS
 mnist = DATASETS["mnist"]
@@ -32,7 +33,8 @@ def test_the_example_ends_with_the_model_that_made_its_predictions(tmp_path, mon
 
         keras = run("api.load_model(protocol, 'tanh', framework='tensorflow')")
         assert "written for torch" in keras.error
-        keras = run("api.load_model(protocol, 'code', framework='tensorflow')")
+        published = f"'mnist-discrepancies', 'reported', stores={str(PUBLISHED)!r}"
+        keras = run(f"api.load_model({published}, framework='tensorflow')")
         assert "has imported torch" in keras.error
 
         assert "run_code=True" in run("api.load_model('tanh-squash', 'tanh')").error

@@ -308,7 +308,9 @@ def retraining(stored: StoredArm, query: ArmQuery) -> str:
     data_flag, placeholder = study.data.option
     store = query.stores[0] if query.stores else DEFAULT_STORE
     flags = {
-        "--protocol": query.protocol if _protocol_file(query.protocol, stored) else study.source,
+        "--protocol": query.protocol
+        if _protocol_file(query.protocol, study.data)
+        else study.source,
         "--arm": stored.name,
         "--budget": study.budget_name,
         "--steps": study.budget.steps if study.stop_overridden else None,
