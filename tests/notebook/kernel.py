@@ -1,5 +1,6 @@
 """A real Jupyter kernel, and what a notebook would show of its cells."""
 
+import os
 from contextlib import contextmanager
 
 from jupyter_client.manager import start_new_kernel
@@ -24,7 +25,9 @@ class Cell:
 @contextmanager
 def kernel_in(folder):
     """Gives a function that runs a cell, and interrupts it once a drawing holds `until`."""
-    manager, client = start_new_kernel(cwd=folder)
+    # Away from the user's own start-up files and history.
+    environment = os.environ | {"IPYTHONDIR": str(folder / "ipython")}
+    manager, client = start_new_kernel(cwd=folder, env=environment)
 
     def run(code, until=None):
         cell = Cell()
