@@ -116,3 +116,10 @@ def test_too_few_examples_are_refused(tmp_path):
 def test_a_switch_that_would_only_change_the_label_is_refused(tmp_path):
     path = write_saved(tmp_path / "w.npz", SMALL_MULTIMNIST, "multimnist")
     assert "acts only in" in refusal("inspect", path, tmp_path, "--set", "metric=both-digits")
+
+
+def test_a_class_with_one_example_has_no_spread():
+    capsules = np.random.default_rng(0).normal(size=(3, 2, 4))
+    found = class_statistics(capsules, np.array([[0], [0], [1]]))
+    assert [bool(own.any()) for own in (*found["deviations"], *found["components"])] == [1, 0, 1, 0]
+    np.testing.assert_allclose(found["means"][1], capsules[2, 1], rtol=1e-6)

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from audit.errors import InputError
 from implementations.interface import Array, Labels
 
 RAW_BINS = 48
@@ -14,19 +13,14 @@ STANDARD_LIMIT = 4.0
 
 
 def class_statistics(capsules: Array, labels: Labels) -> dict[str, NDArray[Any]]:
-    """The fields of `CapsuleViews` from `counts` to `standard_histograms`."""
+    """The fields of `CapsuleViews` from `counts` to `standard_histograms`. No class is empty."""
     groups = [
         capsules[(labels == label).any(axis=1), label].astype(np.float64)
         for label in range(capsules.shape[1])
     ]
     counts = np.array([len(group) for group in groups])
-    if counts.min() < 2:
-        raise InputError(
-            f"each class needs at least 2 examples, but class {counts.argmin()} has "
-            f"{counts.min()}; raise --examples"
-        )
     means = np.array([group.mean(axis=0) for group in groups])
-    deviations = np.array([group.std(axis=0, ddof=1) for group in groups])
+    deviations = np.array([group.std(axis=0, ddof=_ddof(group)) for group in groups])
     standardised = [
         (group - mean) / np.where(deviation > 0, deviation, 1)
         for group, mean, deviation in zip(groups, means, deviations, strict=True)
@@ -48,12 +42,17 @@ def class_statistics(capsules: Array, labels: Labels) -> dict[str, NDArray[Any]]
 
 def principal_axes(vectors: Array) -> Array:
     """One axis a row, widest first, each as long as the standard deviation along it."""
-    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(vectors, rowvar=False)))
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(vectors.T, ddof=_ddof(vectors))))
     axes = axes.T[::-1]
     # An axis's sign is arbitrary. Fix it, so that it does not depend on the LAPACK build.
     signs = np.sign(axes[np.arange(len(axes)), np.abs(axes).argmax(axis=1)])
     scaled: Array = axes * (signs * np.sqrt(variances[::-1].clip(min=0)))[:, None]
     return scaled
+
+
+def _ddof(vectors: Array) -> int:
+    """A lone example has no spread."""
+    return min(1, len(vectors) - 1)
 
 
 def _histograms(groups: list[NDArray[np.float64]], edges: NDArray[np.float64]) -> NDArray[Any]:

@@ -21,6 +21,7 @@ from audit.capsnet.stored import (
 from audit.capsnet.weights.reading import Weights
 from audit.data.interface import View
 from audit.data.sampling import Indices
+from audit.errors import InputError
 from audit.runner.trial.scoring import outcome_of
 from audit.stats.ranking import top_classes
 from audit.store.archives import Arrays, pack_arrays
@@ -62,6 +63,10 @@ def inspect(weights: Weights, prober: Prober, progress: Progress, live_decoder: 
     probe.need_capsules("to look inside")
     model, network = probe.subject.model, probe.network
     capsules, labels = _capsules(probe, network, progress)
+    for absent in np.setdiff1d(range(model.classes), labels):
+        remedy = "give the test set one" if probe.subject.whole_test else "raise --examples"
+        name = probe.subject.data.class_name(absent)
+        raise InputError(f"each class needs a test image, but {name!r} has none; {remedy}")
     statistics = class_statistics(capsules, labels)
     lengths = capsule_lengths(capsules)
     outcome = outcome_of(lengths, labels)
