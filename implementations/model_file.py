@@ -62,8 +62,11 @@ class ModelFile:
         return tuple(map(str, range(self.description.classes)))
 
     def with_weights(self, weights: Mapping[str, Array]) -> Self:
-        """They may have been trained further, so their origin is not known."""
-        return replace(self, weights=weights, origin={})
+        """They may have been trained further, so of their origin only the input is known."""
+        origin = {key: self.origin[key] for key in ("data", "input") if key in self.origin}
+        if isinstance(trial := self.origin.get("trial"), dict):
+            origin["input"] = {"dataset": trial.get("dataset"), "settings": trial.get("data")}
+        return replace(self, weights=weights, origin=origin)
 
     def check_code(self, backend: str, *, run_code: bool) -> None:
         """Before any of it runs. Two frameworks can crash in one process."""

@@ -51,6 +51,9 @@ def test_a_trials_weights_keep_their_network_data_and_origin(tmp_path):
     assert after.settings.data["pixel_scale"] == 255
     np.testing.assert_equal(safetensors.numpy.load_file(out), dict(before.arrays))
     assert export("--weights", out, "--out", out).exit_code == 0
+    saved_again = read_model_file(out).with_weights(before.arrays)
+    out.write_bytes(saved_again.to_bytes())
+    assert load_weights(out).settings == before.settings
 
 
 def test_the_authors_format_is_converted_and_nothing_is_overwritten(tmp_path):

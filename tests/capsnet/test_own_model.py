@@ -15,6 +15,7 @@ from audit.capsnet.capsule_page import render_capsule_page
 from audit.capsnet.stored import INSPECTION, VIEWS
 from audit.capsnet.weights.by_name import ArmQuery, find_weights
 from audit.capsnet.weights.permission import Permission
+from audit.capsnet.weights.reading import load_weights
 from audit.store.evidence import Evidence
 from implementations.model_file import read_model_file
 from implementations.models import MNIST
@@ -215,3 +216,18 @@ def test_the_page_draws_colour_as_the_decoder_does(mark, tab):
     drawn = np.reshape(canvas.evaluate(read), (24, 24, 4))[..., :3]
     expected = 255 * network.decode(capsules)[0]
     assert np.abs(drawn - expected).max() < 1 < np.ptp(expected, axis=2).max()
+
+
+def test_a_model_that_is_saved_again_takes_the_same_pictures(mark):
+    answer("export", *named("soft"), "--out", "first.safetensors")
+    first = read_model_file("first.safetensors")
+    Path("again.safetensors").write_bytes(first.with_weights(first.weights).to_bytes())
+    answer("export", "--weights", "again.safetensors", "--run-code", "--out", "third.safetensors")
+    files = [f"{name}.safetensors" for name in ("first", "again", "third")]
+    loaded = [load_weights(Path(file), permission=Permission(run_code=True)) for file in files]
+    assert [each.file.trial is None for each in loaded] == [False, True, True]
+    for each in loaded[1:]:
+        assert (each.settings, each.trained_on) == (loaded[0].settings, loaded[0].trained_on)
+        assert each.class_names == CLASSES
+    said = [answer("predict", *VERBS["predict"], "--weights", f, "--run-code") for f in files[:2]]
+    assert said[0].stdout == said[1].stdout

@@ -1,6 +1,7 @@
 """A longer run goes on from a stored shorter one, and ends as if it had never stopped."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -215,3 +216,65 @@ def test_so_does_a_user_s_and_plan_takes_its_time_from_the_stored_trial(work):
     assert arm["worker_seconds"] == round(took.wall_seconds + 8 * took.training_seconds, 1)
     assert "continuing from step 26" in work.run(*torch, "--steps", 45).stderr
     assert_as_if_uninterrupted(work, *torch, "--steps", 45)
+
+
+HIDDEN = """import numpy as np, torch
+class Counting(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(784, 10)
+        self.seen = 0
+    def forward(self, x):
+        self.seen += self.training
+        return super().forward(x.flatten(1)) * (1 + (self.seen > 30))
+class Saved(Counting):
+    def __init__(self):
+        super().__init__()
+        del self.seen
+        self.register_buffer("seen", torch.tensor(0))
+class Descent(torch.optim.Optimizer):
+    def __init__(self, parameters):
+        super().__init__(parameters, {})
+        self.taken = 0
+    def step(self):
+        self.taken += 1
+        for parameter in self.param_groups[0]["params"]:
+            parameter.data -= parameter.grad / (10 + self.taken)
+noise = np.random.default_rng(0)
+def noisy(images, generator):
+    return images + noise.normal(0, 0.1, images.shape)
+"""
+
+
+def test_code_with_state_that_no_checkpoint_saves_starts_again(work):
+    (work.folder / "net.py").write_text(HIDDEN)
+    arms = """
+    arms.code = { network = "net.py:Saved", training.optimiser = "net.py:Descent" }
+    arms.counting.network = "net.py:Counting"
+    arms.noisy = { network = "net.py:Saved", data.augmentation = "net.py:noisy" }
+    """
+    work.protocol(re.sub("arms.code.*", arms, OWN_NETWORK))
+    said = work.run("--backend", "torch").stderr
+    assert re.findall(r"keeps (.*) where no checkpoint", said) == ["seen", "noise"]
+    longer = ("--backend", "torch", "--steps", 45)
+    said = work.run(*longer).stderr
+    assert re.findall(r"(\w+) seed 0: continuing", said) == ["code"]
+    assert "counting, noisy must start again" in said
+    assert_as_if_uninterrupted(work, *longer)
+
+
+def test_a_keras_layer_of_a_user_s_continues(work):
+    (work.folder / "net.py").write_text(
+        "import keras\n"
+        "from keras.layers import Dense, Dropout, Flatten\n"
+        "class Net(keras.Model):\n"
+        "    def __init__(self):\n"
+        "        super().__init__()\n"
+        "        self.parts = [Flatten(), Dropout(0.2), Dense(10)]\n"
+        "    def call(self, x, training=False):\n"
+        "        return self.parts[2](self.parts[1](self.parts[0](x), training=training))\n"
+    )
+    work.protocol(OWN_NETWORK.replace('training.optimiser = "net.py:sgd", ', ""))
+    work.run("--backend", "tensorflow")
+    longer = ("--backend", "tensorflow", "--steps", 45)
+    assert "continuing from step 26" in work.run(*longer).stderr
+    assert_as_if_uninterrupted(work, *longer)

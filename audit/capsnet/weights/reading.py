@@ -9,7 +9,7 @@ from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
-from pydantic import ValidationError
+from pydantic import JsonValue, ValidationError
 
 from audit.capsnet.stored import WeightsFile
 from audit.capsnet.weights.formats import keras_file, keras_parts, torch_file
@@ -23,12 +23,13 @@ from audit.data.wrong_files import SAFETENSORS_START, wrong_file, zip_members
 from audit.errors import InputError, unknown_name
 from audit.runner.trial.loop import checkpoint_weights
 from audit.runner.workers.remote_backend import RemoteBackend
+from audit.schema import Frozen
 from audit.store.archives import Arrays, kind_name, unpack
 from audit.store.checkpoint import CHECKPOINT, checkpoint_paths, furthest_checkpoint
 from audit.store.documents import DamagedError
 from audit.store.side_files import WEIGHTS, SavedWeights, stored_model
 from audit.store.store import Store
-from audit.study.patching import resolve_settings
+from audit.study.patching import data_settings, resolve_settings
 from audit.study.settings import Metric, Settings
 from audit.study.validation import dotted
 from implementations.interface import Array, Network
@@ -102,6 +103,10 @@ class Weights:
         """Loading it gives these weights again, with their trial if they have one."""
         model, file = self.settings.model, self.file
         origin = file.model_dump(mode="json", include={"trial", "step"}) if file.trial else {}
+        if not file.trial and (
+            self.trained_on or self.settings.data != _authors(self.dataset).data
+        ):
+            origin["input"] = {"dataset": self.dataset, "settings": self.settings.data}
         if self.trained_on and not self.trained_on.canonical:
             origin["data"] = self.trained_on.model_dump(mode="json")
         arrays = {p.name: as_float32(self.arrays[p.name]) for p in model.parameters()}
@@ -191,18 +196,44 @@ def _of_a_model_file(path: Path, file: WeightsFile, dataset: str | None) -> Weig
         return None
     except ValueError as error:
         raise InputError(str(error)) from None
-    if "trial" in read.origin:
-        try:
+    file = file.model_copy(update={"format": "safetensors"})
+    try:
+        if "trial" in read.origin:
             saved = SavedWeights.model_validate(read.origin)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            raise BadFileError(f"{dotted(problem['loc'])}: {problem['msg']}") from None
-        return _of_a_trial(saved, dict(read.weights), file, dataset)
+            return _of_a_trial(saved, dict(read.weights), file, dataset)
+        if "input" in read.origin:
+            return _saved_again(read, file, dataset)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise BadFileError(f"{dotted(problem['loc'])}: {problem['msg']}") from None
     fitting = (name for name in OFFICIAL if _task(_authors(name).model) == _task(read.description))
     if (dataset := dataset or next(fitting, None)) is None:
         raise BadFileError(f"its network takes none of {', '.join(OFFICIAL)}")
-    file = file.model_copy(update={"format": "safetensors"})
     return replace(_without_a_trial(read.description, read.weights, file, dataset), seed=read.seed)
+
+
+class _Input(Frozen):
+    """What a model takes, once it is no longer a trial's."""
+
+    dataset: str
+    settings: dict[str, JsonValue]
+
+
+def _saved_again(read: ModelFile, file: WeightsFile, dataset: str | None) -> Weights:
+    takes, data = _Input.model_validate(read.origin["input"]), read.origin.get("data")
+    _check_dataset(takes.dataset, dataset)
+    data_settings(takes.dataset, takes.settings)
+    own = {"model": read.description, "data": takes.settings}
+    settings = _authors(takes.dataset).model_copy(update=own)
+    trained_on = DataIdentity.model_validate(data) if data else None
+    return Weights(file, takes.dataset, settings, read.weights, trained_on, read.seed)
+
+
+def _check_dataset(trained_on: str, asked: str | None) -> None:
+    if asked not in (None, trained_on):
+        raise BadFileError(f"trained on {trained_on}, but --dataset says {asked}")
+    if trained_on not in DATASETS:
+        raise BadFileError(f"trained on {trained_on}, which this release cannot read")
 
 
 def _authors(dataset: str) -> Settings:
@@ -225,10 +256,7 @@ def _of_a_trial(
     saved: SavedWeights, arrays: Arrays, file: WeightsFile, dataset: str | None
 ) -> Weights:
     trial = saved.trial
-    if dataset not in (None, trial.dataset):
-        raise BadFileError(f"trained on {trial.dataset}, but --dataset says {dataset}")
-    if trial.dataset not in DATASETS:
-        raise BadFileError(f"trained on {trial.dataset}, which this release cannot read")
+    _check_dataset(trial.dataset, dataset)
     model = stored_model(trial.model, arrays)
     return Weights(
         file.model_copy(update={"format": "saved", "trial": trial, "step": saved.step}),

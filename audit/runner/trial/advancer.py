@@ -32,6 +32,7 @@ from audit.version import NUMERICS_VERSION
 from implementations.interface import Backend, Batch, Kernels, Network, State, class_scores
 from implementations.models import MNIST, Description
 from implementations.randomness import random_stream
+from implementations.user_code.held import HeldValues
 
 # Tracing a network again costs seconds. This keeps all of one seed's MNIST networks.
 _CACHED_PARAMETERS = 12_000_000
@@ -82,10 +83,13 @@ class Advancer:
         trial, started = task.trial, time.perf_counter()
         data, pipeline = _open_data(task)
         pipeline = _augmented(trial, pipeline)
-        start = parameters = notice = None
+        start = parameters = notice = held = None
         if trial.user_code:
             _, network, start, parameters = self._with_user_code(trial, pipeline)
             kernels = STOCK_KERNELS
+            if task.with_end_state:
+                network.restore(start)
+                held = HeldValues()
         else:
             network, kernels, notice = self._network(trial, pipeline, task.computation.kernels)
         loop = TrialLoop(
@@ -106,7 +110,13 @@ class Advancer:
         reported, end_state = 0.0, None
         for _ in loop.work():
             if loop.at_end_state:
-                end_state = loop.end_state(so_far(), task.computation)
+                if held and start and (unsaved := _unsaved(held, network, start)):
+                    notice = (
+                        f"your code keeps {', '.join(unsaved)} where no checkpoint saves it, so a "
+                        "longer trial will start again. A buffer or a Keras weight would be saved"
+                    )
+                else:
+                    end_state = loop.end_state(so_far(), task.computation)
                 continue
             now = time.perf_counter()
             if self._stop.is_set() or now - started >= task.seconds:
@@ -164,6 +174,15 @@ class Advancer:
             if size <= _CACHED_PARAMETERS and len(self._networks) < _CACHED_NETWORKS:
                 return
             del self._networks[next(iter(self._networks))]
+
+
+def _unsaved(held: HeldValues, network: Network, start: State) -> list[str]:
+    """What going back to the start does not put back."""
+    end = network.state()
+    network.restore(start)
+    changed = held.changed()
+    network.restore(end)
+    return changed
 
 
 @cache
