@@ -23,6 +23,9 @@ from audit.study.loading import ProtocolSource
 
 if TYPE_CHECKING:
     import pandas as pd
+    from _typeshed import DataclassInstance
+
+    from audit.logs.findings import LogFindings
 
 __all__ = [
     "AuditError",
@@ -32,6 +35,7 @@ __all__ = [
     "load_predictions",
     "load_results",
     "plan",
+    "read_logs",
     "report",
     "run",
 ]
@@ -39,7 +43,7 @@ __all__ = [
 Protocol = str | Path | Mapping[str, Any]
 """A shipped protocol's name, a file, or what the file would hold."""
 Stores = str | Path | Sequence[str | Path] | None
-_Options = TypeVar("_Options", RunOptions, "_Which")
+_Options = TypeVar("_Options", bound="DataclassInstance")
 
 
 def run(protocol: Protocol, *, quiet: bool = False, **options: Any) -> RunSummary:
@@ -128,6 +132,28 @@ def report(out: str | Path, stores: Stores = None, *, protocol: Protocol | None 
 
     roots = _roots(stores, own_first=protocol is not None)
     write_report(roots, Path(out), None if protocol is None else str(_source(protocol)))
+
+
+def read_logs(
+    paths: str | Path | Iterable[str | Path],
+    test: str | None = None,
+    validation: str | None = None,
+    *,
+    out: str | Path | None = None,
+    **options: Any,
+) -> "LogFindings":
+    """What `audit logs` finds, with its options. The result's `curves()` is a DataFrame."""
+    from audit.logs.findings import Question, analyse_logs
+
+    asked = _checked(Question, {"test": test, "validation": validation, **options})
+    given = [paths] if isinstance(paths, str | Path) else paths
+    found = analyse_logs([Path(path).expanduser() for path in given], asked)
+    _say(found.notes)
+    if out is not None:
+        from audit.logs.page import write_page
+
+        write_page(found, Path(out))
+    return found
 
 
 def _source(protocol: Protocol) -> ProtocolSource:

@@ -13,6 +13,7 @@ LAYERS = [
     {"capsnet"},
     {"cli"},
     {"api"},
+    {"logs"},
     {"report", "checks"},
     {"runner"},
     {"analysis"},

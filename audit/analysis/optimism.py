@@ -6,8 +6,7 @@ from statistics import fmean
 from audit.analysis.results import ArmResults, StudyResults, percent
 from audit.stats.estimators import Estimate, differences, estimate
 from audit.stats.looks import LEAST_PAIRS
-
-LAST_EPOCHS = 10
+from audit.stats.selection import LAST_EPOCHS
 
 
 @dataclass(frozen=True)

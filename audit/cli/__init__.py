@@ -19,6 +19,7 @@ VERBS = {
     "plan": "Show what `run` would train, and its time and disk.",
     "campaign": "Train the full-length trials in their registered order, or publish them.",
     "report": "Write the report from stored records.",
+    "logs": "Say what picking on the test set was worth, from logs of runs made anywhere.",
     "status": "Show what a store holds and what is unfinished.",
     "list": "List the protocols, their arms and budgets, and the backends.",
     "crosscheck": "Compare the backends, or your own port, with the authors' code.",

@@ -1,6 +1,8 @@
 """Fills the templates, and gathers every file that follows from them."""
 
+from collections.abc import Mapping
 from functools import cache
+from typing import Protocol
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, select_autoescape
 from markupsafe import Markup
@@ -9,18 +11,36 @@ from audit.report import markup
 from audit.report.as_html import as_html
 from audit.report.as_markdown import as_markdown
 from audit.report.as_tables import as_csv, as_latex
+from audit.report.figures.gallery import Gallery
 from audit.report.filters import FILTERS
 from audit.report.folder import APPENDIX, APPENDIX_MARKDOWN, CITATION, MARKDOWN, PAGE
 from audit.report.view import Report
 
 
+class View(Protocol):
+    """What a template is given as `report`."""
+
+    @property
+    def draw(self) -> Gallery: ...
+
+
 def render(report: Report) -> dict[str, str | bytes]:
-    templates, gallery = _templates(report.template_packages), report.draw
-    files: dict[str, str | bytes] = {file: page.html for file, page in report.further_pages.items()}
+    pages = ((PAGE, MARKDOWN), (APPENDIX, APPENDIX_MARKDOWN))
+    packages = report.template_packages
+    files = render_pages(report, packages, {f"{report.layout}/{own[0]}": own for own in pages})
     if report.citable:
-        files[CITATION] = templates.get_template(CITATION).render(report=report)
-    for file, twin in ((PAGE, MARKDOWN), (APPENDIX, APPENDIX_MARKDOWN)):
-        page = markup.parse(templates.get_template(f"{report.layout}/{file}").render(report=report))
+        files[CITATION] = _templates(packages).get_template(CITATION).render(report=report)
+    return files | {file: page.html for file, page in report.further_pages.items()}
+
+
+def render_pages(
+    report: View, packages: tuple[str, ...], pages: Mapping[str, tuple[str, str]]
+) -> dict[str, str | bytes]:
+    """`pages` gives each template's HTML and Markdown file. Their tables and figures come too."""
+    templates, gallery = _templates(packages), report.draw
+    files: dict[str, str | bytes] = {}
+    for template, (file, twin) in pages.items():
+        page = markup.parse(templates.get_template(template).render(report=report))
         title = "".join(next(page.iter("h1")).itertext())
         body = Markup(as_html(page, file, gallery.pictures))
         files[file] = templates.get_template("frame.html").render(

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 from audit.analysis.ensembles import LEAST_TO_RESAMPLE
 from audit.analysis.findings import Findings, StudyFindings, analyse_paper, judge_stated
-from audit.analysis.optimism import LAST_EPOCHS, HoldoutCosts, Optimism
+from audit.analysis.optimism import HoldoutCosts, Optimism
 from audit.analysis.results import StudyResults, load_studies
 from audit.analysis.seed_order import PERMUTATIONS
 from audit.analysis.verdicts import ClaimResult
@@ -20,6 +20,7 @@ from audit.report.folder import SIGNATURE
 from audit.report.inventory import Inventory, take_inventory
 from audit.runner.trial.provenance import code_commit
 from audit.stats.estimators import ONE_LOOK, POWER
+from audit.stats.selection import LAST_EPOCHS
 from audit.store import agreement
 from audit.store.evidence import UNLISTED_REMEDY, Evidence
 from audit.store.manifest import Manifest, Registration, least_favourable
