@@ -15,6 +15,7 @@ from audit.data.mnist.source import load_digits
 
 digits = load_digits(None)
 images, labels = digits.train.images.reshape(-1, 784) / np.float32(255), digits.train.labels
+# Three parts of the training set stand for your own splits.
 training, validation, test = slice(0, 3_000), slice(3_000, 5_000), slice(5_000, 7_000)
 
 Path("logs").mkdir(exist_ok=True)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from audit.data.files import BadFileError
-from audit.errors import unknown_name
 from audit.study.loading import folded_name
 
 Better = Literal["higher", "lower"]
@@ -82,9 +81,8 @@ def find(asked: str, columns: Iterable[str]) -> str | None:
 
 
 def missing(flag: str, asked: str, columns: Iterable[str]) -> BadFileError:
-    names = list(columns)
-    hint = unknown_name("column", asked, names).partition("; choose")[0]
-    return BadFileError(f"{flag}: {hint}{'' if hint.endswith('?') else '.'} It has {listed(names)}")
+    # No nearest name is offered: to `test_accuracy`, that would be the validation set's.
+    return BadFileError(f"{flag}: there is no column {asked!r}. It has {listed(columns)}")
 
 
 def listed(columns: Iterable[str]) -> str:

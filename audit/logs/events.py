@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,9 @@ def _scalars(file: Path, notes: list[str]) -> Iterator[tuple[int, str, float]]:
             reader.GetNext()
             event = Event.FromString(reader.record())
             for value in event.summary.value:
-                if (number := _scalar(value)) is not None:
+                if (kind := value.WhichOneof("value")) == "simple_value":
+                    yield event.step, value.tag, _as_written(value.simple_value)
+                elif kind == "tensor" and (number := _of_tensor(value.tensor)) is not None:
                     yield event.step, value.tag, number
     except errors.OutOfRangeError:
         return
@@ -69,13 +72,14 @@ def _scalars(file: Path, notes: list[str]) -> Iterator[tuple[int, str, float]]:
         notes.append(f"{file.name} is cut short, and its last event is left out")
 
 
-def _scalar(value: Any) -> float | None:
+@lru_cache(maxsize=2**16)
+def _as_written(single: float) -> float:
     """By its digits, so that 0.9968 in single precision stays that."""
+    return float(str(np.float32(single)))
+
+
+def _of_tensor(tensor: Any) -> float | None:
     from tensorboard.util.tensor_util import make_ndarray
 
-    if value.WhichOneof("value") == "simple_value":
-        return float(str(np.float32(value.simple_value)))
-    if not value.HasField("tensor") or value.tensor.tensor_shape.dim:
-        return None
-    number = make_ndarray(value.tensor)[()]
+    number = None if tensor.tensor_shape.dim else make_ndarray(tensor)[()]
     return float(str(number)) if isinstance(number, np.number) else None

@@ -111,8 +111,8 @@ def _headings(lines: list[str]) -> _Headings:
             ):
                 return _Headings(separator, [name.strip() for name in names], number + 1)
     raise BadFileError(
-        f"has no line of column names with numbers under it in its first {len(lines)} lines. "
-        "A log is CSV, JSON lines or a TensorBoard event file"
+        "has no line of column names with numbers under it near its top. A log is CSV, "
+        f"a JSON object to each line, or an event file; this begins {''.join(lines)[:40]!r}"
     )
 
 

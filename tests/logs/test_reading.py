@@ -185,7 +185,7 @@ def scaled(own, by):
         (as_csv([(0, 0.5, '"0,5"'), (1, 0.5, 0.6)]), "decimals or thousands"),
         (as_csv([*RUNS[0], (12, "0,5", "0,5")]), "more values than the 3 columns"),
         (as_csv(RUNS[0], ("epoch", "test_acc", "test_acc")), "2 columns called 'test_acc'"),
-        (as_csv(RUNS[0], ("epoch", "val_acc", "test_accu")), "did you mean 'test_accu'"),
+        (as_csv(RUNS[0], ("epoch", "val_acc", "test_accu")), "no column 'test_acc'. It has"),
         (as_csv([(0, 1, 1, 7), (1, 1, 1, "")], (*HEADING, "seed")), "'seed' is empty in some rows"),
         (as_csv([]), "no line of column names with numbers under it"),
         ('{"test_acc": [0.5, 0.6]}\n', "holds lists"),
