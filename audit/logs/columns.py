@@ -1,7 +1,7 @@
 """Which of a log's columns are wanted, and what their names say."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,25 +13,17 @@ Better = Literal["higher", "lower"]
 EPOCHS = ("epoch", "epochs")
 STEPS = ("global_step", "step", "steps", "_step", "iteration", "iter")
 RUNS = ("seed", "random_seed", "run", "run_id", "run_name", "trial", "fold", "repeat")
+# Under any other folder such a name is a metric's, as in `time/epoch`.
+_COUNTERS_FOLDERS = re.compile(r"|train(er|ing)?|val(idation)?|eval|test|config|h?params|args")
 
 # A chart that Weights & Biases exports has a column for each run, as `run - metric__MIN`.
 CHARTED = re.compile(r"(?P<run>.+) - (?P<metric>.+?)(?P<bound>__MIN|__MAX)?", re.IGNORECASE)
 
 _ACCURACIES = {"acc", "accuracy", "auc", "auroc", "f1", "precision", "recall", "iou", "miou", "map"}
+_OVERLAPS = {"dice", "rouge", "ssim", "ndcg", "mrr", "prec"}
 _ERROR_RATES = {"err", "error", "errors", "misclassification", "wer", "cer"}
 _WORDS: dict[Better, set[str]] = {
-    "higher": {
-        *_ACCURACIES,
-        "dice",
-        "bleu",
-        "rouge",
-        "psnr",
-        "ssim",
-        "r2",
-        "reward",
-        "ndcg",
-        "mrr",
-    },
+    "higher": {*_ACCURACIES, *_OVERLAPS, "bleu", "psnr", "r2", "reward"},
     "lower": {
         *_ERROR_RATES,
         "loss",
@@ -44,6 +36,7 @@ _WORDS: dict[Better, set[str]] = {
         "crossentropy",
     },
 }
+_RATES = {*_ACCURACIES, *_OVERLAPS, *_ERROR_RATES, "top"}
 _NOT_RATES = {"squared", "absolute", "abs", "square"}
 _MOST_LISTED = 60
 
@@ -64,7 +57,7 @@ class Columns:
     def wants(self, column: str) -> bool:
         names = [column, charted["metric"]] if (charted := CHARTED.fullmatch(column)) else [column]
         asked = [name for name in (*self.metrics, self.seed, self.step) if name]
-        return last_part(column) in (*EPOCHS, *STEPS, *RUNS) or any(
+        return bool(among([column], (*EPOCHS, *STEPS, *RUNS))) or any(
             _could_be(own, name) for own in asked for name in names
         )
 
@@ -91,6 +84,17 @@ def listed(columns: Iterable[str]) -> str:
     return ", ".join(names[:_MOST_LISTED]) + more
 
 
+def among(columns: Iterable[str], usual: Sequence[str]) -> list[str]:
+    """The columns that have one of these names, in the names' order."""
+    found = [
+        column
+        for column in columns
+        if last_part(column) in usual
+        and _COUNTERS_FOLDERS.fullmatch(f"/{folded_name(column)}".split("/")[-2])
+    ]
+    return sorted(found, key=lambda column: usual.index(last_part(column)))
+
+
 def last_part(column: str) -> str:
     return folded_name(column).rpartition("/")[2].replace(" ", "_")
 
@@ -104,7 +108,7 @@ def better_by_name(column: str) -> Better | None:
 def is_rate(column: str) -> bool:
     """Whether some would log it as a fraction, and others in percent."""
     words = _words(column)
-    return bool(words & (_ACCURACIES | _ERROR_RATES)) and not words & _NOT_RATES
+    return bool(words & _RATES) and not words & _NOT_RATES
 
 
 def _could_be(asked: str, column: str) -> bool:

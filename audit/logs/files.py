@@ -11,7 +11,7 @@ from audit.data.files import blaming
 from audit.errors import InputError
 from audit.logs.columns import Columns
 from audit.logs.events import is_event_file, read_events
-from audit.logs.tables import Table, read_table
+from audit.logs.tables import NoLogError, Table, read_table
 
 MOST_FILES = 10_000
 MOST_BYTES = 250_000_000
@@ -37,7 +37,12 @@ class Log:
         with blaming(str(self)):
             if self.events:
                 return read_events(self.place, self.events, columns)
-            return read_table(self.place, columns)
+            try:
+                return read_table(self.place, columns)
+            except NoLogError:
+                if self.named:
+                    raise
+                return Table([], {})
 
 
 def find_logs(paths: Sequence[Path]) -> list[tuple[Path, list[Log]]]:
@@ -60,7 +65,10 @@ def find_logs(paths: Sequence[Path]) -> list[tuple[Path, list[Log]]]:
         if files:
             found.append((path, _logs(path, files)))
         elif not repeated:
-            raise InputError(f"{path}: holds no {', '.join(_TABLES)} or TensorBoard event file")
+            raise InputError(
+                f"{path}: holds no {', '.join(_TABLES)} or TensorBoard event file; "
+                "name other logs one by one, as in runs/*/log.txt"
+            )
     return found
 
 

@@ -146,6 +146,7 @@ def analyse_logs(paths: Sequence[Path], asked: Question) -> LogFindings:
     better = _better(asked.test, asked.better, None, "--better")
     if is_rate(asked.test):
         units.check_one_unit(runs, better)
+    notes += units.far_apart(runs)
     on_validation = asked.validation and _better(
         asked.validation, asked.validation_better, asked.better, "--validation-better"
     )

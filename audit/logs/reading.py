@@ -1,6 +1,6 @@
 """From paths to runs, with all that should be said about them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from audit.errors import InputError
 from audit.logs.columns import Columns, listed, missing
 from audit.logs.files import Log, find_logs
 from audit.logs.runs import MOST_RUNS, Run, has_test, metric_names, runs_in
+from audit.study.loading import folded_name
 
 _MOST_NAMED = 5
 
@@ -31,6 +32,8 @@ def read_runs(paths: Sequence[Path], columns: Columns) -> tuple[list[Run], list[
         runs += _runs_of(path, logs, columns, notes)
         if len(runs) > MOST_RUNS:
             raise InputError(f"the logs hold more than the limit of {MOST_RUNS:,} runs")
+    _check_same_columns(runs)
+    runs = _without_second_logger(runs, notes)
     return runs, notes + _remarks(runs)
 
 
@@ -63,6 +66,37 @@ def _runs_of(path: Path, logs: list[Log], columns: Columns, notes: list[str]) ->
     return runs
 
 
+def _check_same_columns(runs: Sequence[Run]) -> None:
+    for run in runs:
+        for first, own in zip(runs[0].columns, run.columns, strict=True):
+            if folded_name(first) != folded_name(own):
+                raise InputError(
+                    f"{runs[0].name} has {first!r} where {run.name} has {own!r}; "
+                    "give the column's whole name"
+                )
+
+
+def _without_second_logger(runs: Sequence[Run], notes: list[str]) -> list[Run]:
+    """One run may be in a table and in event files, in folders of their own."""
+    tables = Counter(_scores(run) for run in runs if not run.from_events)
+    kept, twice = [], []
+    for run in runs:
+        if run.from_events and tables[_scores(run)]:
+            tables[_scores(run)] -= 1
+            twice.append(run.name)
+        else:
+            kept.append(run)
+    if twice:
+        notes.append(f"left out, since a table has the same scores: {named(twice)}")
+    return kept
+
+
+def _scores(run: Run) -> bytes:
+    """In the precision of event files."""
+    with np.errstate(over="ignore"):
+        return run.test.astype(np.float32).tobytes()
+
+
 def _remarks(runs: Sequence[Run]) -> list[str]:
     said: dict[str, list[str]] = defaultdict(list)
     copies: dict[bytes, str] = {}
@@ -74,7 +108,7 @@ def _remarks(runs: Sequence[Run]) -> list[str]:
             own.append("no column counts epochs or steps, so the rows are taken in their order")
         if len(run.test) == 1:
             own.append("the test set was scored once, so there is nothing to pick among")
-        elif (first := copies.setdefault(run.test.tobytes(), run.name)) != run.name:
+        elif (first := copies.setdefault(_scores(run), run.name)) != run.name:
             own.append(f"it has the same values as {first}, and both count")
         for note in own:
             said[note].append(run.name)

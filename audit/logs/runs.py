@@ -1,8 +1,7 @@
 """From a table's rows to runs, each with one value of a metric at each checkpoint."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,19 +10,20 @@ from numpy.typing import NDArray
 from audit.counts import counted
 from audit.data.files import BadFileError
 from audit.logs import columns as names
+from audit.logs.checkpoints import Rows, clock_of, left_empty, series_of
 from audit.logs.columns import Columns, find
 from audit.logs.numbers import Values, as_numbers
 from audit.logs.tables import Table
 
-Rows = NDArray[np.intp]
-
 MOST_RUNS = 10_000
-_MOST_NAMED = 10
 
 
 @dataclass(frozen=True)
 class Run:
     name: str
+    columns: tuple[str, ...]
+    """The metrics' whole names."""
+    from_events: bool
     unit: str
     """Of its positions: "epoch", "step" or "row"."""
     positions: Values
@@ -33,12 +33,6 @@ class Run:
     """NaN where it was not logged beside the test metric."""
     in_percent: bool
     notes: tuple[str, ...]
-
-
-class _Series(NamedTuple):
-    positions: Values
-    values: Values
-    replaced: int
 
 
 def has_test(table: Table, columns: Columns) -> bool:
@@ -57,7 +51,7 @@ def runs_in(table: Table, name: str, columns: Columns) -> list[Run]:
     if find(columns.test, table.cells):
         return list(_by_seed(table, name, columns))
     charts = _charts(table)
-    runs = [run for own, chart in charts.items() for run in _by_seed(chart, own, columns)]
+    runs = [run for own, chart in charts.items() for run in _by_seed(chart, own, columns, True)]
     if not runs:
         raise names.missing("--test", columns.test, metric_names(table))
     return runs
@@ -83,30 +77,37 @@ def _charts(table: Table) -> dict[str, Table]:
     return charts
 
 
-def _by_seed(table: Table, name: str, columns: Columns) -> Iterator[Run]:
+def _by_seed(table: Table, name: str, columns: Columns, charted: bool = False) -> Iterator[Run]:
     metrics = [_column(table, flag, getattr(columns, flag)) for flag in ("test", "validation")]
     if metrics[0] == metrics[1]:
         raise BadFileError(f"--test and --validation both name {metrics[0]!r}")
-    numbers = [as_numbers(table.cells[own], own, table.separator) for own in metrics if own]
+    read = tuple(filter(None, metrics))
+    numbers = [as_numbers(table.cells[own], own, table.separator) for own in read]
     values = [each.values for each in numbers]
-    logged = np.flatnonzero(~np.isnan(values).all(axis=0))
-    step = _column(table, "step", columns.step)
+    logged = np.asarray(~np.isnan(values).all(axis=0))
+    step, seed = _column(table, "step", columns.step), _column(table, "seed", columns.seed)
     clocks = {
         column: as_numbers(table.cells[column], column, table.separator).values
-        for column in ([step] if step else _named(table, (*names.EPOCHS, *names.STEPS)))
+        for column in ([step] if step else names.among(table.cells, (*names.EPOCHS, *names.STEPS)))
     }
-    seed = _column(table, "seed", columns.seed)
-    for label, rows in _groups(table, [seed] if seed else _named(table, names.RUNS), logged):
-        own = f"{name}, {label}" if label else name
+    keys = [seed] if seed else names.among(table.cells, names.RUNS)
+    keys = [key for key in keys if not pd.isna(table.cells[key][logged]).all()]
+    present = logged
+    # A chart's rows go on for as long as its longest run.
+    if clocks and not charted:
+        labelled = np.all([pd.notna(table.cells[key]) for key in keys], axis=0)
+        present = logged | labelled & np.isfinite(list(clocks.values())).any(axis=0)
+    for label, all_rows in _groups(table, keys, np.flatnonzero(present)):
+        rows, notes = all_rows[logged[all_rows]], list(table.notes)
         if not len(tested := rows[~np.isnan(values[0][rows])]):
             raise BadFileError(f"{label or 'it'} has no value of {metrics[0]!r}")
-        unit, clock = _clock(clocks, rows, tested, len(values[0]))
-        series = [_series(table, clock, each, rows, f"{label} {unit}".strip()) for each in values]
-        test, notes = series[0], list(table.notes)
-        if test.replaced:
-            repeats = counted(test.replaced, "checkpoint")
-            notes.append(f"it was resumed, and {repeats} of the abandoned stretch are left out")
-        validation: Values | None = None
+        unit, clock = clock_of(clocks, rows, tested, len(logged))
+        if len(lost := left_empty(clock, all_rows, tested)):
+            values[0][lost], rows = np.inf, np.union1d(rows, lost)
+            notes.append("its last scores are empty, as NaN is often written, and count as NaN")
+        counter = f"{unit}s of {label}" if label else f"{unit}s"
+        series = [series_of(table, clock, each, rows, counter) for each in values]
+        test, validation = series[0], None
         if series[1:]:
             by_position = pd.Series(series[1].values, series[1].positions)
             validation = np.asarray(by_position.reindex(test.positions), np.float64)
@@ -116,7 +117,15 @@ def _by_seed(table: Table, name: str, columns: Columns) -> Iterator[Run]:
                     f"{unit} cannot be picked"
                 )
         yield Run(
-            own, unit, test.positions, test.values, validation, numbers[0].in_percent, (*notes,)
+            f"{name}, {label}" if label else name,
+            read,
+            bool(table.sources),
+            unit,
+            test.positions,
+            test.values,
+            validation,
+            numbers[0].in_percent,
+            (*test.notes, *notes),
         )
 
 
@@ -126,14 +135,9 @@ def _column(table: Table, flag: str, asked: str | None) -> str | None:
     return asked and found
 
 
-def _named(table: Table, usual: Sequence[str]) -> list[str]:
-    found = [column for column in table.cells if names.last_part(column) in usual]
-    return sorted(found, key=lambda column: usual.index(names.last_part(column)))
-
-
 def _groups(table: Table, keys: list[str], logged: Rows) -> Iterator[tuple[str, Rows]]:
     """Each run's label, and its rows."""
-    if not (keys := [key for key in keys if not pd.isna(table.cells[key][logged]).all()]):
+    if not keys:
         yield "", logged
         return
     labels = pd.DataFrame({key: _labels(table.cells[key][logged], key) for key in keys})
@@ -151,42 +155,3 @@ def _labels(cells: NDArray[np.generic], column: str) -> "pd.Categorical[str]":
     # An empty row makes a column of whole numbers one of floats.
     texts = np.array([str(cell).strip().removesuffix(".0") for cell in distinct], object)
     return pd.Categorical(texts)[places]
-
-
-def _clock(clocks: dict[str, Values], rows: Rows, tested: Rows, size: int) -> tuple[str, Values]:
-    """Epochs, unless most of them are scored several times. Else steps, or the rows' order."""
-    whole = [(name, own) for name, own in clocks.items() if np.isfinite(own[rows]).all()]
-    for name, own in whole:
-        if name == whole[-1][0] or np.count_nonzero(np.diff(own[tested])) >= 0.6 * (
-            len(tested) - 1
-        ):
-            return names.last_part(name).strip("_").removesuffix("s").replace("_", " "), own
-    return "row", np.arange(1.0, size + 1)
-
-
-def _series(table: Table, clock: Values, values: Values, rows: Rows, unit: str) -> _Series:
-    """Where a run goes back, what it did later replaces what it had done from there on."""
-    rows = rows[~np.isnan(values[rows])]
-    again = (np.diff(clock[rows]) == 0) & (values[rows][1:] == values[rows][:-1])
-    rows = np.delete(rows, np.flatnonzero(again) + 1)
-    positions = clock[rows]
-    if len(np.unique(positions)) == len(positions):
-        rows = rows[np.argsort(positions)]
-        return _Series(clock[rows], values[rows], 0)
-    if len(starts := np.flatnonzero(positions == positions.min())) > 1:
-        raise BadFileError(_several_runs(table, np.split(rows, starts[1:]), unit, positions.min()))
-    lowest_later = np.minimum.accumulate(np.append(positions[1:], np.inf)[::-1])[::-1]
-    kept = rows[positions < lowest_later]
-    return _Series(clock[kept], values[kept], len(rows) - len(kept))
-
-
-def _several_runs(table: Table, parts: list[Rows], unit: str, first: float) -> str:
-    problem = f"{unit} {first:g} comes {len(parts):,} times, so it holds several runs"
-    if not table.sources:
-        return (
-            f"{problem}, or one that was resumed and counted from the start. "
-            "Split it, or name the column that tells them apart with --seed"
-        )
-    longest = sorted(parts, key=len, reverse=True)[:_MOST_NAMED]
-    each = "".join(f"\n  {counted(len(p), 'checkpoint')}: {table.sources[p[0]]}" for p in longest)
-    return f"{problem}, which may be false starts. Name the files of those that you want:{each}"

@@ -5,9 +5,9 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,6 +38,10 @@ class Table:
     """Each row's file, where there may be several."""
 
 
+class NoLogError(BadFileError):
+    """The file has no scores of any kind."""
+
+
 class _Headings(NamedTuple):
     separator: str
     names: list[str]
@@ -50,7 +54,7 @@ def read_table(path: Path, columns: Columns) -> Table:
         head = file.read(_HEAD_BYTES)
         start = head.decode(encoding := json.detect_encoding(head), "ignore").lstrip()
         if not start or re.search(r"\A<|\0", start) or head.startswith((b"PK\3", b"\x1f\x8b")):
-            raise BadFileError(wrong_file(path, "a log in CSV or JSON lines"))
+            raise NoLogError(wrong_file(path, "a log in CSV or JSON lines"))
         file.seek(0)
         text = io.TextIOWrapper(file, encoding, errors="replace")
         return (_json_lines if start[0] == "{" else _delimited)(text, columns)
@@ -70,7 +74,7 @@ def _delimited(text: io.TextIOWrapper, columns: Columns) -> Table:
     text.seek(0)
     body = "".join(islice(text, above, None)).rstrip("\x1a")
     whole, _, last = body.rpartition("\n")
-    if last and whole and len(_cells(last, separator)) < len(_without_empty_end(names)):
+    if last and whole and _is_cut_short(body, separator, len(_without_empty_end(names))):
         body = whole
         table.notes.append("its last line is cut short, and left out")
     _check_widths(body, separator, names)
@@ -110,9 +114,21 @@ def _headings(lines: list[str]) -> _Headings:
                 and not any(map(_NUMBER.fullmatch, names))
             ):
                 return _Headings(separator, [name.strip() for name in names], number + 1)
-    raise BadFileError(
+    raise NoLogError(
         "has no line of column names with numbers under it near its top. A log is CSV, "
         f"a JSON object to each line, or an event file; this begins {''.join(lines)[:40]!r}"
+    )
+
+
+def _is_cut_short(body: str, separator: str, width: int) -> bool:
+    """Of a last line with no end: whether it lacks cells, or most of its last one's digits."""
+    *above, last = (_cells(line, separator) for line in body.rsplit("\n", 10)[1:])
+    usual = [len(row[width - 1]) for row in above if "".join(row[width - 1 :])]
+    if len(last) < width:
+        return True
+    cell = last[width - 1]
+    return (
+        bool(re.fullmatch(r"-?\d+(\.|\.\d+e-?)", cell)) or 0 < len(cell) < min(usual, default=0) / 2
     )
 
 
@@ -143,7 +159,7 @@ def _without_empty_end(cells: list[str]) -> list[str]:
 def _json_lines(text: io.TextIOWrapper, columns: Columns) -> Table:
     table, rows = Table([], {}), 0
     found: dict[str, tuple[list[int], list[object]] | None] = {}
-    for number, line in enumerate(text, start=1):
+    for number, line in enumerate(_entries(text), start=1):
         if not line.strip(" \t\n\x1a"):
             continue
         try:
@@ -168,6 +184,18 @@ def _json_lines(text: io.TextIOWrapper, columns: Columns) -> Table:
             values = pd.Series(own[1], own[0]).reindex(range(rows))
             table.cells[name] = values.to_numpy()
     return table
+
+
+def _entries(text: io.TextIOWrapper) -> Iterable[str]:
+    """The lines, or the history in Hugging Face's `trainer_state.json`."""
+    if (first := text.readline()).strip() != "{":
+        return chain([first], text)
+    try:
+        return [
+            f"{json.dumps(entry)}\n" for entry in json.loads(first + text.read())["log_history"]
+        ]
+    except (ValueError, RecursionError, KeyError, TypeError):
+        raise NoLogError("is neither a JSON object to a line, nor one with a log_history") from None
 
 
 def _flat(entry: Mapping[str, Any], folder: str = "") -> Iterator[tuple[str, object]]:

@@ -32,11 +32,22 @@ def check_one_unit(runs: Sequence[Run], better: Better) -> None:
         percent = run.in_percent or values.max() > 1
         if better == "lower" and not run.in_percent:
             # Errors under 1 % are fractions in looks only, and one that never learns is no percent.
-            apart = np.median(values) >= _APART * np.median(fraction) > 0
+            apart = all(of(values) >= _APART * of(fraction) for of in (np.median, np.min))
+            apart = apart and float(np.median(fraction)) > 0
             percent = apart and (values.max() > 1 or values[-1] < 0.9 * values.max())
         if percent:
             ends = f"{run.name} ends at {values[-1]:g} and {low.name} at {fraction[-1]:g}"
             raise InputError(f"{ends}, which looks like {_REMEDY}")
+
+
+def far_apart(runs: Sequence[Run]) -> list[str]:
+    """A note, where neither the metric's name nor its values prove two units."""
+    finite = ((run, own) for run in runs if len(own := run.test[np.isfinite(run.test)]))
+    typical = sorted((float(np.median(own)), run.name) for run, own in finite)
+    if not typical or not typical[-1][0] >= _APART * typical[0][0] > 0:
+        return []
+    ends = " and ".join(f"{value:g} in {name}" for value, name in (typical[0], typical[-1]))
+    return [f"typical scores are {ends}; check that all runs are in one unit"]
 
 
 def check_claim(claim: float, mean: float, column: str) -> None:

@@ -91,7 +91,7 @@ def test_where_it_does_not_a_flag_must():
 
 
 def test_a_diverged_run_keeps_its_best_and_withholds_the_verdict_on_its_last(runs):
-    write(runs[0], as_csv([*rows(0)[:9], (9, "nan", "nan"), (10, "NA", "NA")]))
+    write(runs[0], as_csv([*rows(0)[:9], (9, "nan", "nan")]))
     found = answer(*runs, *BOTH, "--claim", 0.89, "--margin", 0.05)
     assert {rule: own["n"] for rule, own in found["rules"].items()} == {
         "best-test": 6,

@@ -83,6 +83,21 @@ SAVED = {
     "several scores an epoch": lambda own: as_csv(
         [(e // 4, e, *v) for e, *v in own], ("epoch", "step", *HEADING[1:])
     ),
+    "two scores in some epochs": lambda own: as_csv(
+        [(e * 7 // 10, 700 * e, *v) for e, *v in own], ("epoch", "step", *HEADING[1:])
+    ),
+    "steps counted anew in each epoch": lambda own: as_csv(
+        [(e // 2, e % 2 * 50, *v) for e, *v in own], ("epoch", "step", *HEADING[1:])
+    ),
+    "steps sorted as text": lambda own: as_csv(
+        sorted((str(100 * e + 100), *v) for e, *v in own), ("step", *HEADING[1:])
+    ),
+    "a metric for each epoch": lambda own: as_csv(
+        [(e, 30 + e * 5 % 12, *v) for e, *v in own], ("_step", "time/epoch", *HEADING[1:])
+    ),
+    "Hugging Face's state": lambda own: json.dumps(
+        {"log_history": [*map(json.loads, json_lines(own).splitlines()), {"epoch": 11}]}, indent=2
+    ),
     "JSON lines": json_lines,
     "nested JSON": lambda own: "\n\n".join(
         json.dumps({"_step": e, "eval": {"val_acc": v, "test_acc": t}, "note": None})
@@ -105,7 +120,7 @@ def test_one_table_with_a_column_for_the_seed(clean, column):
     lines = sorted(((*row, n) for n, own in enumerate(RUNS) for row in own), key=lambda r: r[0])
     write("all.csv", as_csv(lines, (*HEADING, column)).replace("\n", "\n,,,\n", 3))
     if column == "attempt":
-        assert "epoch 0 comes 3 times" in refusal("all.csv", *BOTH)
+        assert "epochs starts 3 times" in refusal("all.csv", *BOTH)
     assert figures(answer("all.csv", *BOTH, *["--seed", column] * (column == "attempt"))) == clean
 
 
@@ -164,7 +179,13 @@ def test_a_resumed_run_keeps_its_later_epochs(clean):
     assert note.startswith("0.csv; 1.csv; 2.csv: it was resumed, and 3 checkpoints")
 
 
-@pytest.mark.parametrize("whole", [as_csv(RUNS[0]) + "12,0.9", json_lines(RUNS[0]) + '{"epo'])
+@pytest.mark.parametrize(
+    "whole",
+    [
+        *(as_csv(RUNS[0]) + end for end in ("12,0.9", "12,0.9,0.", "12,0.9,0")),
+        json_lines(RUNS[0]) + '{"epo',
+    ],
+)
 def test_a_last_line_that_is_still_being_written(whole):
     found = answer(write("log.txt", whole), *BOTH)
     assert (found["by_run"][0]["checkpoints"], "cut short" in found["notes"][0]) == (12, True)
@@ -177,7 +198,7 @@ def scaled(own, by):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (as_csv(RUNS[0] + RUNS[1]), "bad.csv: epoch 0 comes 2 times"),
+        (as_csv(RUNS[0] + RUNS[1]), "bad.csv: the count of epochs starts 2 times"),
         (as_csv(scaled(RUNS[0], 100)), "percent beside fractions"),
         (as_csv(RUNS[0][:6] + scaled(RUNS[0][6:], 100)), "bad.csv: it jumps from"),
         (as_csv([(0, 0.5, "50%"), (1, 0.6, 0.6)]), "percentages beside plain numbers"),
@@ -188,6 +209,8 @@ def scaled(own, by):
         (as_csv(RUNS[0], ("epoch", "val_acc", "test_accu")), "no column 'test_acc'. It has"),
         (as_csv([(0, 1, 1, 7), (1, 1, 1, "")], (*HEADING, "seed")), "'seed' is empty in some rows"),
         (as_csv([]), "no line of column names with numbers under it"),
+        (as_csv((s, 1, 1) for s in (100, 200, 300, 50, 150, 250)), "starts 2 times"),
+        (as_csv(RUNS[0], ("epoch", "val_acc", "train/test_acc")), "the column's whole name"),
         ('{"test_acc": [0.5, 0.6]}\n', "holds lists"),
         ('{"test_acc": 0.5}\nepoch 2\n', "line 2 is not a JSON object"),
         ("", "it is empty"),
@@ -201,8 +224,13 @@ def test_what_cannot_be_read_is_refused_by_name(content, cause):
 
 @pytest.mark.parametrize(
     ("other", "refused"),
-    [([0.9, 0.5, 0.3], True), ([0.9, 0.9, 0.9], False), ([0.02, 0.01, 0.008], False)],
-    ids=["percent", "never learnt", "worse"],
+    [
+        ([0.9, 0.5, 0.3], True),
+        ([0.9, 0.9, 0.9], False),
+        ([0.02, 0.01, 0.008], False),
+        ([0.02, 0.9, 0.7], False),
+    ],
+    ids=["percent", "never learnt", "worse", "diverged"],
 )
 def test_errors_under_one_percent_are_told_from_fractions(other, refused):
     for name, errors in (("a.csv", [0.009, 0.005, 0.003]), ("b.csv", other)):
@@ -220,3 +248,46 @@ def test_the_test_column_is_never_guessed():
 def test_too_much_is_refused_before_anything_is_read(monkeypatch):
     monkeypatch.setattr(files, "MOST_BYTES", 100)
     assert "limit" in refusal(write("unreadable.csv", "?" * 60), write("b.csv", "?" * 60), *TEST)
+
+
+@pytest.mark.parametrize(
+    ("scores", "best", "last", "note"),
+    [
+        (
+            {100: 0.5, 200: 0.6, 300: 0.99, 400: 0.7, 250: 0.62, 350: 0.65}.items(),
+            0.65,
+            0.65,
+            "resumed",
+        ),
+        ([(100, 0.5), (200, 0.9), (300, 0.82), (300, 0.9)], 0.9, 0.82, "an earlier checkpoint"),
+    ],
+)
+def test_steps_that_go_back(scores, best, last, note):
+    found = answer(write("log.csv", as_csv(scores, ("step", "test_acc"))), *TEST)
+    assert [own["mean"] for own in found["rules"].values()] == [best, last]
+    assert note in found["notes"][0]
+
+
+@pytest.mark.parametrize("lost", [lambda own: as_csv(own).replace("None", ""), json_lines])
+def test_a_nan_that_was_written_as_nothing_gets_no_verdict(lost):
+    for n, own in enumerate(RUNS):
+        write(f"logs/{n}.csv", lost([*own[:-1], (11, None, None) if n == 0 else own[-1]]))
+    found = answer("logs", *BOTH, "--claim", 0.88, "--margin", 0.1)
+    assert (found["rules"]["last"]["n"], found["claim"]["verdicts"]["last"]) == (2, "not tested")
+
+
+def test_two_loggers_of_one_run_count_once_and_other_files_are_passed_over(clean):
+    for n, own in enumerate(RUNS):
+        write(f"logs/csv/version_{n}/metrics.csv", as_csv(own))
+        write_events(f"logs/tb/version_{n}/events.out.tfevents.1", own)
+    write("logs/classes.csv", "name\nant\nbee\n"), write("logs/empty.csv", "")
+    found = answer("logs", *BOTH)
+    assert (figures(found), len(found["notes"])) == (clean, 2)
+
+
+def test_two_units_are_refused_in_any_rate_and_noted_in_any_metric():
+    for name, by in (("a.csv", 1), ("b.csv", 100)):
+        write(name, as_csv([(0, *[0.76 * by] * 3)], ("epoch", "dice", "top1", "score")))
+    asked = ("a.csv", "b.csv", "--better", "higher", "--test")
+    assert all("percent beside" in refusal(*asked, name) for name in ("dice", "top1"))
+    assert "one unit" in " ".join(answer(*asked, "score")["notes"])
