@@ -2,22 +2,24 @@
 
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
 import numpy as np
 
-from audit.analysis.results import ArmResults, StudyResults, percent
+from audit.analysis.results import ArmResults, StudyResults, TrialResult, percent
 from audit.analysis.voting import Voters
 from audit.stats.estimators import Estimate
 from audit.stats.resampling import Indices, bootstrap_samples, subsets
 from audit.store.evidence import Evidence
 from audit.store.record import Evaluation
-from audit.store.side_files import SCORES, read_scores
+from audit.store.side_files import SCORES, read_scores, score_names
 from audit.study.settings import Analysis, Rule
 from implementations.interface import Array, Labels
 
 LEAST_TO_RESAMPLE = 5
+_READ_AT_ONCE = 4
 
 Choose = Callable[[Indices], Indices]
 
@@ -100,13 +102,16 @@ def ensembles(arm: ArmResults, rule: Rule, evidence: Evidence) -> Ensembles | No
 
 def candidates(arm: ArmResults, rule: Rule, view: str, evidence: Evidence) -> list[Candidate]:
     """The trials that have class scores at the checkpoint that the rule selects."""
-    found = []
-    for trial in arm.trials.values():
+
+    def candidate(trial: TrialResult) -> Candidate | None:
         chosen = trial.chosen(rule)
-        arrays = chosen and evidence.attachment(trial.found, SCORES)
+        arrays = chosen and evidence.attachment(trial.found, SCORES, score_names(view, chosen.step))
         if chosen and arrays and (kept := read_scores(arrays, view, chosen.step)):
-            found.append(Candidate(chosen, *kept))
-    return found
+            return Candidate(chosen, *kept)
+        return None
+
+    with ThreadPoolExecutor(_READ_AT_ONCE) as threads:  # Unpacking takes the time, without the GIL.
+        return list(filter(None, threads.map(candidate, arm.trials.values())))
 
 
 def _compare(candidates: list[Candidate], rule: Rule, view: str, analysis: Analysis) -> Ensembles:

@@ -58,5 +58,7 @@ class Voters:
         # Stored scores lie on a binary grid, so these sums are exact in any order.
         for start in range(0, len(ensembles), _AT_ONCE):
             votes = [np.bincount(own, minlength=self.size) for own in ensembles[start:][:_AT_ONCE]]
-            for scores in np.tensordot(np.array(votes, self._scores.dtype), self._scores, 1):
+            # A product for each example: one large one would wait on BLAS's threads for busy cores.
+            sums = np.array(votes, self._scores.dtype) @ self._scores.swapaxes(0, 1)
+            for scores in sums.swapaxes(0, 1):
                 yield example_errors(scores, self._labels, self._metric)

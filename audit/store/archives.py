@@ -4,7 +4,7 @@ import io
 import json
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,17 +27,18 @@ def pack_arrays(arrays: Arrays, *, compress: bool = False) -> bytes:
 
 
 def unpack_arrays(
-    source: bytes | Path, label: object, only: str | None = None
+    source: bytes | Path, label: object, only: Collection[str] | None = None
 ) -> dict[str, NDArray[Any]]:
-    """The zip format's own checksums catch damage."""
+    """The zip format's own checksums catch damage. Those of `only` that it lacks are left out."""
     try:
         with zipfile.ZipFile(io.BytesIO(source) if isinstance(source, bytes) else source) as file:
             if sum(member.file_size for member in file.infolist()) > MAX_UNPACKED_BYTES:
                 raise ValueError("it unpacks to more than 8 GiB")
-            names = [only] if only else [name.removesuffix(".npy") for name in file.namelist()]
+            names = [name.removesuffix(".npy") for name in file.namelist()]
             return {
                 name: np.lib.format.read_array(io.BytesIO(file.read(f"{name}.npy")))
                 for name in names
+                if only is None or name in only
             }
     except FileNotFoundError:
         raise
@@ -63,7 +64,7 @@ def kind_name(content: bytes, label: object) -> str | None:
     """What a packed file says that it holds. `unpack` checks it."""
     try:
         return str(
-            json.loads(unpack_arrays(content, label, _DOCUMENT)[_DOCUMENT].tobytes())["kind"]
+            json.loads(unpack_arrays(content, label, [_DOCUMENT])[_DOCUMENT].tobytes())["kind"]
         )
     except (DamagedError, ValueError, KeyError, TypeError, RecursionError):
         return None
@@ -72,7 +73,7 @@ def kind_name(content: bytes, label: object) -> str | None:
 def unpack(
     kind: Kind[T], source: bytes | Path, label: object, *, with_arrays: bool = True
 ) -> tuple[T, dict[str, NDArray[Any]]]:
-    arrays = unpack_arrays(source, label, None if with_arrays else _DOCUMENT)
+    arrays = unpack_arrays(source, label, None if with_arrays else [_DOCUMENT])
     if _DOCUMENT not in arrays:
         raise DamagedError(f"{label}: not a {kind.name} file that this program wrote")
     return unseal(kind, arrays.pop(_DOCUMENT).tobytes(), label).value, arrays

@@ -44,6 +44,8 @@ class Kind(Generic[T]):
     migrations: tuple[Migration, ...] = ()
     misfit: Callable[[T, str], str | None] | None = None
     """Why a value does not belong under a key, though its checksum fits."""
+    remembered: bool = False
+    """For a kind that is small and often read: a store checks the same bytes only once."""
 
     @property
     def version(self) -> int:

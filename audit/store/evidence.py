@@ -1,7 +1,7 @@
 """Reads several stores as one. Where they hold the same thing, the first one named wins."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
@@ -112,11 +112,14 @@ class Evidence:
                     seen.add(key)
                     yield found
 
-    def attachment(self, found: Found[T], name: str) -> Arrays | None:
+    def attachment(
+        self, found: Found[T], name: str, only: Collection[str] | None = None
+    ) -> Arrays | None:
+        """With `only`, no other array is unpacked."""
         if (sha256 := found.document.attachments.get(name)) is None:
             return None
         try:
-            return found.store.attachment(found.kind, found.key, name, sha256)
+            return found.store.attachment(found.kind, found.key, name, sha256, only)
         except DamagedError as error:
             self.damaged.add(str(error))
             return None

@@ -66,7 +66,7 @@ class Manifest(Frozen):
         return None if fits else "its study or trials were changed"
 
 
-MANIFEST = Kind("manifest", Manifest, misfit=Manifest.misfit)
+MANIFEST = Kind("manifest", Manifest, misfit=Manifest.misfit, remembered=True)
 
 
 def merge_manifests(manifests: Iterable[Manifest]) -> list[Manifest]:

@@ -42,11 +42,17 @@ def pack_scores(scores: Mapping[tuple[str, int], Array], labels: Mapping[str, La
     return pack_arrays(arrays, compress=True)
 
 
+def score_names(view: str, step: int) -> tuple[str, str]:
+    """The arrays that `read_scores` needs."""
+    return f"{view}.{step}", f"{view}.labels"
+
+
 def read_scores(arrays: Arrays, view: str, step: int) -> tuple[Array, Labels] | None:
     """Scores (examples, classes) and labels (examples, objects), if they were kept."""
-    if (values := arrays.get(f"{view}.{step}")) is None or f"{view}.labels" not in arrays:
+    values, labels = map(arrays.get, score_names(view, step))
+    if values is None or labels is None:
         return None
-    return values.astype(np.float32) / SCORE_STEPS, arrays[f"{view}.labels"].astype(np.int64)
+    return values.astype(np.float32) / SCORE_STEPS, labels.astype(np.int64)
 
 
 class SavedWeights(Frozen):

@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 from audit.atomic import DRAFT_SUFFIX, WriteError, write_atomically
 from audit.errors import AuditError
@@ -21,6 +22,7 @@ class Store:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self._remembered: dict[tuple[Path, bytes], Document[Any]] = {}
 
     def path(self, kind: Kind[T], key: str) -> Path:
         return self.root / kind.folder / f"{key}.json"
@@ -65,9 +67,13 @@ class Store:
         path = self.path(kind, key)
         if (content := _read_if_present(path)) is None:
             return None
+        if kind.remembered and (known := self._remembered.get((path, content))):
+            return known
         document = unseal(kind, content, path)
         if kind.misfit and (problem := kind.misfit(document.value, key)):
             raise DamagedError(f"{path}: {problem}")
+        if kind.remembered:
+            self._remembered[path, content] = document
         return document
 
     def attachment_bytes(self, kind: Kind[T], key: str, name: str, sha256: str) -> bytes:
@@ -78,9 +84,11 @@ class Store:
             raise DamagedError(f"{path}: does not match the checksum in its {kind.name}")
         return content
 
-    def attachment(self, kind: Kind[T], key: str, name: str, sha256: str) -> Arrays:
+    def attachment(
+        self, kind: Kind[T], key: str, name: str, sha256: str, only: Collection[str] | None = None
+    ) -> Arrays:
         content = self.attachment_bytes(kind, key, name, sha256)
-        return unpack_arrays(content, self.attachment_path(kind, key, name))
+        return unpack_arrays(content, self.attachment_path(kind, key, name), only)
 
     def set_aside(self, path: Path) -> Path:
         """Move a damaged file out of the way, and say where to. Nothing is deleted."""

@@ -88,3 +88,15 @@ def test_scores_come_back_within_their_rounding():
     assert np.abs(again - scores).max() <= 0.0005
     assert (same_labels == labels).all()
     assert read_scores(arrays, "test", 8) is None
+
+
+def test_a_remembered_document_is_read_anew_once_its_file_changes(tmp_path):
+    kind, store = Kind("note", Note, remembered=True), Store(tmp_path)
+    store.write(kind, "key", Note(text="one"))
+    assert store.read(kind, "key") is store.read(kind, "key")
+    store.write(kind, "key", Note(text="two"))
+    assert store.read(kind, "key").value.text == "two"
+
+
+def test_only_the_arrays_asked_for_are_unpacked():
+    assert unpack_arrays(PACKED, "file", ["values", "absent"]).keys() == {"values"}
