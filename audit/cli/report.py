@@ -1,3 +1,5 @@
+import atexit
+import gc
 from pathlib import Path
 
 import click
@@ -23,6 +25,7 @@ def command(out: Path, stores: tuple[Path, ...], protocol: str | None) -> None:
     from audit.report.build import write_report
     from audit.report.commands import report_protocol
 
+    atexit.register(gc.freeze)  # Spares the last search for garbage, which is long.
     written = write_report(stores or default_stores(own_first=protocol is not None), out, protocol)
     for message in written.damaged:
         click.echo(f"warning: not used: {message}", err=True)

@@ -1,6 +1,8 @@
 """From stores to a folder of report files."""
 
+import gc
 from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,10 +10,15 @@ from audit import registry
 from audit.analysis.results import of_protocol
 from audit.errors import InputError
 from audit.report.export import results_json, trials_csv
+from audit.report.figures.second_process import GC_THRESHOLD, SecondProcess
 from audit.report.folder import PAGE, RESULTS, TRIALS, write_folder
 from audit.report.rendering import render
 from audit.report.view import Report, paper_report
+from audit.runner.workers.hardware import usable_cores
 from audit.store.evidence import Evidence
+
+# With fewer, the figures are drawn before a second process has started.
+_MANY_STUDIES = 4
 
 
 @dataclass(frozen=True)
@@ -30,8 +37,16 @@ def write_report(stores: Sequence[Path], out: Path, protocol: str | None = None)
     """The audit's report, or one on that protocol's studies alone. Each file is written whole."""
     _check_folders(stores, out)
     evidence = Evidence(stores)
-    report = _report(evidence, protocol)
-    files = render(report) | {TRIALS: trials_csv(report.findings)}
+    with ExitStack() as stack:
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(GC_THRESHOLD)
+        second_process = None
+        if protocol is None and len(evidence.manifests()) >= _MANY_STUDIES and usable_cores() > 1:
+            # Now, so that it is ready when the analysis ends.
+            second_process = stack.enter_context(closing(SecondProcess()))
+        report = _report(evidence, protocol)
+        report.draw.second_process = second_process
+        files = render(report) | {TRIALS: trials_csv(report.findings)}
     files[RESULTS] = results_json(report.results(), sorted([*files, RESULTS]))
     write_folder(out, files)
     return WrittenReport(

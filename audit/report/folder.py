@@ -7,6 +7,7 @@ import json
 import os
 import re
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -47,8 +48,9 @@ def write_folder(out: Path, files: Mapping[str, str | bytes]) -> None:
             _remove(out, name)
     except OSError as error:
         raise WriteError(f"cannot replace {error.filename}: {error.strerror}") from None
-    for name in sorted(contents, key=lambda name: name != RESULTS):
-        write_atomically(out / name, contents[name])
+    write_atomically(out / RESULTS, contents.pop(RESULTS))
+    with ThreadPoolExecutor() as threads:  # Each write waits for the disk.
+        list(threads.map(write_atomically, map(out.joinpath, contents), contents.values()))
 
 
 def _listed_in(results: bytes) -> set[str]:

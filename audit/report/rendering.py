@@ -37,21 +37,23 @@ def render_pages(
     report: View, packages: tuple[str, ...], pages: Mapping[str, tuple[str, str]]
 ) -> dict[str, str | bytes]:
     """`pages` gives each template's HTML and Markdown file. Their tables and figures come too."""
-    templates, gallery = _templates(packages), report.draw
+    templates, parsed = _templates(packages), {}
     files: dict[str, str | bytes] = {}
     for template, (file, twin) in pages.items():
-        page = markup.parse(templates.get_template(template).render(report=report))
-        title = "".join(next(page.iter("h1")).itertext())
-        body = Markup(as_html(page, file, gallery.pictures))
-        files[file] = templates.get_template("frame.html").render(
-            report=report, title=title, body=body
-        )
+        page = parsed[file] = markup.parse(templates.get_template(template).render(report=report))
         files[twin] = as_markdown(page)
         for table in page.iter("table"):
             if f"{(name := 'tables/' + table.attrib['name'])}.csv" in files:
                 raise ValueError(f"two tables are called {name}")
             files |= {f"{name}.csv": as_csv(table), f"{name}.tex": as_latex(table)}
-    for picture in gallery.pictures.values():
+    pictures = report.draw.pictures()
+    for file, page in parsed.items():
+        title = "".join(next(page.iter("h1")).itertext())
+        body = Markup(as_html(page, file, pictures))
+        files[file] = templates.get_template("frame.html").render(
+            report=report, title=title, body=body
+        )
+    for picture in pictures.values():
         files |= {f"figures/{picture.name}.{s}": content for s, content in picture.files.items()}
     return files
 

@@ -8,8 +8,9 @@ from unittest.mock import patch
 # Installed with rich. With these two rules it reads Markdown as GitHub does.
 from markdown_it import MarkdownIt
 
+from audit.report import build
 from audit.report.build import write_report
-from audit.report.figures import gallery
+from audit.report.figures import canvas
 from audit.report.figures.canvas import FORMATS, Picture
 
 _BLOCK_ENDS = r"(?=</(?:p|li|t[dh]|h\d|summary|nav|figcaption)>|<small|<sub>)"
@@ -18,7 +19,10 @@ _BLOCK_ENDS = r"(?=</(?:p|li|t[dh]|h\d|summary|nav|figcaption)>|<small|<sub>)"
 def written_quickly(stores, out, protocol=None):
     """Figures are plotted and left blank, since saving them takes most of a report's time."""
     blank = dict.fromkeys(FORMATS, b"<svg></svg>")
-    with patch.object(gallery, "exported", lambda name, _: Picture(name, blank)):
+    with (
+        patch.object(canvas, "exported", lambda name, _: Picture(name, blank)),
+        patch.object(build, "usable_cores", lambda: 1),
+    ):
         write_report(stores, out, protocol)
     return out
 

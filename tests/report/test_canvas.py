@@ -1,4 +1,4 @@
-"""The ids inside a figure's SVG."""
+"""The ids inside a figure's SVG, and the font in its PDF."""
 
 import re
 
@@ -26,3 +26,10 @@ def test_each_figure_refers_only_to_ids_of_its_own():
     first, second = svg("a"), svg("b")
     assert set(re.findall(r'(?:url\(|href=")#([^")]+)', first)) == ids(first) != set()
     assert not ids(first) & ids(second)
+
+
+def test_a_pdf_has_the_glyphs_of_a_users_own_alphabet():
+    with canvas() as figure:
+        figure.add_subplot(title="Жλ")
+        pdf = exported("a", figure).files["pdf"]
+    assert set(re.findall(rb"/BaseFont /\w+\+([\w-]+)", pdf)) == {b"DejaVuSans"}

@@ -147,7 +147,7 @@ def test_the_digits_that_most_seeds_miss_are_drawn_with_disputed_labels_marked(t
     assert [(each.position, each.missed_by) for each in hard] == [(947, 4), (5, 3)]
     gallery = CapsNetGallery()
     gallery.digits("hard", "Title", hard)
-    labels = re.findall(r">([^<>]+)</text>", gallery.pictures["hard"].svg)
+    labels = re.findall(r">([^<>]+)</text>", gallery.pictures()["hard"].svg)
     assert labels == ["8*→0", "#947", "1→0", "#5", "Title"]
 
 

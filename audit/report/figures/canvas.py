@@ -2,16 +2,23 @@
 
 import io
 import re
+import string
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from xml.etree import ElementTree
 
 import matplotlib.style
+from fontTools import subset
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.font_manager import findfont
+from matplotlib.text import Text
 from PIL import Image
 
 FORMATS = ("svg", "pdf", "png")
@@ -31,6 +38,7 @@ _PAGE_COLOURS = {
     COLOURS[0]: "accent",
 }
 _DOTS_AN_INCH = 200
+_USUAL_CHARACTERS = frozenset(string.printable + "±→\N{MINUS SIGN}")
 _FONTS = "font-family: 'DejaVu Sans', Verdana, sans-serif"
 _STYLE = {
     "svg.fonttype": "none",
@@ -69,6 +77,21 @@ class Picture:
         return self.files["svg"].decode()
 
 
+@dataclass(frozen=True)
+class Plot:
+    """A function of a figure and these arguments. It can be pickled."""
+
+    function: Callable[..., None]
+    args: tuple[object, ...]
+    kwargs: dict[str, object]
+
+
+def drawn(name: str, plot: Plot) -> Picture:
+    with canvas() as figure:
+        plot.function(figure, *plot.args, **plot.kwargs)
+        return exported(name, figure)
+
+
 @contextmanager
 def canvas() -> Iterator[Figure]:
     """Ignores the user's matplotlibrc."""
@@ -85,14 +108,41 @@ def exported(name: str, figure: Figure) -> Picture:
     figure.set_layout_engine(None)
     svg, pdf, png = io.BytesIO(), io.BytesIO(), io.BytesIO()
     figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     pixels, size = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]
     # A palette makes the file a third of the size.
     image = Image.frombytes("RGBA", size, pixels).convert("RGB")
     image = image.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
     image.save(png, "PNG", dpi=(_DOTS_AN_INCH, _DOTS_AN_INCH))
+    with _small_font(figure):
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     contents = (_small_svg(name, svg.getvalue()).encode(), pdf.getvalue(), png.getvalue())
     return Picture(name, dict(zip(FORMATS, contents, strict=True)))
+
+
+@contextmanager
+def _small_font(figure: Figure) -> Iterator[None]:
+    """A PDF embeds part of its font. To cut that from the whole font takes longer than drawing."""
+    texts = [text for text in figure.findobj(Text) if text.get_text()]
+    characters = _USUAL_CHARACTERS.union(*(text.get_text() for text in texts))
+    fonts = [text.get_fontproperties() for text in texts]
+    with TemporaryDirectory() as folder:
+        for font, whole in zip(fonts, list(map(findfont, fonts)), strict=True):
+            if not (small := Path(folder, Path(whole).name)).exists():
+                small.write_bytes(_font_with(characters, whole))
+            font.set_file(small)
+        yield
+
+
+@lru_cache(maxsize=8)
+def _font_with(characters: frozenset[str], path: str) -> bytes:
+    options = subset.Options(glyph_names=True, legacy_kern=True)
+    options.drop_tables += ["FFTM", "MATH"]
+    subsetter, content = subset.Subsetter(options), io.BytesIO()
+    subsetter.populate(unicodes=map(ord, characters))
+    with subset.load_font(path, options) as font:
+        subsetter.subset(font)
+        font.save(content)
+    return content.getvalue()
 
 
 def _small_svg(name: str, svg: bytes) -> str:

@@ -1,6 +1,7 @@
-"""The figures that templates ask for. Each method draws one, and returns its `<picture>`."""
+"""The figures that templates ask for. Each method orders one, and returns its `<picture>`."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import Concatenate, ParamSpec
 
 from markupsafe import Markup
@@ -12,8 +13,9 @@ from audit.analysis.results import StudyResults
 from audit.report import curves
 from audit.report.answer import Answer
 from audit.report.figures import plots
-from audit.report.figures.canvas import Picture, canvas, exported
+from audit.report.figures.canvas import Picture, Plot, drawn
 from audit.report.figures.plots import LabelledCurve, Scale
+from audit.report.figures.second_process import SecondProcess
 from audit.report.figures.specification_curve import Specification, specification_curve
 
 P = ParamSpec("P")
@@ -26,7 +28,16 @@ class Gallery:
     scale = Scale.holding
 
     def __init__(self) -> None:
-        self.pictures: dict[str, Picture] = {}
+        self.second_process: SecondProcess | None = None
+        self._ordered: dict[str, tuple[Plot, Future[Picture]]] = {}
+
+    def pictures(self) -> dict[str, Picture]:
+        """Draws them from the last backwards, until it meets the second process."""
+        ordered = reversed(self._ordered.items())
+        return {
+            name: drawn(name, plot) if elsewhere.cancel() else elsewhere.result()
+            for name, (plot, elsewhere) in ordered
+        }
 
     def answer(self, name: str, title: str, answer: Answer, labels: Sequence[str]) -> Markup:
         runs = [
@@ -123,10 +134,9 @@ class Gallery:
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> Markup:
-        if name not in self.pictures:
-            with canvas() as figure:
-                plot(figure, *args, **kwargs)
-                self.pictures[name] = exported(name, figure)
+        if name not in self._ordered:
+            order, second = Plot(plot, args, kwargs), self.second_process
+            self._ordered[name] = order, second.submit(name, order) if second else Future()
         return Markup('<picture name="{}" alt="{}"/>').format(name, alt)
 
 
