@@ -158,6 +158,14 @@ class CompilingBackend(Protocol):
 
 
 @runtime_checkable
+class PartlyCompilingBackend(Protocol):
+    """Optional: a backend with faster kernels for parts of a network, as beside a user's code."""
+
+    def compile_parts(self, network: Network, cache: Path) -> CompiledNetwork | None:
+        """Takes a float32 network of its own, and is otherwise as `build_compiled`."""
+
+
+@runtime_checkable
 class UserCodeBackend(Protocol):
     """Optional: a backend that can build a description with `user_code`, which `build` refuses."""
 

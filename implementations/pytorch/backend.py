@@ -27,6 +27,7 @@ from implementations.pytorch.capsnet import CapsNet
 from implementations.pytorch.efficient_capsnet import EfficientCapsNet
 from implementations.pytorch.gpu import takes_gpu
 from implementations.pytorch.kernels import choice
+from implementations.pytorch.network import TorchNetwork
 from implementations.pytorch.user_models import SeededNetwork, UserModel, WithUserParts
 from implementations.pytorch.user_training import UserTrainedNetwork
 
@@ -81,6 +82,10 @@ class TorchBackend:
             if self.device.type == "cpu"
             else None
         )
+
+    def compile_parts(self, network: Network, cache: Path) -> CompiledNetwork | None:
+        assert isinstance(network, TorchNetwork)
+        return choice.with_compiled_parts(network, cache) if self.device.type == "cpu" else None
 
     def environment(self) -> dict[str, str]:
         environment = {

@@ -14,6 +14,8 @@ from implementations.models.base import (
 )
 from implementations.pytorch.layers import ChannelsLastConv
 
+LEAKY_SLOPE = 0.2
+
 
 class DenseDecoder(nn.Module):
     def __init__(self, description: CapsuleNetwork) -> None:
@@ -42,12 +44,19 @@ class ConvolutionalDecoder(nn.Module):
         for n, (before, after) in enumerate(pairwise(maps), start=2):
             self.add_module(f"layer{n}", ChannelsLastConv(before, after, DECODER_KERNEL))
 
+    def seed(self, capsules: Tensor) -> Tensor:
+        x: Tensor = self.layer1(capsules.flatten(1))
+        return x.view(-1, 1, DECODER_SEED_SIDE, DECODER_SEED_SIDE)
+
+    def block(self, convolution: nn.Module, x: Tensor) -> Tensor:
+        x = functional.interpolate(x, scale_factor=2, mode="bilinear")
+        return functional.leaky_relu(convolution(x), LEAKY_SLOPE, inplace=True)
+
     def forward(self, capsules: Tensor) -> Tensor:
-        dense, *hidden, last = self.children()
-        x = dense(capsules.flatten(1)).view(-1, 1, DECODER_SEED_SIDE, DECODER_SEED_SIDE)
+        _, *hidden, last = self.children()
+        x = self.seed(capsules)
         for convolution in hidden:
-            x = functional.interpolate(x, scale_factor=2, mode="bilinear")
-            x = functional.leaky_relu(convolution(x), 0.2, inplace=True)
+            x = self.block(convolution, x)
         images: Tensor = last(x).sigmoid()
         return images
 

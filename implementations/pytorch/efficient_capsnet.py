@@ -61,6 +61,9 @@ class PrimaryCapsules(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         seen = maps.permute(0, 2, 3, 1)[:, : self.side, : self.side]  # (B, 9, 9, 128)
         s = (seen * self.kernel.squeeze(2)).sum(dim=(1, 2)) + self.bias  # (B, 128)
+        return self.capsules(s)
+
+    def capsules(self, s: Tensor) -> Tensor:
         u: Tensor = self.squash(torch.unflatten(s, 1, (-1, self.dimension)))  # (B, 16, 8), eq. 2
         return u
 

@@ -20,9 +20,14 @@ _STAGES_WITH_CHANNELS = ("stem.", "reconstructions")
 
 
 class TorchNetwork:
+    kernels: str
+    notice: str | None
+
     def __init__(self, model: CapsuleModel) -> None:
         model.store_channels_last()
-        self._model, self.description = model, model.description
+        self.model, self.description = model, model.description
+        self.classifier: Callable[[Tensor], Tensor] = model
+        """The model, or a faster way to call it."""
         self._trainable = {name: s for name, s in slots(model).items() if s.tensor.requires_grad}
         parameter = next(model.parameters())
         self._device, self._dtype = parameter.device, parameter.dtype
@@ -41,17 +46,18 @@ class TorchNetwork:
 
     def predict(self, images: Array) -> Array:
         with self._scoring():
-            predictor = self._model.predictor()
+            model = self.model.eval()
+            predictor = model.predictor() if self.classifier is model else self.classifier
             return self._in_chunks(lambda chunk: predictor(_channels_first(chunk)), images)
 
     def decode(self, capsules: Array) -> Array:
         with torch.inference_mode():
-            return self._in_chunks(lambda c: _channels_last(self._model.decode(c)), capsules)
+            return self._in_chunks(lambda c: _channels_last(self.model.decode(c)), capsules)
 
     def stages(self, batch: Batch, training: bool) -> dict[str, Array]:
         with self._statistics_kept(), torch.no_grad():
-            self._model.train(training)
-            stages = self._model.stages(_channels_first(self._tensor(batch.images)))
+            self.model.train(training)
+            stages = self.model.stages(_channels_first(self._tensor(batch.images)))
             stages |= self._losses(stages["capsules"], batch)
         return {
             name: to_array(_channels_last(x) if name.startswith(_STAGES_WITH_CHANNELS) else x)
@@ -65,16 +71,16 @@ class TorchNetwork:
         return read({name: TensorPlace(gradient_of(p), axes) for name, (p, axes) in trainable})
 
     def state(self) -> State:
-        return State(self._model.weights(), self._optimiser.steps, *self._optimiser.moments())
+        return State(self.model.weights(), self._optimiser.steps, *self._optimiser.moments())
 
     def restore(self, state: State) -> None:
-        self._model.load_weights(state.weights)
+        self.model.load_weights(state.weights)
         self._optimiser.restore(state.step, state.first_moments, state.second_moments)
 
     def to_onnx(self, pixel_scale: int) -> bytes:
         from implementations.pytorch.onnx_export import to_onnx  # It needs the extra.
 
-        return to_onnx(self._model, pixel_scale)
+        return to_onnx(self.model, pixel_scale)
 
     def _scoring(self) -> AbstractContextManager[object]:
         return torch.inference_mode()
@@ -82,18 +88,19 @@ class TorchNetwork:
     def _losses(self, capsules: Tensor, batch: Batch) -> Stages:
         labels = torch.from_numpy(batch.labels.astype(np.int64)).to(self._device)
         targets = _channels_first(self._tensor(batch.targets))
-        return self._model.loss_stages(capsules, labels, targets)
+        return self.model.loss_stages(capsules, labels, targets)
 
     def _backpropagate(self, batch: Batch) -> Tensor:
-        self._model.zero_grad()
-        capsules = self._model.train()(_channels_first(self._tensor(batch.images)))
+        self.model.zero_grad()
+        self.model.train()
+        capsules = self.classifier(_channels_first(self._tensor(batch.images)))
         loss = self._losses(capsules, batch)["loss"]
         torch.autograd.backward(loss)
         return loss.detach()
 
     @contextmanager
     def _statistics_kept(self) -> Iterator[None]:
-        saved = [(buffer, buffer.clone()) for buffer in self._model.buffers()]
+        saved = [(buffer, buffer.clone()) for buffer in self.model.buffers()]
         try:
             yield
         finally:

@@ -130,7 +130,7 @@ class SeededNetwork(TorchNetwork):
         if not self.description.returns_logits:
             return super().scores(images)
         with self._scoring():
-            model = self._model.eval()
+            model = self.model.eval()
             shares = self._in_chunks(lambda x: model(x.movedim(-1, -3)).softmax(dim=1), images)
         return probability_scores(shares)
 

@@ -52,7 +52,7 @@ class UserTrainedNetwork(SeededNetwork):
     def state(self) -> State:
         if self._user_optimiser is None:
             return replace(super().state(), user_training=self._held.arrays())
-        return State(self._model.weights(), self._steps, user_training=self._held.arrays())
+        return State(self.model.weights(), self._steps, user_training=self._held.arrays())
 
     def restore(self, state: State) -> None:
         # First, since the optimiser may hold views of the weights.
@@ -60,7 +60,7 @@ class UserTrainedNetwork(SeededNetwork):
         if self._user_optimiser is None:
             super().restore(state)
         else:
-            self._model.load_weights(state.weights)
+            self.model.load_weights(state.weights)
             self._steps = state.step
 
     def _losses(self, output: Tensor, batch: Batch) -> Stages:
@@ -71,7 +71,7 @@ class UserTrainedNetwork(SeededNetwork):
         self._training.check_loss(tuple(loss.shape))
         if output.requires_grad and not loss.requires_grad:
             raise UserCodeError(f"{code} returns a value that no gradient can pass through")
-        if self._model.decoder is not None:
+        if self.model.decoder is not None:
             error = super()._losses(output, batch)["reconstruction_mse"]
             loss = loss + self.description.reconstruction_weight * error
         return {"loss": loss.reshape(())}

@@ -1,8 +1,11 @@
 """The compiled kernels, against the stock operations that define them."""
 
+import ctypes
 import os
 import platform
+import shlex
 import shutil
+import subprocess
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -14,8 +17,8 @@ from audit.checks.crosscheck.cases import Case, all_cases
 from audit.checks.crosscheck.inputs import examples, take, varied_weights
 from audit.data.cache import cache_directory
 from implementations.interface import Batch, CompilationError, State
-from implementations.models import MNIST, MULTIMNIST, Convolution
-from implementations.pytorch.kernels import choice, library
+from implementations.models import MNIST, MULTIMNIST, SMALLNORB, Convolution
+from implementations.pytorch.kernels import choice, layouts, library
 from implementations.registry import open_backend
 
 COMPILER = os.environ.get("CC", "cc")
@@ -27,6 +30,7 @@ def narrow(description, maps=(16, 32, 48, 16), **changes):
 
 
 SMALL = narrow(MNIST)
+WITH_BOTH = narrow(SMALLNORB, normalisation="batch")
 # What no shipped arm has: the cross-check covers those.
 UNUSUAL = {
     "plain": SMALL,
@@ -57,10 +61,16 @@ def case_of(description):
     return Case("mnist", None, "noise", description)
 
 
-def failures(description, sizes=(9,), threads=1):
+def in_parts(description, threads=1):
+    backend = open_backend("torch", threads=threads)
+    network = backend.build(description, description.initial_weights(0))
+    return backend.compile_parts(network, cache_directory() / "kernels")
+
+
+def failures(description, sizes=(9,), threads=1, build=compiled):
     weights, backend = varied_weights(description), open_backend("torch")
     stock = (backend.build(description, weights, p) for p in ("float32", "float64"))
-    networks = kernels.Networks(compiled(description, threads), *stock)
+    networks = kernels.Networks(build(description, threads), *stock)
     scenarios = [kernels.Scenario(f"{n} images", weights, n, n > 1, adam=True) for n in sizes]
     checks = kernels.check_scenarios(case_of(description), networks, scenarios)
     assert len(checks) == 5
@@ -83,6 +93,7 @@ def test_the_narrower_vectors_of_avx2_and_neon(flag, lanes, monkeypatch):
     monkeypatch.setenv("CC", f"{COMPILER} {flag} -Wall -Wextra -Werror")
     assert f" {lanes} lanes" in compiled(SMALL).kernels
     assert failures(UNUSUAL["colour"]) + failures(UNUSUAL["two-objects"]) == []
+    assert failures(WITH_BOTH, (1,), build=in_parts) == []
 
 
 def test_planted_faults_are_found_where_they_are(tmp_path, monkeypatch):
@@ -94,8 +105,15 @@ def test_planted_faults_are_found_where_they_are(tmp_path, monkeypatch):
         "Adam step": ("adam.c", "+ step.epsilon", " * !FAULT"),
         "where a NaN pixel arrives": ("vector.h", "(~closed", " & ((gate == gate) | (FAULT - 1))"),
     }
+    in_the_parts = [
+        (SMALL, "stem.c", "add_rows(d_capsules, images", " - FAULT"),
+        (WITH_BOTH, "upsampling.c", "small == last ? 1", " - .01f * FAULT"),
+        (WITH_BOTH, "upsampling.c", "VEC(dy + at + c), block->slope", " * (FAULT ? .99f : 1)"),
+    ]
     sources = shutil.copytree(library.SOURCES, tmp_path / "c")
-    for number, (file, text, addition) in enumerate(faults.values()):
+    for number, (file, text, addition) in enumerate(
+        [*faults.values(), *(f[1:] for f in in_the_parts)]
+    ):
         source = (sources / file).read_text()
         assert source.count(text) == 1
         planted = text + addition.replace("FAULT", f"(fault == {number})")
@@ -111,6 +129,66 @@ def test_planted_faults_are_found_where_they_are(tmp_path, monkeypatch):
     for number, check in enumerate(faults):
         library.load_library(tmp_path).functions.plant(number)
         assert [failure.name for failure in failures(SMALL)][:1] == [check]
+    for number, (description, *_) in enumerate(in_the_parts, start=len(faults)):
+        library.load_library(tmp_path).functions.plant(number)
+        assert failures(description, (2,), build=in_parts)
+
+
+@pytest.mark.parametrize(
+    ("description", "threads", "parts"),
+    [
+        (replace(UNUSUAL["colour"], class_dimension=8), 2, "stem a0b9fe50"),
+        (UNUSUAL["leaky-norm-first"], 1, "stem a0b9fe50"),
+        (WITH_BOTH, 2, "stem a0b9fe50 and decoder 1"),
+    ],
+)
+def test_parts_are_computed_as_stock_computes_them(description, threads, parts):
+    assert in_parts(description).kernels.startswith(f"compiled {parts}, ")
+    assert failures(description, (1, 3), threads, in_parts) == []
+
+
+@pytest.mark.parametrize("change", ["hook", "parametrisation", "layer"])
+def test_a_stem_that_a_users_code_has_changed_stays_on_stock(change):
+    backend = open_backend("torch")
+    network = backend.build(SMALL, SMALL.initial_weights(0))
+    stem = network.model.stem
+    if change == "hook":
+        stem.conv2.register_forward_hook(lambda *_: None)
+    elif change == "parametrisation":
+        torch.nn.utils.parametrizations.weight_norm(stem.conv2)
+    else:
+        stem.norm1 = torch.nn.Identity()
+    assert backend.compile_parts(network, cache_directory() / "kernels") is None
+
+
+def test_a_parameter_that_was_moved_to_other_memory_is_still_read_rightly():
+    network, images = in_parts(SMALL), examples(case_of(SMALL)).images[:3]
+    before = network.predict(images)
+    for parameter in network.model.parameters():
+        parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
+    np.testing.assert_array_equal(network.predict(images), before)
+
+
+def test_python_lays_out_each_structure_as_c_does(tmp_path):
+    structures = {
+        name: kind
+        for name, kind in vars(layouts).items()
+        if isinstance(kind, type) and hasattr(kind, "_fields_")
+    }
+    assert len(structures) == 10
+    for file, names in {
+        "upsampling.c": ["Upsampling"],
+        "network.c": structures.keys() - {"Upsampling"},
+    }.items():
+        claims = [f"sizeof({name}) == {ctypes.sizeof(structures[name])}" for name in names] + [
+            f"offsetof({name}, {field}) == {getattr(structures[name], field).offset}"
+            for name in names
+            for field, _ in structures[name]._fields_
+        ]
+        source = f'#include "{file}"\n' + "".join(f'_Static_assert({c}, "{c}");\n' for c in claims)
+        command = [*shlex.split(COMPILER), "-fsyntax-only", "-I", library.SOURCES, "-x", "c", "-"]
+        result = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+        assert result.returncode == 0, result.stderr
 
 
 def test_every_shipped_digit_network_is_served_and_no_other():
@@ -197,7 +275,7 @@ def load(tmp_path, monkeypatch):
     def load(compiler=COMPILER, cache=tmp_path / "a cache"):
         monkeypatch.setattr(library, "_loaded", {})
         monkeypatch.setenv("CC", compiler)
-        return library.load_library(cache).name
+        return library.load_library(cache).build
 
     return load
 
@@ -208,10 +286,10 @@ def test_the_cache_holds_one_build_for_each_source_and_processor(load, tmp_path,
     stamp = built.stat().st_mtime_ns
     assert (load(), built.stat().st_mtime_ns) == (name, stamp)
     monkeypatch.setattr(library, "_FLAGS", (*library._FLAGS[:-1], "-D__ANOTHER_PROCESSOR__"))
-    load()
+    name = load()
     with (tmp_path / "c" / "vector.h").open("a") as source:
         source.write("/* edited */\n")
-    assert load().split(",")[0] != name.split(",")[0]
+    assert load() == name
     monkeypatch.setattr(torch, "__version__", "another")
     load()
     assert len(list((tmp_path / "a cache").iterdir())) == 4

@@ -46,7 +46,9 @@ Readings = dict[str, dict[str, Array]]
 
 
 class FastBuilder(Builder, Protocol):
-    def build_fastest(self, description: Description, weights: Mapping[str, Array]) -> Built: ...
+    def build_fastest(
+        self, description: Description, weights: Mapping[str, Array], in_parts: bool = False
+    ) -> Built: ...
 
 
 class Networks(NamedTuple):
@@ -70,11 +72,16 @@ class Scenario:
         return batch
 
 
-def check_kernels(case: Case, backend: FastBuilder) -> SeriesResult:
-    """No checks if the backend has no compiled kernels for this case."""
+def check_kernels(case: Case, backend: FastBuilder, in_parts: bool = False) -> SeriesResult:
+    """No checks if the backend has no compiled kernels for this case.
+
+    `in_parts` checks those that it would run beside a user's code, where they are others.
+    """
     model, weights = case.description, varied_weights(case.description)
     try:
-        built = backend.build_fastest(model, weights)
+        built = backend.build_fastest(model, weights, in_parts)
+        if in_parts and built.kernels == backend.build_fastest(model, weights).kernels:
+            return SeriesResult(())
     except NotImplementedError:
         return SeriesResult(())
     except WorkerError as error:
@@ -104,7 +111,9 @@ def check_scenarios(case: Case, networks: Networks, scenarios: list[Scenario]) -
 def _scenarios(case: Case, compiled: Network) -> Iterator[Scenario]:
     model, training = case.description, Training()
     compiled.restore(State(model.initial_weights(0)))
-    for batch in training_batches(case, _TRAINING_STEPS[case.variant is not None]):
+    steps = _TRAINING_STEPS[case.variant is not None]
+    # A step with that decoder takes ten times as long.
+    for batch in training_batches(case, steps // 10 if model.decoder == "convolutional" else steps):
         compiled.train_step(batch, training.learning_rate)
     for kind, weights in {
         "random": varied_weights(model),
@@ -143,7 +152,8 @@ def _read(network: Network, scenario: Scenario, batch: Batch) -> Readings:
     if scenario.adam:
         readings["Adam step"] = {n: after.weights[n] - before.weights[n] for n in gradients}
         readings["Adam step"] |= {f"{n}, second moment": v for n, v in after.second_moments.items()}
-    return readings
+    # Instance normalisation has no moving statistics.
+    return {check: tensors for check, tensors in readings.items() if tensors}
 
 
 def _with_moments(weights: Mapping[str, Array]) -> State:

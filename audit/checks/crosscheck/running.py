@@ -72,8 +72,10 @@ def check_case(case: Case, pairing: Pairing, backends: Mapping[str, FastBuilder]
             actual = reference.series.run(backends[name])
             result.add(name, AUTHORS, [compare(name, actual, AUTHORS, iter(reference.recorded))])
     for name in pairing.backends:
-        outcome = check_kernels(case, backends[name])
-        result.add(f"{name}'s compiled kernels", "its stock operations in float64", [outcome])
+        # Variants differ in the parts only as they do in the whole.
+        for kind in ("kernels",) if case.variant else ("kernels", "parts"):
+            outcome = check_kernels(case, backends[name], in_parts=kind == "parts")
+            result.add(f"{name}'s compiled {kind}", "its stock operations in float64", [outcome])
     return result
 
 

@@ -29,8 +29,10 @@ class Worker:
     ) -> RemoteNetwork:
         return self._revived(lambda remote: remote.build(description, weights, precision))
 
-    def build_fastest(self, description: Description, weights: Mapping[str, Array]) -> Built:
-        return self._revived(lambda remote: remote.build_fastest(description, weights))
+    def build_fastest(
+        self, description: Description, weights: Mapping[str, Array], in_parts: bool = False
+    ) -> Built:
+        return self._revived(lambda remote: remote.build_fastest(description, weights, in_parts))
 
     def _revived(self, request: Callable[[RemoteBackend], T]) -> T:
         try:

@@ -246,7 +246,6 @@ def _expand(
     seeds = {name: [study.seed(name, repeat) for repeat in repeats] for name in workloads}
     ids = {name: study.arms[name].trial.ids(seeds[name]) for name in workloads}
 
-    stock = options.computation.model_copy(update={"kernels": "stock"})
     jobs: dict[tuple[str, int], Job] = {}
     for repeat in repeats:
         for name, leader in leaders.items():
@@ -264,7 +263,7 @@ def _expand(
                         models=frozenset(models[leader]),
                         classifiers=frozenset(classifiers[leader]),
                     ),
-                    computation=stock if trial.user_code else options.computation,
+                    computation=options.computation,
                     retrain_for_weights=options.save_weights,
                     retrain_for_side_files=options.repair,
                 )

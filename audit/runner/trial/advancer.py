@@ -15,7 +15,12 @@ from audit.data.interface import DataIdentity, Pipeline
 from audit.data.registry import DATASETS
 from audit.data.user_augmentation import AugmentedPipeline
 from audit.errors import InputError
-from audit.runner.trial.building import Built, build_network, build_with_user_code
+from audit.runner.trial.building import (
+    Built,
+    build_network,
+    build_with_user_code,
+    with_compiled_parts,
+)
 from audit.runner.trial.loop import TrialLoop
 from audit.runner.trial.preflight import (
     at_the_users_lines,
@@ -25,7 +30,7 @@ from audit.runner.trial.preflight import (
     try_user_code,
 )
 from audit.runner.trial.task import Advance, Reading, Task
-from audit.store.record import STOCK_KERNELS, Record
+from audit.store.record import Record
 from audit.study.settings import Training
 from audit.study.trial import Trial
 from audit.version import NUMERICS_VERSION
@@ -43,7 +48,8 @@ _SELF_TEST_STEPS = 10
 
 class _UsersNetwork(NamedTuple):
     trial: Trial
-    network: Network
+    asked: Kernels
+    built: Built
     start: State
     parameters: int
 
@@ -73,7 +79,7 @@ class Advancer:
     def _preflight(self, task: Task) -> Advance:
         trial, self._users_network = task.trial, None
         pipeline = _augmented(trial, _open_data(task)[1])
-        network = build_with_user_code(self._backend, trial)
+        network = self._build_with_user_code(trial, task.computation.kernels).network
         start = network.state()
         notes = try_user_code(self._backend, network, task, pipeline)
         loop = TrialLoop(trial, task.keep, network, pipeline, start=start)
@@ -85,8 +91,8 @@ class Advancer:
         pipeline = _augmented(trial, pipeline)
         start = parameters = notice = held = None
         if trial.user_code:
-            _, network, start, parameters = self._with_user_code(trial, pipeline)
-            kernels = STOCK_KERNELS
+            users = self._with_user_code(trial, pipeline, task.computation.kernels)
+            (network, kernels, notice), start, parameters = users[2:]
             if task.with_end_state:
                 network.restore(start)
                 held = HeldValues()
@@ -155,16 +161,21 @@ class Advancer:
         self._networks[model, kernels] = built
         return built
 
-    def _with_user_code(self, trial: Trial, pipeline: Pipeline) -> _UsersNetwork:
+    def _build_with_user_code(self, trial: Trial, kernels: Kernels) -> Built:
+        network = build_with_user_code(self._backend, trial)
+        return with_compiled_parts(self._backend, network, kernels)
+
+    def _with_user_code(self, trial: Trial, pipeline: Pipeline, kernels: Kernels) -> _UsersNetwork:
         """Made anew for each trial, since only the user's code knows how its tensors start."""
-        if not self._users_network or self._users_network.trial != trial:
+        if not self._users_network or self._users_network[:2] != (trial, kernels):
             # The last one's memory is freed first.
             self._users_network = None
-            network = build_with_user_code(self._backend, trial)
+            built = self._build_with_user_code(trial, kernels)
+            network = built.network
             start, batch = network.state(), next(pipeline.batches(trial.seed, 0, trial.batch_size))
             class_scores(network, batch.images)
             parameters = trainable_parameters(step_and_gradients(network, trial, batch)[1])
-            self._users_network = _UsersNetwork(trial, network, start, parameters)
+            self._users_network = _UsersNetwork(trial, kernels, built, start, parameters)
         return self._users_network
 
     def _make_room_for(self, model: Description) -> None:

@@ -1,6 +1,7 @@
 """Asks a backend for a network: on its compiled kernels if it can be, or with a user's code."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from audit.data.cache import cache_directory
@@ -11,9 +12,11 @@ from implementations.interface import (
     Array,
     Backend,
     CompilationError,
+    CompiledNetwork,
     CompilingBackend,
     Kernels,
     Network,
+    PartlyCompilingBackend,
     State,
     UserCodeBackend,
     UserTraining,
@@ -33,15 +36,36 @@ class Built(NamedTuple):
 def build_network(
     backend: Backend, model: Description, weights: Mapping[str, Array], kernels: Kernels
 ) -> Built:
-    notice = None
     if kernels == "auto" and isinstance(backend, CompilingBackend):
         try:
-            if compiled := backend.build_compiled(model, weights, cache_directory() / "kernels"):
-                # A plug-in's network need not have a notice.
-                return Built(compiled, compiled.kernels, getattr(compiled, "notice", None))
+            if compiled := backend.build_compiled(model, weights, _cache()):
+                return _named(compiled)
         except CompilationError as error:
-            notice = f"using the stock kernels, which are slower: {error}"
-    return Built(backend.build(model, weights), notice=notice)
+            return _on_stock(backend.build(model, weights), error)
+    return with_compiled_parts(backend, backend.build(model, weights), kernels)
+
+
+def with_compiled_parts(backend: Backend, network: Network, kernels: Kernels) -> Built:
+    if kernels == "auto" and isinstance(backend, PartlyCompilingBackend):
+        try:
+            if compiled := backend.compile_parts(network, _cache()):
+                return _named(compiled)
+        except CompilationError as error:
+            return _on_stock(network, error)
+    return Built(network)
+
+
+def _cache() -> Path:
+    return cache_directory() / "kernels"
+
+
+def _named(network: CompiledNetwork) -> Built:
+    # A plug-in's network need not have a notice.
+    return Built(network, network.kernels, getattr(network, "notice", None))
+
+
+def _on_stock(network: Network, error: CompilationError) -> Built:
+    return Built(network, notice=f"using the stock kernels, which are slower: {error}")
 
 
 def build_trained(backend: Backend, model: Description, state: State, seed: int) -> Network:

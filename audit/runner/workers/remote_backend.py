@@ -63,10 +63,12 @@ class RemoteBackend:
         self._worker.call("build", arguments | {"precision": precision})
         return RemoteNetwork(self._worker, arguments["handle"])
 
-    def build_fastest(self, description: Description, weights: Mapping[str, Array]) -> Built:
-        """As a trial with `--kernels auto` gets it."""
+    def build_fastest(
+        self, description: Description, weights: Mapping[str, Array], in_parts: bool = False
+    ) -> Built:
+        """As a trial with `--kernels auto` gets it, or `in_parts` as one with a user's code."""
         arguments = self._new_network(description, weights)
-        choice = self._worker.call("build_fastest", arguments)
+        choice = self._worker.call("build_fastest", arguments | {"in_parts": in_parts})
         return Built(RemoteNetwork(self._worker, arguments["handle"]), **choice)
 
     def build_with_user_code(

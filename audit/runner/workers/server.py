@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 
 from audit.errors import InputError
 from audit.runner.trial.advancer import Advancer
-from audit.runner.trial.building import build_network, build_trained
+from audit.runner.trial.building import build_network, build_trained, with_compiled_parts
 from audit.runner.trial.provenance import machine_environment
 from audit.runner.trial.task import Task
 from audit.runner.workers.child import error_message, take_pipes
@@ -93,10 +93,13 @@ class Operations:
         return {"class_dimension": fitted.class_dimension, "decoder": fitted.decoder}
 
     def build_fastest(
-        self, handle: int, release: int, description: Message, weights: Message
+        self, handle: int, release: int, description: Message, weights: Message, in_parts: bool
     ) -> Message:
-        model = self._make_room(release, description)
-        built = build_network(self._backend, model, weights, "auto")
+        model, backend = self._make_room(release, description), self._backend
+        if in_parts:
+            built = with_compiled_parts(backend, backend.build(model, weights), "auto")
+        else:
+            built = build_network(backend, model, weights, "auto")
         self._networks[handle] = _Kept(built.network, model)
         return {"kernels": built.kernels, "notice": built.notice}
 

@@ -9,14 +9,19 @@ from torch import nn
 from implementations.interface import Array
 from implementations.models import Description, EfficientCapsNetDescription
 from implementations.pytorch.base import CapsuleModel
+from implementations.pytorch.decoders import ConvolutionalDecoder
 from implementations.pytorch.efficient_capsnet import EfficientCapsNet
 from implementations.pytorch.kernels import onednn
+from implementations.pytorch.kernels.compiled_decoder import CompiledDecoder
 from implementations.pytorch.kernels.compiled_network import CompiledTorchNetwork
+from implementations.pytorch.kernels.compiled_stem import CompiledStem
 from implementations.pytorch.kernels.library import load_library
+from implementations.pytorch.layers import BatchNorm, ChannelsLastConv
 from implementations.pytorch.network import TorchNetwork
 
 # The floats in the widest vector. Asking it of every processor makes the choice the same on all.
 _LANES = 16
+_OWN_LAYERS = (ChannelsLastConv, BatchNorm, nn.ReLU, nn.LeakyReLU, nn.Linear, onednn.OneDnnLinear)
 
 
 def on_stock_kernels(model: CapsuleModel) -> TorchNetwork:
@@ -41,14 +46,51 @@ def on_compiled_kernels(
     return CompiledTorchNetwork(EfficientCapsNet(description, weights=weights), library)
 
 
+def with_compiled_parts(network: TorchNetwork, cache: Path) -> TorchNetwork | None:
+    """The same network, if the kernels serve its stem or its decoder."""
+    model, parts = network.model, []
+    stem = isinstance(model, EfficientCapsNet) and _serves_stem(model.description)
+    stem = stem and _untouched(model.get_submodule("stem"), model, model.get_submodule("primary"))
+    decoder = type(model.decoder) is ConvolutionalDecoder and _untouched(model.decoder)
+    if not (stem or decoder):
+        return None
+    library = load_library(cache)
+    if stem and isinstance(model, EfficientCapsNet):
+        network.classifier = CompiledStem(model, library.functions)
+        parts.append(f"stem {CompiledTorchNetwork.VERSION}")
+    if decoder and isinstance(model.decoder, ConvolutionalDecoder):
+        model.decoder = CompiledDecoder(model.decoder, library.functions)
+        parts.append(f"decoder {CompiledDecoder.VERSION}")
+    network.kernels = f"compiled {' and '.join(parts)}, {library.build}"
+    network.notice = library.notice
+    return network
+
+
 def _is_served(description: EfficientCapsNetDescription) -> bool:
-    widths = [description.class_dimension, *(conv.maps for conv in description.stem)]
-    if description.decoder == "dense":
-        widths += description.decoder_widths
+    widths = description.decoder_widths if description.decoder == "dense" else ()
     return (
         not description.user_code
-        and description.normalisation == "batch"
+        and _serves_stem(description)
         and description.decoder in ("dense", "none")
+        and all(width % _LANES == 0 for width in (description.class_dimension, *widths))
+    )
+
+
+def _serves_stem(description: EfficientCapsNetDescription) -> bool:
+    return (
+        description.normalisation == "batch"
         and all(conv.kernel == 3 and conv.stride <= 2 for conv in description.stem[1:])
-        and all(width % _LANES == 0 for width in widths)
+        and all(conv.maps % _LANES == 0 for conv in description.stem)
+    )
+
+
+def _untouched(part: nn.Module, *around: nn.Module) -> bool:
+    """C would pass over a user's activation, and whatever their optimiser hooked on or put in."""
+    return all(type(layer) in _OWN_LAYERS for layer in part.children()) and not any(
+        layer._forward_pre_hooks
+        or layer._forward_hooks
+        or layer._backward_pre_hooks
+        or layer._backward_hooks
+        or "forward" in vars(layer)
+        for layer in (*part.modules(), *around)
     )

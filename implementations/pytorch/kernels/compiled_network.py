@@ -17,9 +17,12 @@ from implementations.pytorch.optimiser import BETA1, BETA2, EPSILON
 class CompiledTorchNetwork(TorchNetwork):
     """`stages` and `decode` are for looking inside, and stay on the stock operations."""
 
+    # Of the arithmetic. `tests/pytorch/test_arithmetic.py` says when it must change.
+    VERSION = "a0b9fe50"
+
     def __init__(self, model: EfficientCapsNet, library: Library) -> None:
         super().__init__(model)
-        self.kernels, self.notice = library.name, library.notice
+        self.kernels, self.notice = f"compiled {self.VERSION}, {library.build}", library.notice
         self._description = model.description
         self._layout = layouts.Network.of(model, self._optimiser)
         self._functions = library.functions
@@ -62,5 +65,5 @@ class CompiledTorchNetwork(TorchNetwork):
             self.restore(before)
 
     def _images(self, images: Array) -> Array:
-        self._model.check_size(np.moveaxis(images, -1, -3).shape)
+        self.model.check_size(np.moveaxis(images, -1, -3).shape)
         return np.ascontiguousarray(images, np.float32)

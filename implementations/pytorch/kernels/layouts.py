@@ -1,5 +1,6 @@
 """A model as the C kernels see it: structures of pointers, field for field as `c/` has them."""
 
+from collections.abc import Callable
 from ctypes import POINTER, Structure, c_float, c_int, c_size_t, c_void_p
 from typing import Self
 
@@ -9,13 +10,28 @@ from torch import Tensor
 from implementations.pytorch.efficient_capsnet import LEAKY_SLOPE, EfficientCapsNet
 from implementations.pytorch.optimiser import KerasAdam
 
+GradientOf = Callable[[Tensor], Tensor]
+
 _DECODER_MASKS = ("true", "predicted", "none")
 
 
-def _address(tensor: Tensor) -> int:
+def address(tensor: Tensor) -> int:
     assert tensor.is_contiguous() or tensor.is_contiguous(memory_format=torch.channels_last)
     assert (tensor.device.type, tensor.dtype) == ("cpu", torch.float32)
     return tensor.data_ptr()
+
+
+def pointer(tensor: Tensor) -> c_void_p:
+    """For an argument, which C reads in the order of the tensor's axes."""
+    assert tensor.is_cpu
+    assert tensor.is_contiguous()
+    return c_void_p(tensor.data_ptr())
+
+
+def _gradient(parameter: Tensor) -> Tensor:
+    if parameter.grad is None:
+        parameter.grad = torch.zeros_like(parameter)
+    return parameter.grad
 
 
 def _fields(kind: type, names: str) -> list[tuple[str, type]]:
@@ -30,14 +46,8 @@ class Parameter(Structure):
     _fields_ = _fields(c_void_p, "values gradient")
 
     @classmethod
-    def of(cls, parameter: Tensor | None) -> Self:
-        return cls() if parameter is None else cls(_address(parameter), _gradient(parameter))
-
-
-def _gradient(parameter: Tensor) -> int:
-    if parameter.grad is None:
-        parameter.grad = torch.zeros_like(parameter)
-    return _address(parameter.grad)
+    def of(cls, parameter: Tensor | None, gradient: GradientOf = _gradient) -> Self:
+        return cls() if parameter is None else cls(address(parameter), address(gradient(parameter)))
 
 
 class Block(Structure):
@@ -49,15 +59,15 @@ class Block(Structure):
     )
 
     @classmethod
-    def of(cls, model: EfficientCapsNet, n: int) -> Self:
+    def of(cls, model: EfficientCapsNet, n: int, gradient: GradientOf) -> Self:
         conv, norm = getattr(model.stem, f"conv{n}"), getattr(model.stem, f"norm{n}")
         return cls(
             *(conv.in_channels, conv.out_channels, conv.kernel_size[0], conv.stride[0]),
             *(model.description.map_sides[n - 1], model.stem.norm_first),
             LEAKY_SLOPE if model.description.activation == "leaky-relu" else 0,
             *(norm.eps, norm.momentum),
-            *map(Parameter.of, (conv.weight, conv.bias, norm.weight, norm.bias)),
-            *map(_address, (norm.running_mean, norm.running_var)),
+            *(Parameter.of(p, gradient) for p in (conv.weight, conv.bias, norm.weight, norm.bias)),
+            *map(address, (norm.running_mean, norm.running_var)),
         )
 
 
@@ -69,11 +79,11 @@ class Stem(Structure):
     )
 
     @classmethod
-    def of(cls, model: EfficientCapsNet) -> Self:
+    def of(cls, model: EfficientCapsNet, gradient: GradientOf = _gradient) -> Self:
         return cls(
             *(model.description.image_side, model.description.primary_side),
-            tuple(Block.of(model, n) for n in (1, 2, 3, 4)),
-            *map(Parameter.of, (model.primary.kernel, model.primary.bias)),
+            tuple(Block.of(model, n, gradient) for n in (1, 2, 3, 4)),
+            *(Parameter.of(p, gradient) for p in (model.primary.kernel, model.primary.bias)),
         )
 
 
@@ -110,6 +120,10 @@ class Dense(Structure):
     _fields_ = (*_fields(c_int, "inputs outputs"), *_fields(Trained, "weights bias"))
 
 
+class Upsampling(Structure):
+    _fields_ = (*_fields(c_int, "side inputs maps"), ("slope", c_float))
+
+
 class Network(Structure):
     _fields_ = (
         ("stem", Stem),
@@ -125,7 +139,7 @@ class Network(Structure):
         """Valid while both live, and their tensors and gradients are changed only in place."""
 
         def trained(name: str) -> Trained:
-            return Trained(*map(_address, optimiser.tensors(name)))
+            return Trained(*map(address, optimiser.tensors(name)))
 
         description = model.description
         decoder = [
@@ -133,7 +147,7 @@ class Network(Structure):
             for layer in description.decoder_layers()
         ]
         updates = [
-            Update(trained(p.name), _gradient(optimiser.tensors(p.name)[0]), p.size)
+            Update(trained(p.name), address(_gradient(optimiser.tensors(p.name)[0])), p.size)
             for layer in description.classifier_layers()
             for p in layer.parameters
             if p.trainable

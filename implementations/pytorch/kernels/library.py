@@ -35,8 +35,8 @@ _TRIAL_LOAD = (sys.executable, "-P", "-m", "implementations.pytorch.kernels.tria
 @dataclass(frozen=True)
 class Library:
     functions: ctypes.CDLL
-    name: str
-    """The source, the vector width and the compiler: all in a build that can change rounding."""
+    build: str
+    """The vector width and the compiler, which can change rounding."""
     notice: str | None = None
     """Why it runs on one core, if more were asked for."""
 
@@ -81,8 +81,7 @@ def _load(cache: Path, compiler: list[str], *, wants_threads: bool) -> Library:
                 notice = f"the compiled kernels run on one core, for want of OpenMP: {error}"
     functions = ctypes.CDLL(str(built.absolute()))
     functions.build_description.restype = ctypes.c_char_p
-    name = f"compiled {source[:8]}, {functions.build_description().decode()}"
-    return Library(functions, name, notice)
+    return Library(functions, functions.build_description().decode(), notice)
 
 
 def _refuse_old_gcc(command: str, macros: list[str]) -> None:

@@ -24,16 +24,25 @@ class OneDnnLinear(nn.Module):
         return y
 
 
+def linear(x: Tensor, weight: Tensor) -> Tensor:
+    """Without a bias."""
+    if not is_available():
+        return x @ weight.T
+    y: Tensor = _Linear.apply(weight, None, x)  # type: ignore[no-untyped-call]
+    return y
+
+
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, weight: Tensor, bias: Tensor, x: Tensor) -> Tensor:
+    def forward(context: Any, weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
         context.save_for_backward(weight, x)
         return _linear(x, weight, bias)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
         weight, x = context.saved_tensors
-        return _linear(gradient.T, x.T), gradient.sum(dim=0), _linear(gradient, weight.T)
+        d_bias = gradient.sum(dim=0) if context.needs_input_grad[1] else None
+        return _linear(gradient.T, x.T), d_bias, _linear(gradient, weight.T)
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

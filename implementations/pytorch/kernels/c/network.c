@@ -141,6 +141,7 @@ EXPORTED double train_step(const Network *network, const AdamStep *step, const f
             reconstruction_loss(network, *step, v, lengths, labels, targets, images, shares, d_v);
     route_all_back(network, primary, d_v, images, d_primary);
     stem_backward(&stem, pixels, images, shares, d_primary);
+    stem_free(&stem);
     adam_update_all(*step, network->updates, network->update_count, shares);
 
     free(primary), free(v), free(d_primary), free(d_v), free(lengths);

@@ -218,7 +218,7 @@ static Stem with_room(const Stem *stem, int images) {
     return copy;
 }
 
-static void free_room(const Stem *stem) {
+void stem_free(const Stem *stem) {
     for (const Block *block = stem->blocks; block < stem->blocks + BLOCKS; block++)
         free(block->mean), free(block->inverse_deviation), free(block->kept);
 }
@@ -264,7 +264,7 @@ void stem_predict(const Stem *model, const float *pixels, int images, int shares
                 run_block(&stem, n, filters[n], pixels + first * image_size, chunk, NULL);
             primary(&stem, chunk, capsules + (size_t)first * stem.blocks[BLOCKS - 1].maps);
         }
-        free_room(&stem);
+        stem_free(&stem);
     }
     for (int n = 0; n < BLOCKS; n++) free(filters[n]);
 }
@@ -339,5 +339,5 @@ void stem_backward(const Stem *stem, const float *pixels, int images, int shares
     }
     block_finish_norm_gradients(stem->blocks, flow.sums, shares);
     first_backward(stem, pixels, images, shares, flow.at);
-    free(flow.at), free_room(stem);
+    free(flow.at);
 }

@@ -12,10 +12,13 @@ typedef struct {
     Parameter primary_kernel, primary_bias;
 } Stem;
 
-/* With the batch's statistics. Returns a copy that holds the maps for `stem_backward`. */
-Stem stem_forward(const Stem *, const float *pixels, int images, int shares, float *capsules);
-/* Replaces every parameter's gradient, and frees the maps. */
-void stem_backward(const Stem *, const float *pixels, int images, int shares,
-                   const float *d_capsules);
+/* With the batch's statistics. Returns a copy that holds the maps, until `stem_free`. */
+EXPORTED Stem stem_forward(const Stem *, const float *pixels, int images, int shares,
+                           float *capsules);
+/* Replaces every parameter's gradient. */
+EXPORTED void stem_backward(const Stem *, const float *pixels, int images, int shares,
+                            const float *d_capsules);
+EXPORTED void stem_free(const Stem *);
 /* With the moving statistics. */
-void stem_predict(const Stem *, const float *pixels, int images, int shares, float *capsules);
+EXPORTED void stem_predict(const Stem *, const float *pixels, int images, int shares,
+                           float *capsules);
