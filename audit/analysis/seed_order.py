@@ -1,6 +1,7 @@
 """Whether earlier seeds differ from later ones, as they would if our set-up drifted."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,7 +35,9 @@ def seed_steps(arm: ArmResults, rule: Rule) -> dict[str, SeedStep]:
         "last-epochs": last_epochs(sound),
         "loss": {seed: t.record.mean_train_loss or 0.0 for seed, t in sound.trials.items()},
     }
-    return {name: step for name, values in measures.items() if (step := largest_step(values))}
+    with ThreadPoolExecutor() as threads:  # NumPy shuffles without the GIL.
+        steps = zip(measures, threads.map(largest_step, measures.values()), strict=True)
+        return {name: step for name, step in steps if step}
 
 
 def largest_step(by_seed: Mapping[int, float]) -> SeedStep | None:

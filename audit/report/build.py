@@ -2,23 +2,24 @@
 
 import gc
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from audit import registry
-from audit.analysis.results import of_protocol
 from audit.errors import InputError
-from audit.report.export import results_json, trials_csv
-from audit.report.figures.second_process import GC_THRESHOLD, SecondProcess
 from audit.report.folder import PAGE, RESULTS, TRIALS, write_folder
-from audit.report.rendering import render
-from audit.report.view import Report, paper_report
+from audit.report.second_process import GC_THRESHOLD, second_process
 from audit.runner.workers.hardware import usable_cores
 from audit.store.evidence import Evidence
+from audit.store.manifest import MANIFEST
+
+if TYPE_CHECKING:
+    from audit.report.view import Report
 
 # With fewer, the figures are drawn before a second process has started.
-_MANY_STUDIES = 4
+_MANY_RUNS = 4
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,16 @@ def write_report(stores: Sequence[Path], out: Path, protocol: str | None = None)
     with ExitStack() as stack:
         stack.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(GC_THRESHOLD)
-        second_process = None
-        if protocol is None and len(evidence.manifests()) >= _MANY_STUDIES and usable_cores() > 1:
-            # Now, so that it is ready when the analysis ends.
-            second_process = stack.enter_context(closing(SecondProcess()))
+        runs = sum(len(store.keys(MANIFEST)) for store in evidence.stores)
+        if protocol is None and runs >= _MANY_RUNS and usable_cores() > 1:
+            stack.enter_context(second_process())
+        # Slow imports, during which the second process starts.
+        from audit.report.export import results_json, trials_csv
+        from audit.report.rendering import render
+
         report = _report(evidence, protocol)
-        report.draw.second_process = second_process
         files = render(report) | {TRIALS: trials_csv(report.findings)}
-    files[RESULTS] = results_json(report.results(), sorted([*files, RESULTS]))
+        files[RESULTS] = results_json(report.results(), sorted([*files, RESULTS]))
     write_folder(out, files)
     return WrittenReport(
         page=out / PAGE,
@@ -59,8 +62,11 @@ def write_report(stores: Sequence[Path], out: Path, protocol: str | None = None)
     )
 
 
-def _report(evidence: Evidence, protocol: str | None) -> Report:
+def _report(evidence: Evidence, protocol: str | None) -> "Report":
     """Stores that hold one paper's protocol and nothing else need not have it named."""
+    from audit.analysis.results import of_protocol
+    from audit.report.view import paper_report
+
     manifests = evidence.manifests()
     if protocol is not None:
         manifests = of_protocol(manifests, protocol)

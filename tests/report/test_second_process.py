@@ -1,59 +1,61 @@
-"""Figures that a second process draws."""
+"""Parts of a report that a second process makes."""
 
+import os
 import subprocess
 import sys
-from contextlib import closing
+import time
+from functools import partial
+from pathlib import Path
 
 import psutil
 import pytest
 
 from audit.report.figures import plots
-from audit.report.figures.canvas import Plot, drawn
-from audit.report.figures.gallery import Gallery
-from audit.report.figures.second_process import SecondProcess
-from audit.runner.workers.process import WorkerError, WorkerLostError
+from audit.report.figures.canvas import drawn
+from audit.report.second_process import later, second_process
 from tests.report.made_up import fill, study
 
-STRIP = Plot(plots.strip, ("Title", {"first λ": [1.0, 2.0]}), {})
 UNGUARDED = """
 import gc, sys, psutil
 from audit import api
 from audit.report import build
 
 print("started")
-build._MANY_STUDIES, build.usable_cores = 1, lambda: int(sys.argv[1])
+build._MANY_RUNS, build.usable_cores = 1, lambda: int(sys.argv[1])
 thresholds = gc.get_threshold()
 api.report(sys.argv[1], stores=["store"])
 assert not psutil.Process().children() and gc.get_threshold() == thresholds
 """
 
 
-@pytest.fixture(scope="module")
-def second():
-    with closing(SecondProcess()) as process:
-        yield process
+def wait_for_it(folder):
+    """Until it has done all that was asked."""
+    later((folder / "done").touch)
+    deadline = time.monotonic() + 60
+    while not (folder / "done").exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
-def test_its_files_are_those_drawn_here(second):
-    assert second.submit("a", STRIP).result() == drawn("a", STRIP)
+def test_it_does_the_work_and_draws_the_same_bytes(tmp_path):
+    strip = partial(drawn, "a", plots.strip, "Title", {"first λ": [1.0, 2.0]})
+    with second_process():
+        picture, pid = later(strip), later(os.getpid)
+        wait_for_it(tmp_path)
+        assert pid() != os.getpid()
+        assert picture() == strip()
 
 
-def test_its_error_is_raised_here_with_the_place(second):
-    gallery = Gallery()
-    gallery.second_process = second
-    gallery._add("empty", "", plots.strip, "Title", {})
-    second.submit("after", STRIP).result()
-    with pytest.raises(WorkerError, match=r"(?s)ValueError.*in strip"):
-        gallery.pictures()
-
-
-def test_its_death_is_an_error_that_names_it():
-    earlier = set(psutil.Process().children())
-    with closing(SecondProcess()) as process:
-        (child,) = set(psutil.Process().children()) - earlier
-        child.kill()
-        with pytest.raises(WorkerLostError, match="draws figures was killed"):
-            process.submit("a", STRIP).result()
+def test_an_error_keeps_its_type_and_the_rest_is_still_done(tmp_path):
+    with second_process():
+        pid = later(os.getpid)
+        wait_for_it(tmp_path)
+        child = psutil.Process(pid())
+        failing, rest = later(partial(Path.read_text, tmp_path / "absent")), later(os.getpid)
+        child.wait(timeout=60)
+        with pytest.raises(FileNotFoundError, match="absent"):
+            failing()
+        assert rest() == os.getpid()
 
 
 def test_an_unguarded_script_runs_once_and_gets_the_same_report_from_one_core_or_two(tmp_path):

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import takewhile
+from pathlib import Path
 from typing import ClassVar
 
 from audit.analysis.effects import Effect
@@ -35,6 +36,7 @@ from audit.capsnet.stored import (
 from audit.report.answer import Answer, answer
 from audit.report.curves import ArmCurves, arm_curves, error_by_epoch
 from audit.report.inventory import take_inventory
+from audit.report.second_process import later
 from audit.report.view import Page, Report
 from audit.schema import content_hash
 from audit.stats import looks
@@ -340,8 +342,10 @@ class CapsNetReport(Report):
 
 def capsnet_report(evidence: Evidence, protocol: str | None) -> CapsNetReport:
     if protocol is None:
+        page = later(partial(_capsule_page, [store.root for store in evidence.stores]))
         findings, routing = analyse(evidence), _routing_inspection(evidence)
-        capsules = render_capsule_page(evidence)
+        capsules, damaged = page()
+        evidence.damaged |= damaged
     else:
         findings, routing = analyse_protocol(evidence, protocol), None
         trials = {key for study in findings.studies for key in study.results.trials}
@@ -359,6 +363,12 @@ def capsnet_report(evidence: Evidence, protocol: str | None) -> CapsNetReport:
         draw=CapsNetGallery(),
         routing=routing,
     )
+
+
+def _capsule_page(stores: list[Path]) -> tuple[str | None, set[str]]:
+    """With the damage that it met."""
+    evidence = Evidence(stores)
+    return render_capsule_page(evidence), evidence.damaged
 
 
 def _axis_effects(study: StudyFindings) -> Iterator[tuple[Axis, Effect]]:

@@ -77,18 +77,9 @@ class Picture:
         return self.files["svg"].decode()
 
 
-@dataclass(frozen=True)
-class Plot:
-    """A function of a figure and these arguments. It can be pickled."""
-
-    function: Callable[..., None]
-    args: tuple[object, ...]
-    kwargs: dict[str, object]
-
-
-def drawn(name: str, plot: Plot) -> Picture:
+def drawn(name: str, plot: Callable[..., None], /, *args: object, **kwargs: object) -> Picture:
     with canvas() as figure:
-        plot.function(figure, *plot.args, **plot.kwargs)
+        plot(figure, *args, **kwargs)
         return exported(name, figure)
 
 
@@ -106,9 +97,10 @@ def exported(name: str, figure: Figure) -> Picture:
     if layout := figure.get_layout_engine():  # Once for all formats.
         layout.execute(figure)
     figure.set_layout_engine(None)
+    # First, while the canvas still knows the size of each text.
+    pixels, size = figure.canvas.print_to_buffer()  # type: ignore[attr-defined]
     svg, pdf, png = io.BytesIO(), io.BytesIO(), io.BytesIO()
     figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    pixels, size = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]
     # A palette makes the file a third of the size.
     image = Image.frombytes("RGBA", size, pixels).convert("RGB")
     image = image.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)

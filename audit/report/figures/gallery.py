@@ -1,7 +1,7 @@
 """The figures that templates ask for. Each method orders one, and returns its `<picture>`."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from functools import partial
 from typing import Concatenate, ParamSpec
 
 from markupsafe import Markup
@@ -13,10 +13,10 @@ from audit.analysis.results import StudyResults
 from audit.report import curves
 from audit.report.answer import Answer
 from audit.report.figures import plots
-from audit.report.figures.canvas import Picture, Plot, drawn
+from audit.report.figures.canvas import Picture, drawn
 from audit.report.figures.plots import LabelledCurve, Scale
-from audit.report.figures.second_process import SecondProcess
 from audit.report.figures.specification_curve import Specification, specification_curve
+from audit.report.second_process import later
 
 P = ParamSpec("P")
 
@@ -28,16 +28,11 @@ class Gallery:
     scale = Scale.holding
 
     def __init__(self) -> None:
-        self.second_process: SecondProcess | None = None
-        self._ordered: dict[str, tuple[Plot, Future[Picture]]] = {}
+        self._ordered: dict[str, Callable[[], Picture]] = {}
 
     def pictures(self) -> dict[str, Picture]:
-        """Draws them from the last backwards, until it meets the second process."""
-        ordered = reversed(self._ordered.items())
-        return {
-            name: drawn(name, plot) if elsewhere.cancel() else elsewhere.result()
-            for name, (plot, elsewhere) in ordered
-        }
+        """From the last backwards, since a second process begins with the first."""
+        return {name: draw() for name, draw in reversed(self._ordered.items())}
 
     def answer(self, name: str, title: str, answer: Answer, labels: Sequence[str]) -> Markup:
         runs = [
@@ -135,8 +130,7 @@ class Gallery:
         **kwargs: P.kwargs,
     ) -> Markup:
         if name not in self._ordered:
-            order, second = Plot(plot, args, kwargs), self.second_process
-            self._ordered[name] = order, second.submit(name, order) if second else Future()
+            self._ordered[name] = later(partial(drawn, name, plot, *args, **kwargs))
         return Markup('<picture name="{}" alt="{}"/>').format(name, alt)
 
 
