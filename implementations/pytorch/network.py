@@ -18,27 +18,33 @@ from implementations.pytorch.weights import TensorPlace, read, slots, to_array
 _CHUNK = {"cpu": 32, "cuda": 512}
 _STAGES_WITH_CHANNELS = ("stem.", "reconstructions")
 
+Head = Callable[[Tensor, Batch, float, bool], Tensor]
+"""Of the capsules, their batch, the learning rate, and whether the margin loss counts."""
+
 
 class TorchNetwork:
     kernels: str
     notice: str | None
+    has_our_optimiser = True
 
     def __init__(self, model: CapsuleModel) -> None:
         model.store_channels_last()
         self.model, self.description = model, model.description
         self.classifier: Callable[[Tensor], Tensor] = model
         """The model, or a faster way to call it."""
+        self.head: Head | None = None
+        """A faster way to the loss of a training step, which also trains the decoder."""
         self._trainable = {name: s for name, s in slots(model).items() if s.tensor.requires_grad}
         parameter = next(model.parameters())
         self._device, self._dtype = parameter.device, parameter.dtype
 
     @cached_property
-    def _optimiser(self) -> KerasAdam:
+    def optimiser(self) -> KerasAdam:
         return KerasAdam(self._trainable)
 
     def train_step(self, batch: Batch, learning_rate: float) -> float:
-        loss = self._backpropagate(batch)
-        self._optimiser.step(learning_rate)
+        loss = self._backpropagate(batch, learning_rate)
+        self.optimiser.step(learning_rate, with_decoder=self.head is None)
         return loss.item()
 
     def scores(self, images: Array) -> Array:
@@ -71,11 +77,11 @@ class TorchNetwork:
         return read({name: TensorPlace(gradient_of(p), axes) for name, (p, axes) in trainable})
 
     def state(self) -> State:
-        return State(self.model.weights(), self._optimiser.steps, *self._optimiser.moments())
+        return State(self.model.weights(), self.optimiser.steps, *self.optimiser.moments())
 
     def restore(self, state: State) -> None:
         self.model.load_weights(state.weights)
-        self._optimiser.restore(state.step, state.first_moments, state.second_moments)
+        self.optimiser.restore(state.step, state.first_moments, state.second_moments)
 
     def to_onnx(self, pixel_scale: int) -> bytes:
         from implementations.pytorch.onnx_export import to_onnx  # It needs the extra.
@@ -90,11 +96,18 @@ class TorchNetwork:
         targets = _channels_first(self._tensor(batch.targets))
         return self.model.loss_stages(capsules, labels, targets)
 
-    def _backpropagate(self, batch: Batch) -> Tensor:
+    def _head_loss(self, head: Head, capsules: Tensor, batch: Batch, rate: float) -> Tensor:
+        return head(capsules, batch, rate, True)
+
+    def _backpropagate(self, batch: Batch, rate: float | None = None) -> Tensor:
+        """With a rate, it is part of a step of our optimiser."""
         self.model.zero_grad()
         self.model.train()
         capsules = self.classifier(_channels_first(self._tensor(batch.images)))
-        loss = self._losses(capsules, batch)["loss"]
+        if self.head and rate is not None:
+            loss = self._head_loss(self.head, capsules, batch, rate)
+        else:
+            loss = self._losses(capsules, batch)["loss"]
         torch.autograd.backward(loss)
         return loss.detach()
 

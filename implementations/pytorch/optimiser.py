@@ -22,9 +22,10 @@ class KerasAdam:
         self._first = _zeros_like(parameters)
         self._second = _zeros_like(parameters)
 
-    def step(self, learning_rate: float) -> None:
+    def step(self, learning_rate: float, with_decoder: bool = True) -> None:
         """Update the parameters from their `grad`."""
-        parameters = _tensors(self._parameters)
+        names = [n for n in self._parameters if with_decoder or not n.startswith("decoder.")]
+        parameters, first, second = map(list, zip(*map(self.tensors, names), strict=True))
         gradients = list(map(gradient_of, parameters))
         counts = parameters[0].new_full((len(parameters),), self.steps, dtype=torch.float32)
         self.steps += 1
@@ -32,8 +33,8 @@ class KerasAdam:
             adam(
                 parameters,
                 gradients,
-                exp_avgs=_tensors(self._first),
-                exp_avg_sqs=_tensors(self._second),
+                exp_avgs=first,
+                exp_avg_sqs=second,
                 max_exp_avg_sqs=[],
                 state_steps=list(counts.unbind()),
                 fused=True,

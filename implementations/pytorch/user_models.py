@@ -139,9 +139,9 @@ class SeededNetwork(TorchNetwork):
         # Not inference mode, in which a tensor that the code caches could never be trained with.
         return torch.no_grad()
 
-    def _backpropagate(self, batch: Batch) -> Tensor:
+    def _backpropagate(self, batch: Batch, rate: float | None = None) -> Tensor:
         _seed_everything(self._seed, "step", self._steps)
-        return super()._backpropagate(batch)
+        return super()._backpropagate(batch, rate)
 
 
 def _spare_a_lone_value(layer: _BatchNorm, inputs: tuple[Tensor, ...]) -> None:

@@ -11,6 +11,7 @@ from torch.optim.lr_scheduler import CyclicLR, OneCycleLR
 from implementations.interface import Batch, State, UserTraining
 from implementations.port import required_arguments
 from implementations.pytorch.base import CapsuleModel
+from implementations.pytorch.network import Head
 from implementations.pytorch.object_state import ObjectState
 from implementations.pytorch.taps import Stages
 from implementations.pytorch.user_models import SeededNetwork, UserModel, loaded, tensor_from
@@ -25,6 +26,7 @@ class UserTrainedNetwork(SeededNetwork):
         self._loss = _loss(training.loss, seed, model) if training.loss else None
         made = _optimiser(training.optimiser, seed, model) if training.optimiser else ()
         self._user_optimiser, schedulers = made[0] if made else None, made[1:]
+        self.has_our_optimiser = not made
         self._batch_schedulers = [each for each in schedulers if _steps_by_batch(each)]
         self._epoch_schedulers = [each for each in schedulers if not _steps_by_batch(each)]
         self._epoch_loss = torch.zeros((), dtype=torch.float64)
@@ -64,17 +66,27 @@ class UserTrainedNetwork(SeededNetwork):
             self._steps = state.step
 
     def _losses(self, output: Tensor, batch: Batch) -> Stages:
-        if self._loss is None or (code := self._training.loss) is None:
+        if (loss := self._users_loss(output, batch)) is None:
             return super()._losses(output, batch)
+        if self.model.decoder is not None:
+            error = super()._losses(output, batch)["reconstruction_mse"]
+            loss = loss + self.description.reconstruction_weight * error
+        return {"loss": loss}
+
+    def _head_loss(self, head: Head, output: Tensor, batch: Batch, rate: float) -> Tensor:
+        if (loss := self._users_loss(output, batch)) is None:
+            return super()._head_loss(head, output, batch, rate)
+        return loss + head(output, batch, rate, False)
+
+    def _users_loss(self, output: Tensor, batch: Batch) -> Tensor | None:
+        if self._loss is None or (code := self._training.loss) is None:
+            return None
         labels = torch.tensor(batch.labels, dtype=torch.int64, device=self._device).squeeze(1)
         loss = tensor_from(code, self._loss(output.contiguous(), labels))
         self._training.check_loss(tuple(loss.shape))
         if output.requires_grad and not loss.requires_grad:
             raise UserCodeError(f"{code} returns a value that no gradient can pass through")
-        if self.model.decoder is not None:
-            error = super()._losses(output, batch)["reconstruction_mse"]
-            loss = loss + self.description.reconstruction_weight * error
-        return {"loss": loss.reshape(())}
+        return loss.reshape(())
 
 
 def _steps_by_batch(scheduler: object) -> bool:

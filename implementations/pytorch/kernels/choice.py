@@ -8,11 +8,13 @@ from torch import nn
 
 from implementations.interface import Array
 from implementations.models import Description, EfficientCapsNetDescription
+from implementations.models.base import CapsuleNetwork
 from implementations.pytorch.base import CapsuleModel
 from implementations.pytorch.decoders import ConvolutionalDecoder
 from implementations.pytorch.efficient_capsnet import EfficientCapsNet
 from implementations.pytorch.kernels import onednn
 from implementations.pytorch.kernels.compiled_decoder import CompiledDecoder
+from implementations.pytorch.kernels.compiled_head import CompiledHead
 from implementations.pytorch.kernels.compiled_network import CompiledTorchNetwork
 from implementations.pytorch.kernels.compiled_stem import CompiledStem
 from implementations.pytorch.kernels.library import load_library
@@ -48,31 +50,38 @@ def on_compiled_kernels(
 
 def with_compiled_parts(network: TorchNetwork, cache: Path) -> TorchNetwork | None:
     """The same network, if the kernels serve its stem or its decoder."""
-    model, parts = network.model, []
-    stem = isinstance(model, EfficientCapsNet) and _serves_stem(model.description)
-    stem = stem and _untouched(model.get_submodule("stem"), model, model.get_submodule("primary"))
-    decoder = type(model.decoder) is ConvolutionalDecoder and _untouched(model.decoder)
-    if not (stem or decoder):
+    model, parts, version = network.model, [], CompiledTorchNetwork.VERSION
+    decoder = model.decoder if model.decoder and _untouched(model.decoder) else None
+    if (
+        isinstance(model, EfficientCapsNet)
+        and _serves_stem(model.description)
+        and _untouched(model.stem, model.primary, model)
+    ):
+        network.classifier = CompiledStem(model, load_library(cache).functions)
+        parts.append(f"stem {version}")
+    if type(decoder) is ConvolutionalDecoder:
+        model.decoder = CompiledDecoder(decoder, load_library(cache).functions)
+        parts.append(f"decoder {CompiledDecoder.VERSION}")
+    elif parts and decoder and network.has_our_optimiser and _serves_head(model.description):
+        functions = load_library(cache).functions
+        network.head = CompiledHead(model.description, network.optimiser, functions)
+        parts.append(f"head {version}")
+    if not parts:
         return None
     library = load_library(cache)
-    if stem and isinstance(model, EfficientCapsNet):
-        network.classifier = CompiledStem(model, library.functions)
-        parts.append(f"stem {CompiledTorchNetwork.VERSION}")
-    if decoder and isinstance(model.decoder, ConvolutionalDecoder):
-        model.decoder = CompiledDecoder(model.decoder, library.functions)
-        parts.append(f"decoder {CompiledDecoder.VERSION}")
     network.kernels = f"compiled {' and '.join(parts)}, {library.build}"
     network.notice = library.notice
     return network
 
 
 def _is_served(description: EfficientCapsNetDescription) -> bool:
+    return not description.user_code and _serves_stem(description) and _serves_head(description)
+
+
+def _serves_head(description: CapsuleNetwork) -> bool:
     widths = description.decoder_widths if description.decoder == "dense" else ()
-    return (
-        not description.user_code
-        and _serves_stem(description)
-        and description.decoder in ("dense", "none")
-        and all(width % _LANES == 0 for width in (description.class_dimension, *widths))
+    return description.decoder in ("dense", "none") and all(
+        width % _LANES == 0 for width in (description.class_dimension, *widths)
     )
 
 

@@ -1,6 +1,5 @@
 """Efficient-CapsNet's training step and inference, each one call into `c/network.c`."""
 
-import math
 from ctypes import byref, c_double
 
 import numpy as np
@@ -9,9 +8,10 @@ import torch
 from implementations.interface import Array, Batch, State
 from implementations.pytorch.efficient_capsnet import EfficientCapsNet
 from implementations.pytorch.kernels import layouts
+from implementations.pytorch.kernels.compiled_head import labels_and_targets
 from implementations.pytorch.kernels.library import Library
 from implementations.pytorch.network import TorchNetwork
-from implementations.pytorch.optimiser import BETA1, BETA2, EPSILON
+from implementations.pytorch.optimiser import BETA1
 
 
 class CompiledTorchNetwork(TorchNetwork):
@@ -24,21 +24,15 @@ class CompiledTorchNetwork(TorchNetwork):
         super().__init__(model)
         self.kernels, self.notice = f"compiled {self.VERSION}, {library.build}", library.notice
         self._description = model.description
-        self._layout = layouts.Network.of(model, self._optimiser)
+        self._layout = layouts.Network.of(model, self.optimiser)
         self._functions = library.functions
         self._functions.train_step.restype = c_double
 
     def train_step(self, batch: Batch, learning_rate: float) -> float:
-        # C checks nothing, so every size that it will read is checked here.
-        description, images = self._description, self._images(batch.images)
-        rows = (len(images), description.objects)
-        labels = np.ascontiguousarray(batch.labels, np.int64).reshape(rows)
-        targets = np.ascontiguousarray(batch.targets, np.float32).reshape(*rows, *images.shape[1:])
-        if not 0 <= labels.min() <= labels.max() < description.classes:
-            raise ValueError(f"labels must be from 0 to {description.classes - 1}")
-        steps = self._optimiser.steps = self._optimiser.steps + 1
-        rate = learning_rate * math.sqrt(1 - BETA2**steps) / (1 - BETA1**steps)
-        step = layouts.AdamStep(rate, 1 - BETA1, 1 - BETA2, EPSILON)
+        images = self._images(batch.images)
+        labels, targets = labels_and_targets(self._description, batch)
+        self.optimiser.steps += 1
+        step = layouts.AdamStep.of(learning_rate, self.optimiser.steps)
         loss: float = self._functions.train_step(
             *(byref(self._layout), byref(step), images.ctypes, labels.ctypes, targets.ctypes),
             *(len(images), torch.get_num_threads()),

@@ -10,6 +10,7 @@ from torch.autograd.function import once_differentiable
 from implementations.pytorch.efficient_capsnet import EfficientCapsNet
 from implementations.pytorch.kernels import layouts
 from implementations.pytorch.kernels.layouts import pointer
+from implementations.pytorch.layers import BatchNorm
 
 
 class CompiledStem:
@@ -20,6 +21,8 @@ class CompiledStem:
         functions.stem_forward.restype = layouts.Stem
         parameters = (*model.stem.parameters(), model.primary.kernel, model.primary.bias)
         self.gradients: dict[Tensor, Tensor] = {p: torch.empty_like(p) for p in parameters}
+        self._norms = [layer for layer in model.stem.children() if isinstance(layer, BatchNorm)]
+        self._laid_out: tuple[list[object], layouts.Stem] = [], layouts.Stem()
 
     def __call__(self, images: Tensor) -> Tensor:
         model = self.model
@@ -33,13 +36,21 @@ class CompiledStem:
         return v
 
     def run(self, function: Any, pixels: Tensor) -> tuple[Tensor, Any]:
-        # A user's optimiser may have given a parameter new memory, in another order.
-        for parameter, gradient in self.gradients.items():
-            if parameter.stride() != gradient.stride():
-                parameter.data = torch.empty_like(gradient).copy_(parameter.data)
-        layout = layouts.Stem.of(self.model, self.gradients.__getitem__)
         s = pixels.new_empty(len(pixels), self.model.description.conv4.maps)
-        return s, function(byref(layout), *_batch(pixels), pointer(s))
+        return s, function(byref(self._layout()), *_batch(pixels), pointer(s))
+
+    def _layout(self) -> layouts.Stem:
+        """A user's optimiser may have given a parameter new memory, and in another order."""
+        if self._places() != self._laid_out[0]:
+            for parameter, gradient in self.gradients.items():
+                if parameter.stride() != gradient.stride():
+                    parameter.data = torch.empty_like(gradient).copy_(parameter.data)
+            self._laid_out = self._places(), layouts.Stem.of(self.model, self.gradients.__getitem__)
+        return self._laid_out[1]
+
+    def _places(self) -> list[object]:
+        tensors = (*self.gradients, *(t for norm in self._norms for t in norm.buffers(False)))
+        return [(tensor.data_ptr(), tensor.stride()) for tensor in tensors]
 
 
 class _Maps:

@@ -1,5 +1,6 @@
 """A model as the C kernels see it: structures of pointers, field for field as `c/` has them."""
 
+import math
 from collections.abc import Callable
 from ctypes import POINTER, Structure, c_float, c_int, c_size_t, c_void_p
 from typing import Self
@@ -7,8 +8,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from implementations.models.base import CapsuleNetwork
 from implementations.pytorch.efficient_capsnet import LEAKY_SLOPE, EfficientCapsNet
-from implementations.pytorch.optimiser import KerasAdam
+from implementations.pytorch.optimiser import BETA1, BETA2, EPSILON, KerasAdam
 
 GradientOf = Callable[[Tensor], Tensor]
 
@@ -40,6 +42,11 @@ def _fields(kind: type, names: str) -> list[tuple[str, type]]:
 
 class AdamStep(Structure):
     _fields_ = _fields(c_float, "rate first_share second_share epsilon")
+
+    @classmethod
+    def of(cls, learning_rate: float, step: int) -> Self:
+        rate = learning_rate * math.sqrt(1 - BETA2**step) / (1 - BETA1**step)
+        return cls(rate, 1 - BETA1, 1 - BETA2, EPSILON)
 
 
 class Parameter(Structure):
@@ -111,6 +118,10 @@ class Routing(Structure):
 class Trained(Structure):
     _fields_ = _fields(c_void_p, "values first second")
 
+    @classmethod
+    def of(cls, optimiser: KerasAdam, name: str) -> Self:
+        return cls(*map(address, optimiser.tensors(name)))
+
 
 class Update(Structure):
     _fields_ = (("tensor", Trained), ("gradient", c_void_p), ("size", c_size_t))
@@ -135,26 +146,37 @@ class Network(Structure):
     )
 
     @classmethod
-    def of(cls, model: EfficientCapsNet, optimiser: KerasAdam) -> Self:
-        """Valid while both live, and their tensors and gradients are changed only in place."""
-
-        def trained(name: str) -> Trained:
-            return Trained(*map(address, optimiser.tensors(name)))
-
-        description = model.description
+    def of_head(cls, description: CapsuleNetwork, optimiser: KerasAdam) -> Self:
+        """Valid while the optimiser lives, and its tensors are changed only in place."""
         decoder = [
-            Dense(*layer.parameters[0].shape, *(trained(p.name) for p in layer.parameters))
-            for layer in description.decoder_layers()
+            Dense(
+                *each.parameters[0].shape, *(Trained.of(optimiser, p.name) for p in each.parameters)
+            )
+            for each in description.decoder_layers()
         ]
+        return cls(
+            routing=Routing(classes=description.classes, dimension=description.class_dimension),
+            objects=description.objects,
+            decoder_mask=_DECODER_MASKS.index(description.decoder_mask),
+            reconstruction_weight=description.reconstruction_weight,
+            decoder=(Dense * len(decoder))(*decoder),
+            decoder_depth=len(decoder),
+        )
+
+    @classmethod
+    def of(cls, model: EfficientCapsNet, optimiser: KerasAdam) -> Self:
+        """The gradients too must stay in place."""
         updates = [
-            Update(trained(p.name), address(_gradient(optimiser.tensors(p.name)[0])), p.size)
-            for layer in description.classifier_layers()
+            Update(
+                Trained.of(optimiser, p.name),
+                address(_gradient(optimiser.tensors(p.name)[0])),
+                p.size,
+            )
+            for layer in model.description.classifier_layers()
             for p in layer.parameters
             if p.trainable
         ]
-        return cls(
-            *(Stem.of(model), Routing.of(model), description.objects),
-            *(_DECODER_MASKS.index(description.decoder_mask), len(decoder), len(updates)),
-            description.reconstruction_weight,
-            *((Dense * len(decoder))(*decoder), (Update * len(updates))(*updates)),
-        )
+        network = cls.of_head(model.description, optimiser)
+        network.stem, network.routing = Stem.of(model), Routing.of(model)
+        network.updates, network.update_count = (Update * len(updates))(*updates), len(updates)
+        return network

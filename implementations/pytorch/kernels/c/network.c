@@ -1,4 +1,4 @@
-/* The two things that Python asks for: a training step, and class capsules. */
+/* A training step, the part of it that follows the class capsules, and inference. */
 #include <math.h>
 #include <stdint.h>
 
@@ -122,29 +122,41 @@ static void route_all_back(const Network *network, const float *primary, const f
     free_routed(routed), free(v);
 }
 
-/* Returns the loss from before the step. */
-EXPORTED double train_step(const Network *network, const AdamStep *step, const float *pixels,
-                           const int64_t *labels, const float *targets, int images, int shares) {
+/* Returns the loss, with or without the margin loss, and gives its gradient at the class capsules.
+ * Trains the decoder. Of the classifier, only the capsules' number and dimension are read. */
+EXPORTED double head_step(const Network *network, const AdamStep *step, const float *v,
+                          const int64_t *labels, const float *targets, int images, int shares,
+                          int with_margin, float *d_v) {
     size_t size = capsules_size(network), classes = network->routing.classes;
-    float *primary = floats(images * primary_size(network)), *v = floats(images * size);
-    float *d_primary = floats(images * primary_size(network)), *d_v = floats(images * size);
     float *lengths = floats(images * classes);
-
-    Stem stem = stem_forward(&network->stem, pixels, images, shares, primary);
-    route_all(network, primary, images, shares, v);
     double loss = 0;
     for (int image = 0; image < images; image++)
         loss += margin_loss(network, v + image * size, labels + image * network->objects,
                             1.0 / images, lengths + image * classes, d_v + image * size) / images;
+    if (!with_margin) loss = 0, memset(d_v, 0, images * size * sizeof(float));
     if (network->decoder_depth)
         loss +=
             reconstruction_loss(network, *step, v, lengths, labels, targets, images, shares, d_v);
+    free(lengths);
+    return loss;
+}
+
+/* Returns the loss from before the step. */
+EXPORTED double train_step(const Network *network, const AdamStep *step, const float *pixels,
+                           const int64_t *labels, const float *targets, int images, int shares) {
+    size_t size = capsules_size(network);
+    float *primary = floats(images * primary_size(network)), *v = floats(images * size);
+    float *d_primary = floats(images * primary_size(network)), *d_v = floats(images * size);
+
+    Stem stem = stem_forward(&network->stem, pixels, images, shares, primary);
+    route_all(network, primary, images, shares, v);
+    double loss = head_step(network, step, v, labels, targets, images, shares, 1, d_v);
     route_all_back(network, primary, d_v, images, d_primary);
     stem_backward(&stem, pixels, images, shares, d_primary);
     stem_free(&stem);
     adam_update_all(*step, network->updates, network->update_count, shares);
 
-    free(primary), free(v), free(d_primary), free(d_v), free(lengths);
+    free(primary), free(v), free(d_primary), free(d_v);
     return loss;
 }
 
