@@ -3,11 +3,20 @@
 import gc
 import os
 from collections.abc import Mapping
+from pathlib import Path
 
 import keras
 import tensorflow as tf
 
-from implementations.interface import Array, Device, DeviceError, Network, Precision, UserTraining
+from implementations.interface import (
+    Array,
+    CompiledNetwork,
+    Device,
+    DeviceError,
+    Network,
+    Precision,
+    UserTraining,
+)
 from implementations.models import (
     CapsNetDescription,
     Description,
@@ -18,6 +27,7 @@ from implementations.tensorflow.capsnet import CapsNet
 from implementations.tensorflow.capsule_model import CapsuleModel
 from implementations.tensorflow.efficient_capsnet import EfficientCapsNet
 from implementations.tensorflow.network import KerasNetwork
+from implementations.tensorflow.reordered_decoder import REORDERED_MODELS, ReorderedNetwork
 from implementations.tensorflow.user_models import UserModel, WithUserParts
 from implementations.tensorflow.user_training import UserTrainedNetwork
 from implementations.unusable_gpu import UnusableGpuError
@@ -86,6 +96,21 @@ class TensorFlowBackend:
         gc.collect()
         model = MODELS[type(description)](description, weights=weights, dtype=precision)
         return KerasNetwork(model)
+
+    def build_compiled(
+        self, description: Description, weights: Mapping[str, Array], cache: Path
+    ) -> CompiledNetwork | None:
+        """Made of TensorFlow's own operations, so nothing goes into `cache`."""
+        if not (
+            self._device["device"] == "cpu"
+            and type(description) in REORDERED_MODELS
+            and description.decoder == "convolutional"
+            and not description.user_code
+        ):
+            return None
+        gc.collect()
+        make = REORDERED_MODELS[type(description)]
+        return ReorderedNetwork(make(description, weights=weights, dtype="float32"))
 
     def build_with_user_code(self, description: Description, seed: int) -> Network:
         gc.collect()

@@ -14,6 +14,8 @@ from implementations.models.base import (
 )
 from implementations.tensorflow.layers import BilinearDoubling, leaky_relu, relu
 
+LEAKY_SLOPE = 0.2
+
 
 def dense_decoder(description: CapsuleNetwork, dtype: str) -> list[keras.layers.Layer]:
     dense = partial(keras.layers.Dense, kernel_initializer="zeros", dtype=dtype)
@@ -28,7 +30,7 @@ def dense_decoder(description: CapsuleNetwork, dtype: str) -> list[keras.layers.
 def convolutional_decoder(description: CapsuleNetwork, dtype: str) -> list[keras.layers.Layer]:
     options = {"kernel_initializer": "zeros", "dtype": dtype}
     convolution = partial(keras.layers.Conv2D, kernel_size=DECODER_KERNEL, **options)
-    leaky = partial(leaky_relu, slope=0.2)
+    leaky = partial(leaky_relu, slope=LEAKY_SLOPE)
     layers = [
         keras.layers.Dense(DECODER_SEED_SIDE**2, name="decoder.layer1", **options),
         keras.layers.Reshape((DECODER_SEED_SIDE, DECODER_SEED_SIDE, 1), dtype=dtype),

@@ -10,6 +10,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from implementations.interface import Array
+
 Shape = tuple[Any, ...]
 
 EPSILON = 1e-3
@@ -101,6 +103,13 @@ def _normalise_by_batch(x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> Any:
     return (tf.nn.bias_add(centred * scale, beta), mean, unbiased), gradient
 
 
+def doubling_matrix(side: int) -> Array:
+    """(2·side, side): each new pixel's shares of the old ones, along one axis."""
+    sources = np.clip(np.arange(2 * side) / 2 - 0.25, 0, side - 1)
+    shares: Array = np.maximum(1 - np.abs(sources[:, None] - np.arange(side)), 0)
+    return shares
+
+
 class BilinearDoubling(keras.layers.Layer):
     """Doubles square maps in size, with half-pixel centres: a matrix product along each axis."""
 
@@ -110,9 +119,7 @@ class BilinearDoubling(keras.layers.Layer):
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
         _, side, _, maps = x.shape
-        sources = np.clip(np.arange(2 * side) / 2 - 0.25, 0, side - 1)
-        shares = np.maximum(1 - np.abs(sources[:, None] - np.arange(side)), 0)
-        interpolation = tf.constant(shares, x.dtype)  # (2·side, side)
+        interpolation = tf.constant(doubling_matrix(side), x.dtype)
         wide = interpolation @ tf.reshape(x, (-1, side, maps))
         tall = interpolation @ tf.reshape(wide, (-1, side, 2 * side * maps))
         return tf.reshape(tall, (-1, 2 * side, 2 * side, maps))

@@ -26,5 +26,6 @@ def test_the_backends_and_the_kernels_agree(worker, case):
         narrow = replace(narrow, decoder="dense")
     workers = {name: worker(name) for name in BUILT_IN}
     result = check_case(replace(case, description=narrow), pair_backends(BUILT_IN), workers)
-    assert [each.first_failure for each in result.comparisons] == [None] * (1 + has_kernels)
+    fast_paths = has_kernels + len(BUILT_IN) * (narrow.decoder == "convolutional")
+    assert [each.first_failure for each in result.comparisons] == [None] * (1 + fast_paths)
     assert not result.unsupported

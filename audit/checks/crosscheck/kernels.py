@@ -119,7 +119,9 @@ def _scenarios(case: Case, compiled: Network) -> Iterator[Scenario]:
         "random": varied_weights(model),
         "trained": compiled.state().weights,
     }.items():
-        yield Scenario(f"{kind} weights, a short batch", weights, _SHORT_BATCH, blank_image=True)
+        # Instance norms magnify a blank image's rounding, until stock float32 itself fails.
+        blank = getattr(model, "normalisation", None) != "instance"
+        yield Scenario(f"{kind} weights, a short batch", weights, _SHORT_BATCH, blank_image=blank)
         if case.variant is None:
             yield Scenario(f"{kind} weights", weights, training.batch_size, adam=True)
 
