@@ -68,8 +68,11 @@ class Cost:
     job_seconds: dict[str, float]
 
 
-# The guess for PyTorch's compiled kernels, which serve the digit networks only.
-_COMPILED_GAIN = Efficiency(training=2.5, inference=2.5)
+# The guesses for PyTorch's compiled kernels. Of smallNORB's network they serve only the decoder.
+_COMPILED_GAINS = {
+    **dict.fromkeys(("mnist", "multimnist"), Efficiency(training=2.5, inference=2.5)),
+    "smallnorb": Efficiency(training=2.5),
+}
 
 
 def worker_speed(
@@ -84,7 +87,7 @@ def worker_speed(
         return WorkerSpeed(
             WorkerSpeed.training * cores,
             WorkerSpeed.inference * cores,
-            networks=dict.fromkeys(("mnist", "multimnist"), _COMPILED_GAIN) if compiled else {},
+            networks=_COMPILED_GAINS if compiled else {},
         )
     speed = benchmark.backends[backend]
     if computation.kernels == "stock":
