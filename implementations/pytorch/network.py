@@ -26,9 +26,13 @@ class TorchNetwork:
     kernels: str
     notice: str | None
     has_our_optimiser = True
+    lends_model = False
+    """Whether a user's code holds the model, and not only its parameters."""
 
     def __init__(self, model: CapsuleModel) -> None:
-        model.store_channels_last()
+        # Some optimisers, such as LBFGS, need PyTorch's usual layout.
+        if self.has_our_optimiser:
+            model.store_channels_last()
         self.model, self.description = model, model.description
         self.classifier: Callable[[Tensor], Tensor] = model
         """The model, or a faster way to call it."""

@@ -13,9 +13,7 @@ from implementations.user_code import UserCodeError
 
 def make_optimiser(make: Callable[..., Any], model: nn.Module, label: str) -> Sequence[Any]:
     """The optimiser, then its schedulers. `make` gets the parameters, or the model if it asks."""
-    argument = next(iter(required_arguments(make)), "").lower()
-    wants_model = re.search("model|net|module", argument) and "param" not in argument
-    made = make(model if wants_model else list(model.parameters()))
+    made = make(model if wants_model(make) else list(model.parameters()))
     optimiser, *schedulers = made if isinstance(made, tuple | list) and made else (made,)
     if not isinstance(optimiser, torch.optim.Optimizer):
         raise UserCodeError(f"{label} returned {type(optimiser).__name__}, not a torch optimiser")
@@ -23,6 +21,11 @@ def make_optimiser(make: Callable[..., Any], model: nn.Module, label: str) -> Se
         if not hasattr(scheduler, "step"):
             raise UserCodeError(f"{label} returned {type(scheduler).__name__}, not a scheduler")
     return optimiser, *schedulers
+
+
+def wants_model(make: Callable[..., Any]) -> bool:
+    argument = next(iter(required_arguments(make)), "").lower()
+    return bool(re.search("model|net|module", argument)) and "param" not in argument
 
 
 def end_epoch(schedulers: Sequence[Any], loss: float) -> None:

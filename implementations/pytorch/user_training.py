@@ -15,18 +15,21 @@ from implementations.pytorch.network import Head
 from implementations.pytorch.object_state import ObjectState
 from implementations.pytorch.taps import Stages
 from implementations.pytorch.user_models import SeededNetwork, UserModel, loaded, tensor_from
-from implementations.pytorch.user_optimiser import end_epoch, make_optimiser
+from implementations.pytorch.user_optimiser import end_epoch, make_optimiser, wants_model
 from implementations.user_code import UserCode, UserCodeError
 
 
 class UserTrainedNetwork(SeededNetwork):
     def __init__(self, model: CapsuleModel, seed: int, training: UserTraining) -> None:
+        self.has_our_optimiser = training.optimiser is None
         super().__init__(model, seed)
         self._training = training
         self._loss = _loss(training.loss, seed, model) if training.loss else None
-        made = _optimiser(training.optimiser, seed, model) if training.optimiser else ()
+        made: Sequence[Any] = ()
+        if code := training.optimiser:
+            make = loaded(code, seed, model)
+            made, self.lends_model = _optimiser(code, make, model), wants_model(make)
         self._user_optimiser, schedulers = made[0] if made else None, made[1:]
-        self.has_our_optimiser = not made
         self._batch_schedulers = [each for each in schedulers if _steps_by_batch(each)]
         self._epoch_schedulers = [each for each in schedulers if not _steps_by_batch(each)]
         self._epoch_loss = torch.zeros((), dtype=torch.float64)
@@ -108,10 +111,10 @@ def _loss(code: UserCode, seed: int, model: CapsuleModel) -> Callable[..., Any]:
     return loss
 
 
-def _optimiser(code: UserCode, seed: int, model: CapsuleModel) -> Sequence[Any]:
+def _optimiser(code: UserCode, make: Callable[..., Any], model: CapsuleModel) -> Sequence[Any]:
     """A user's network is handed over as they wrote it, unless a decoder trains beside it."""
     own = model.user if isinstance(model, UserModel) and model.decoder is None else model
-    optimiser, *schedulers = made = make_optimiser(loaded(code, seed, model), own, str(code))
+    optimiser, *schedulers = made = make_optimiser(make, own, str(code))
     given = {id(parameter) for group in optimiser.param_groups for parameter in group["params"]}
     if given.isdisjoint(map(id, model.parameters())):
         raise UserCodeError(f"{code} optimises none of the parameters that it was given")

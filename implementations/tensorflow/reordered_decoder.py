@@ -122,4 +122,4 @@ REORDERED_MODELS: dict[type, type[CapsuleModel]] = {
 
 
 class ReorderedNetwork(KerasNetwork):
-    kernels = "reordered decoder"
+    kernels = "reordered decoder 1"

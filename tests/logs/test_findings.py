@@ -155,3 +155,9 @@ def test_the_example_runs(capsys):
     runpy.run_path(str(ROOT / "examples/your_logs.py"), run_name="__main__")
     assert "best-validation" in capsys.readouterr().out
     assert len(table(Path("logs-report"), "logs-runs")) == 10
+
+
+@pytest.mark.filterwarnings("ignore:Glyph")
+def test_a_control_character_in_a_name_reaches_the_page():
+    write("log.csv", as_csv(rows(0), ("epoch", "val_acc", "\x1b[1m acc")))
+    assert answer("log.csv", "--test", "\x1b[1m acc", "--out", "page")["runs"] == 1

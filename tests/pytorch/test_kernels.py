@@ -149,20 +149,6 @@ def test_parts_are_computed_as_stock_computes_them(description, threads, parts):
     assert failures(description, (1, 3), threads, in_parts) == []
 
 
-@pytest.mark.parametrize("change", ["hook", "parametrisation", "layer"])
-def test_a_stem_that_a_users_code_has_changed_stays_on_stock(change):
-    backend = open_backend("torch")
-    network = backend.build(SMALL, SMALL.initial_weights(0))
-    stem = network.model.stem
-    if change == "hook":
-        stem.conv2.register_forward_hook(lambda *_: None)
-    elif change == "parametrisation":
-        torch.nn.utils.parametrizations.weight_norm(stem.conv2)
-    else:
-        stem.norm1 = torch.nn.Identity()
-    assert backend.compile_parts(network, cache_directory() / "kernels") is None
-
-
 def test_a_parameter_that_was_moved_to_other_memory_is_still_read_rightly():
     network, images = in_parts(SMALL), examples(case_of(SMALL)).images[:3]
     before = network.predict(images)

@@ -19,6 +19,7 @@ IDEAS = {
     'model.coupling = "Idea.py:coupling"': "stem a0b9fe50 and head a0b9fe50",
     'training.loss = "Idea.py:loss"': "stem a0b9fe50 and head a0b9fe50",
     'training.optimiser = "Idea.py:frozen_at_first"': "stem a0b9fe50",
+    'training.optimiser = "Idea.py:lbfgs"': "stem a0b9fe50",
 }
 
 
@@ -36,12 +37,11 @@ class Squash(torch.nn.Module):
     def forward(self, s): return self.scale * s / (1 + s.norm(dim=-1, keepdim=True))
 def coupling(u): return u.square().sum(3).softmax(1)
 def loss(v, labels): return torch.nn.functional.cross_entropy(v.norm(dim=-1), labels)
-def frozen_at_first(model):
-    model.stem.conv1.requires_grad_(False)
-    return torch.optim.SGD(model.parameters(), 0.01, 0.9)
-def watching(model):
-    model.stem.conv2.register_forward_hook(lambda *_: None)
-    return torch.optim.SGD(model.parameters(), 0.01)
+def frozen_at_first(parameters):
+    parameters[0].requires_grad_(False)
+    return torch.optim.SGD(parameters, 0.01, 0.9)
+def lbfgs(parameters): return torch.optim.LBFGS(parameters, 0.01, max_iter=2)
+def with_the_model(model): return torch.optim.SGD(model.parameters(), 0.01)
 def activation(x): return x.tanh()
 def cut_off(s): return s.detach()
 """
@@ -67,11 +67,13 @@ def cut_off(s): return s.detach()
         ("line", "kernels"),
         [
             ('model.activation = "Idea.py:activation"', "auto"),
-            ('training.optimiser = "Idea.py:watching"', "auto"),
+            ('training.optimiser = "Idea.py:with_the_model"', "auto"),
             ('model.squash = "Idea.py:Squash"', "stock"),
         ],
     )
-    def test_code_in_the_stem_stays_on_stock_as_does_whoever_asks(self, backend, line, kernels):
+    def test_code_that_reaches_the_stem_stays_on_stock_as_does_whoever_asks(
+        self, backend, line, kernels
+    ):
         asked = Computation(kernels=kernels)
         record = self.advance(backend, self.trial(*SERVED, line), computation=asked).record
         assert record.provenance.environments[0]["kernels"] == "stock"

@@ -45,7 +45,7 @@ def failures(networks, sizes):
 
 
 def test_it_is_as_near_float64_as_stock_with_empty_or_uneven_parts(networks):
-    assert networks.compiled.kernels == "reordered decoder"
+    assert networks.compiled.kernels == "reordered decoder 1"
     assert failures(networks, sizes=(1, reordered_decoder.PARTS + 1)) == set()
 
 

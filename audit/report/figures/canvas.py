@@ -138,7 +138,8 @@ def _font_with(characters: frozenset[str], path: str) -> bytes:
 
 
 def _small_svg(name: str, svg: bytes) -> str:
-    root = ElementTree.fromstring(svg)
+    # XML cannot hold the control characters that a label may.
+    root = ElementTree.fromstring(re.sub(rb"[\0-\x08\x0b\x0c\x0e-\x1f]", b"?", svg))
     root.remove(root[0])  # A style sheet for "*", which would apply to the whole page.
     for element in root.iter():
         _simplify(element)

@@ -18,12 +18,10 @@ from implementations.pytorch.kernels.compiled_head import CompiledHead
 from implementations.pytorch.kernels.compiled_network import CompiledTorchNetwork
 from implementations.pytorch.kernels.compiled_stem import CompiledStem
 from implementations.pytorch.kernels.library import load_library
-from implementations.pytorch.layers import BatchNorm, ChannelsLastConv
 from implementations.pytorch.network import TorchNetwork
 
 # The floats in the widest vector. Asking it of every processor makes the choice the same on all.
 _LANES = 16
-_OWN_LAYERS = (ChannelsLastConv, BatchNorm, nn.ReLU, nn.LeakyReLU, nn.Linear, onednn.OneDnnLinear)
 
 
 def on_stock_kernels(model: CapsuleModel) -> TorchNetwork:
@@ -51,11 +49,15 @@ def on_compiled_kernels(
 def with_compiled_parts(network: TorchNetwork, cache: Path) -> TorchNetwork | None:
     """The same network, if the kernels serve its stem or its decoder."""
     model, parts, version = network.model, [], CompiledTorchNetwork.VERSION
-    decoder = model.decoder if model.decoder and _untouched(model.decoder) else None
+    # Code that holds the model may change its layers at any step, which C would pass over.
+    if network.lends_model:
+        return None
+    decoder = model.decoder
     if (
         isinstance(model, EfficientCapsNet)
         and _serves_stem(model.description)
-        and _untouched(model.stem, model.primary, model)
+        # A user's activation leaves this in the place of ours.
+        and not isinstance(model.stem.activation, nn.Identity)
     ):
         network.classifier = CompiledStem(model, load_library(cache).functions)
         parts.append(f"stem {version}")
@@ -90,16 +92,4 @@ def _serves_stem(description: EfficientCapsNetDescription) -> bool:
         description.normalisation == "batch"
         and all(conv.kernel == 3 and conv.stride <= 2 for conv in description.stem[1:])
         and all(conv.maps % _LANES == 0 for conv in description.stem)
-    )
-
-
-def _untouched(part: nn.Module, *around: nn.Module) -> bool:
-    """C would pass over a user's activation, and whatever their optimiser hooked on or put in."""
-    return all(type(layer) in _OWN_LAYERS for layer in part.children()) and not any(
-        layer._forward_pre_hooks
-        or layer._forward_hooks
-        or layer._backward_pre_hooks
-        or layer._backward_hooks
-        or "forward" in vars(layer)
-        for layer in (*part.modules(), *around)
     )

@@ -73,7 +73,8 @@ class _Block(torch.autograd.Function):
 def _with_few_maps(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """No convolution kernel suits two maps, so all taps are multiplied at once, and then added."""
     side, taps = x.shape[1] - DECODER_KERNEL + 1, range(DECODER_KERNEL)
-    mixed = linear(x.flatten(0, 2), weight.permute(2, 3, 0, 1).flatten(0, 2)).view(*x.shape[:3], -1)
+    rows = weight.permute(2, 3, 0, 1).flatten(0, 2)
+    mixed = linear(x.flatten(0, 2), rows).view(*x.shape[:3], len(rows))
     parts = torch.split(mixed, len(weight), dim=3)
     shifted = (
         part[:, down : down + side, across : across + side]

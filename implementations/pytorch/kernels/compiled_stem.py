@@ -10,7 +10,7 @@ from torch.autograd.function import once_differentiable
 from implementations.pytorch.efficient_capsnet import EfficientCapsNet
 from implementations.pytorch.kernels import layouts
 from implementations.pytorch.kernels.layouts import pointer
-from implementations.pytorch.layers import BatchNorm
+from implementations.pytorch.optimiser import gradient_of
 
 
 class CompiledStem:
@@ -19,38 +19,31 @@ class CompiledStem:
     def __init__(self, model: EfficientCapsNet, functions: CDLL) -> None:
         self.model, self.functions = model, functions
         functions.stem_forward.restype = layouts.Stem
-        parameters = (*model.stem.parameters(), model.primary.kernel, model.primary.bias)
-        self.gradients: dict[Tensor, Tensor] = {p: torch.empty_like(p) for p in parameters}
-        self._norms = [layer for layer in model.stem.children() if isinstance(layer, BatchNorm)]
-        self._laid_out: tuple[list[object], layouts.Stem] = [], layouts.Stem()
+        # C works on copies, since a user's optimiser may keep a parameter anywhere, in any order.
+        self.copies: dict[Tensor, Tensor] = {
+            p: torch.empty_like(p, memory_format=torch.channels_last)
+            if p.ndim == 4
+            else torch.empty_like(p)
+            for p in model.stem.parameters()
+        } | {p: torch.empty_like(p) for p in (model.primary.kernel, model.primary.bias)}
+        self._layout = layouts.Stem.of(model, lambda p: layouts.Parameter.of(self.copies[p]))
 
     def __call__(self, images: Tensor) -> Tensor:
         model = self.model
         model.check_size(images.shape)
         pixels = images.permute(0, 2, 3, 1).contiguous()
         if model.training:
-            s = _Stem.apply(self, pixels, *self.gradients)  # type: ignore[no-untyped-call]
+            s = _Stem.apply(self, pixels, *self.copies)  # type: ignore[no-untyped-call]
         else:
             s = self.run(self.functions.stem_predict, pixels)[0]
         v: Tensor = model.routing(model.primary.capsules(s))
         return v
 
     def run(self, function: Any, pixels: Tensor) -> tuple[Tensor, Any]:
+        for parameter, copy in self.copies.items():
+            copy.copy_(parameter.detach())
         s = pixels.new_empty(len(pixels), self.model.description.conv4.maps)
-        return s, function(byref(self._layout()), *_batch(pixels), pointer(s))
-
-    def _layout(self) -> layouts.Stem:
-        """A user's optimiser may have given a parameter new memory, and in another order."""
-        if self._places() != self._laid_out[0]:
-            for parameter, gradient in self.gradients.items():
-                if parameter.stride() != gradient.stride():
-                    parameter.data = torch.empty_like(gradient).copy_(parameter.data)
-            self._laid_out = self._places(), layouts.Stem.of(self.model, self.gradients.__getitem__)
-        return self._laid_out[1]
-
-    def _places(self) -> list[object]:
-        tensors = (*self.gradients, *(t for norm in self._norms for t in norm.buffers(False)))
-        return [(tensor.data_ptr(), tensor.stride()) for tensor in tensors]
+        return s, function(byref(self._layout), *_batch(pixels), pointer(s))
 
 
 class _Maps:
@@ -76,7 +69,7 @@ class _Stem(torch.autograd.Function):
     def backward(context: Any, d_s: Tensor) -> tuple[Tensor | None, ...]:
         stem, pixels, d_s = context.stem, context.saved_tensors[0], d_s.contiguous()
         stem.functions.stem_backward(context.maps.layout, *_batch(pixels), pointer(d_s))
-        return None, None, *(gradient.clone() for gradient in stem.gradients.values())
+        return None, None, *(gradient_of(copy).clone() for copy in stem.copies.values())
 
 
 def _batch(pixels: Tensor) -> tuple[object, int, int]:

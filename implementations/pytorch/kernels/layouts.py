@@ -12,7 +12,7 @@ from implementations.models.base import CapsuleNetwork
 from implementations.pytorch.efficient_capsnet import LEAKY_SLOPE, EfficientCapsNet
 from implementations.pytorch.optimiser import BETA1, BETA2, EPSILON, KerasAdam
 
-GradientOf = Callable[[Tensor], Tensor]
+Placing = Callable[[Tensor], "Parameter"]
 
 _DECODER_MASKS = ("true", "predicted", "none")
 
@@ -30,10 +30,10 @@ def pointer(tensor: Tensor) -> c_void_p:
     return c_void_p(tensor.data_ptr())
 
 
-def _gradient(parameter: Tensor) -> Tensor:
+def _gradient(parameter: Tensor) -> int:
     if parameter.grad is None:
         parameter.grad = torch.zeros_like(parameter)
-    return parameter.grad
+    return address(parameter.grad)
 
 
 def _fields(kind: type, names: str) -> list[tuple[str, type]]:
@@ -53,8 +53,8 @@ class Parameter(Structure):
     _fields_ = _fields(c_void_p, "values gradient")
 
     @classmethod
-    def of(cls, parameter: Tensor | None, gradient: GradientOf = _gradient) -> Self:
-        return cls() if parameter is None else cls(address(parameter), address(gradient(parameter)))
+    def of(cls, parameter: Tensor | None) -> Self:
+        return cls() if parameter is None else cls(address(parameter), _gradient(parameter))
 
 
 class Block(Structure):
@@ -66,14 +66,14 @@ class Block(Structure):
     )
 
     @classmethod
-    def of(cls, model: EfficientCapsNet, n: int, gradient: GradientOf) -> Self:
+    def of(cls, model: EfficientCapsNet, n: int, place: Placing) -> Self:
         conv, norm = getattr(model.stem, f"conv{n}"), getattr(model.stem, f"norm{n}")
         return cls(
             *(conv.in_channels, conv.out_channels, conv.kernel_size[0], conv.stride[0]),
             *(model.description.map_sides[n - 1], model.stem.norm_first),
             LEAKY_SLOPE if model.description.activation == "leaky-relu" else 0,
             *(norm.eps, norm.momentum),
-            *(Parameter.of(p, gradient) for p in (conv.weight, conv.bias, norm.weight, norm.bias)),
+            *map(place, (conv.weight, conv.bias, norm.weight, norm.bias)),
             *map(address, (norm.running_mean, norm.running_var)),
         )
 
@@ -86,11 +86,11 @@ class Stem(Structure):
     )
 
     @classmethod
-    def of(cls, model: EfficientCapsNet, gradient: GradientOf = _gradient) -> Self:
+    def of(cls, model: EfficientCapsNet, place: Placing = Parameter.of) -> Self:
         return cls(
             *(model.description.image_side, model.description.primary_side),
-            tuple(Block.of(model, n, gradient) for n in (1, 2, 3, 4)),
-            *(Parameter.of(p, gradient) for p in (model.primary.kernel, model.primary.bias)),
+            tuple(Block.of(model, n, place) for n in (1, 2, 3, 4)),
+            *map(place, (model.primary.kernel, model.primary.bias)),
         )
 
 
@@ -169,7 +169,7 @@ class Network(Structure):
         updates = [
             Update(
                 Trained.of(optimiser, p.name),
-                address(_gradient(optimiser.tensors(p.name)[0])),
+                _gradient(optimiser.tensors(p.name)[0]),
                 p.size,
             )
             for layer in model.description.classifier_layers()
