@@ -51,7 +51,7 @@ class FaultyBackend:
         if fault == "stopped-gradient":
             description = replace(description, stop_gradient=True)
         network = self._backend.build(description, weights, precision)
-        for module in network._model.modules():
+        for module in network.model.modules():
             if fault == "norm-epsilon" and hasattr(module, "eps"):
                 module.eps = 1e-5
             if fault == "momentum" and hasattr(module, "momentum"):
