@@ -29,6 +29,8 @@ class CapsuleModel(nn.Module):
     description: CapsuleNetwork
     decoder: nn.Module | None
     loaded_from: ModelFile | None = None
+    user_parts: tuple[str, ...] = ()
+    """The roles, such as "squash", in which a user's code has taken the place of ours."""
 
     def _complete(self, seed: int, weights: Mapping[str, Array] | None) -> None:
         kind = self.description.decoder

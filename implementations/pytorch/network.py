@@ -18,8 +18,8 @@ from implementations.pytorch.weights import TensorPlace, read, slots, to_array
 _CHUNK = {"cpu": 32, "cuda": 512}
 _STAGES_WITH_CHANNELS = ("stem.", "reconstructions")
 
-Head = Callable[[Tensor, Batch, float, bool], Tensor]
-"""Of the capsules, their batch, the learning rate, and whether the margin loss counts."""
+Head = Callable[[Tensor, Batch, float | None, bool], Tensor]
+"""Of the capsules, their batch, our optimiser's rate, and whether the margin loss counts."""
 
 
 class TorchNetwork:
@@ -37,7 +37,7 @@ class TorchNetwork:
         self.classifier: Callable[[Tensor], Tensor] = model
         """The model, or a faster way to call it."""
         self.head: Head | None = None
-        """A faster way to the loss of a training step, which also trains the decoder."""
+        """A faster way to the loss. Given a rate, it also trains the decoder."""
         self._trainable = {name: s for name, s in slots(model).items() if s.tensor.requires_grad}
         parameter = next(model.parameters())
         self._device, self._dtype = parameter.device, parameter.dtype
@@ -100,7 +100,7 @@ class TorchNetwork:
         targets = _channels_first(self._tensor(batch.targets))
         return self.model.loss_stages(capsules, labels, targets)
 
-    def _head_loss(self, head: Head, capsules: Tensor, batch: Batch, rate: float) -> Tensor:
+    def _head_loss(self, head: Head, capsules: Tensor, batch: Batch, rate: float | None) -> Tensor:
         return head(capsules, batch, rate, True)
 
     def _backpropagate(self, batch: Batch, rate: float | None = None) -> Tensor:
@@ -108,7 +108,7 @@ class TorchNetwork:
         self.model.zero_grad()
         self.model.train()
         capsules = self.classifier(_channels_first(self._tensor(batch.images)))
-        if self.head and rate is not None:
+        if self.head:
             loss = self._head_loss(self.head, capsules, batch, rate)
         else:
             loss = self._losses(capsules, batch)["loss"]

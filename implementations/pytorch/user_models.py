@@ -39,7 +39,7 @@ class WithUserParts(EfficientCapsNet):
 
     def __init__(self, description: EfficientCapsNetDescription, seed: int) -> None:
         super().__init__(description.without_user_code(), seed=seed)
-        self.user = nn.ModuleDict()
+        self.user, self.user_parts = nn.ModuleDict(), tuple(description.user_code)
         install = {
             "squash": self._install_squash,
             "coupling": self._install_coupling,

@@ -30,6 +30,8 @@ class UserTrainedNetwork(SeededNetwork):
             make = loaded(code, seed, model)
             made, self.lends_model = _optimiser(code, make, model), wants_model(make)
         self._user_optimiser, schedulers = made[0] if made else None, made[1:]
+        # Asked of the class: a scheduler wraps the instance's `step` and changes its signature.
+        self._needs_closure = bool(made) and len(required_arguments(type(made[0]).step)) > 1
         self._batch_schedulers = [each for each in schedulers if _steps_by_batch(each)]
         self._epoch_schedulers = [each for each in schedulers if not _steps_by_batch(each)]
         self._epoch_loss = torch.zeros((), dtype=torch.float64)
@@ -40,8 +42,7 @@ class UserTrainedNetwork(SeededNetwork):
         if (optimiser := self._user_optimiser) is None:
             return super().train_step(batch, learning_rate)
         loss = self._backpropagate(batch).item()
-        # Asked of the class: a scheduler wraps the instance's `step` and changes its signature.
-        if len(required_arguments(type(optimiser).step)) > 1:
+        if self._needs_closure:
             optimiser.step(lambda: self._backpropagate(batch))
         else:
             optimiser.step()
@@ -76,7 +77,7 @@ class UserTrainedNetwork(SeededNetwork):
             loss = loss + self.description.reconstruction_weight * error
         return {"loss": loss}
 
-    def _head_loss(self, head: Head, output: Tensor, batch: Batch, rate: float) -> Tensor:
+    def _head_loss(self, head: Head, output: Tensor, batch: Batch, rate: float | None) -> Tensor:
         if (loss := self._users_loss(output, batch)) is None:
             return super()._head_loss(head, output, batch, rate)
         return loss + head(output, batch, rate, False)

@@ -108,6 +108,8 @@ def test_planted_faults_are_found_where_they_are(tmp_path, monkeypatch):
     in_the_parts = [
         (SMALL, "stem.c", "add_rows(d_capsules, images", " - FAULT"),
         (SMALL, "network.c", "if (!with_margin", " || FAULT"),
+        (SMALL, "network.c", "route(routing, primary + image", " * !FAULT"),
+        (SMALL, "decoder.c", "memcpy(layer->d_bias + o", " * !FAULT"),
         (WITH_BOTH, "upsampling.c", "small == last ? 1", " - .01f * FAULT"),
         (WITH_BOTH, "upsampling.c", "VEC(dy + at + c), block->slope", " * (FAULT ? .99f : 1)"),
     ]
@@ -139,9 +141,9 @@ def test_planted_faults_are_found_where_they_are(tmp_path, monkeypatch):
     ("description", "threads", "parts"),
     [
         (replace(UNUSUAL["colour"], class_dimension=8), 2, "stem a0b9fe50"),
-        (UNUSUAL["leaky-norm-first"], 1, "stem a0b9fe50 and head a0b9fe50"),
-        (UNUSUAL["two-objects"], 2, "stem a0b9fe50 and head a0b9fe50"),
-        (WITH_BOTH, 2, "stem a0b9fe50 and decoder 1"),
+        (UNUSUAL["leaky-norm-first"], 1, "stem + routing + head a0b9fe50"),
+        (UNUSUAL["two-objects"], 2, "stem + routing + head a0b9fe50"),
+        (WITH_BOTH, 2, "stem + routing a0b9fe50 and decoder 1"),
     ],
 )
 def test_parts_are_computed_as_stock_computes_them(description, threads, parts):

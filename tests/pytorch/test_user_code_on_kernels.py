@@ -15,11 +15,13 @@ SERVED = (
     "model.reconstruction_weight = 5",
 )
 IDEAS = {
-    'model.squash = "Idea.py:Squash"': "stem a0b9fe50 and head a0b9fe50",
-    'model.coupling = "Idea.py:coupling"': "stem a0b9fe50 and head a0b9fe50",
-    'training.loss = "Idea.py:loss"': "stem a0b9fe50 and head a0b9fe50",
-    'training.optimiser = "Idea.py:frozen_at_first"': "stem a0b9fe50",
-    'training.optimiser = "Idea.py:lbfgs"': "stem a0b9fe50",
+    'model.squash = "Idea.py:Squash"': "stem + head",
+    'model.coupling = "Idea.py:coupling"': "stem + head",
+    'training.loss = "Idea.py:loss"': "stem + routing + head",
+    'training.optimiser = "Idea.py:frozen_at_first"': "stem + routing + head",
+    'training.optimiser = "Idea.py:with_hooks"': "stem + routing + head",
+    'training.optimiser = "Idea.py:lbfgs"': "stem + routing + head",
+    'training = { optimiser = "Idea.py:fused", loss = "Idea.py:loss" }': "stem + routing + head",
 }
 
 
@@ -38,8 +40,12 @@ class Squash(torch.nn.Module):
 def coupling(u): return u.square().sum(3).softmax(1)
 def loss(v, labels): return torch.nn.functional.cross_entropy(v.norm(dim=-1), labels)
 def frozen_at_first(parameters):
-    parameters[0].requires_grad_(False)
+    parameters[0].requires_grad_(False), parameters[-2].requires_grad_(False)
     return torch.optim.SGD(parameters, 0.01, 0.9)
+def with_hooks(parameters):
+    for parameter in parameters: parameter.register_hook(lambda gradient: -gradient)
+    return torch.optim.SGD(parameters, 0.01)
+def fused(parameters): return torch.optim.SGD(parameters, 0.01, 0.9, fused=True)
 def lbfgs(parameters): return torch.optim.LBFGS(parameters, 0.01, max_iter=2)
 def with_the_model(model): return torch.optim.SGD(model.parameters(), 0.01)
 def activation(x): return x.tanh()
@@ -51,7 +57,7 @@ def cut_off(s): return s.detach()
         trial = self.trial(*SERVED, line)
         stock, batch = build_with_user_code(backend, trial), self.batch(trial)
         built = with_compiled_parts(backend, build_with_user_code(backend, trial), "auto")
-        assert built.kernels.startswith(f"compiled {IDEAS[line]}, ")
+        assert built.kernels.startswith(f"compiled {IDEAS[line]} a0b9fe50, ")
         start, networks = stock.state().weights, (stock, built.network)
         usual, own = ([each.train_step(batch, 1e-3) for _ in range(2)] for each in networks)
         assert own == pytest.approx(usual, rel=1e-4)

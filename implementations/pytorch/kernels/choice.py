@@ -13,10 +13,10 @@ from implementations.pytorch.base import CapsuleModel
 from implementations.pytorch.decoders import ConvolutionalDecoder
 from implementations.pytorch.efficient_capsnet import EfficientCapsNet
 from implementations.pytorch.kernels import onednn
+from implementations.pytorch.kernels.compiled_classifier import CompiledClassifier
 from implementations.pytorch.kernels.compiled_decoder import CompiledDecoder
 from implementations.pytorch.kernels.compiled_head import CompiledHead
 from implementations.pytorch.kernels.compiled_network import CompiledTorchNetwork
-from implementations.pytorch.kernels.compiled_stem import CompiledStem
 from implementations.pytorch.kernels.library import load_library
 from implementations.pytorch.network import TorchNetwork
 
@@ -48,30 +48,31 @@ def on_compiled_kernels(
 
 def with_compiled_parts(network: TorchNetwork, cache: Path) -> TorchNetwork | None:
     """The same network, if the kernels serve its stem or its decoder."""
-    model, parts, version = network.model, [], CompiledTorchNetwork.VERSION
     # Code that holds the model may change its layers at any step, which C would pass over.
     if network.lends_model:
         return None
-    decoder = model.decoder
+    model, decoder, parts, names = network.model, network.model.decoder, [], []
     if (
         isinstance(model, EfficientCapsNet)
         and _serves_stem(model.description)
-        # A user's activation leaves this in the place of ours.
-        and not isinstance(model.stem.activation, nn.Identity)
+        and "activation" not in model.user_parts
     ):
-        network.classifier = CompiledStem(model, load_library(cache).functions)
-        parts.append(f"stem {version}")
+        functions = load_library(cache).functions
+        routes = not model.user_parts and model.description.class_dimension % _LANES == 0
+        network.classifier = CompiledClassifier(model, functions, routes)
+        parts = ["stem", "routing"] if routes else ["stem"]
+        if decoder and _serves_head(model.description):
+            optimiser = network.optimiser if network.has_our_optimiser else None
+            network.head = CompiledHead(model, optimiser, functions)
+            parts.append("head")
+        names.append(f"{' + '.join(parts)} {CompiledTorchNetwork.VERSION}")
     if type(decoder) is ConvolutionalDecoder:
         model.decoder = CompiledDecoder(decoder, load_library(cache).functions)
-        parts.append(f"decoder {CompiledDecoder.VERSION}")
-    elif parts and decoder and network.has_our_optimiser and _serves_head(model.description):
-        functions = load_library(cache).functions
-        network.head = CompiledHead(model.description, network.optimiser, functions)
-        parts.append(f"head {version}")
-    if not parts:
+        names.append(f"decoder {CompiledDecoder.VERSION}")
+    if not names:
         return None
     library = load_library(cache)
-    network.kernels = f"compiled {' and '.join(parts)}, {library.build}"
+    network.kernels = f"compiled {' and '.join(names)}, {library.build}"
     network.notice = library.notice
     return network
 

@@ -1,4 +1,4 @@
-"""All that follows the class capsules, in `c/network.c`: the losses, and the decoder's training."""
+"""All that follows the class capsules, in `c/network.c`: the losses, and the dense decoder."""
 
 from ctypes import CDLL, byref, c_double
 from typing import Any
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from implementations.interface import Array, Batch
 from implementations.models.base import CapsuleNetwork
+from implementations.pytorch.base import CapsuleModel
 from implementations.pytorch.kernels import layouts
 from implementations.pytorch.kernels.layouts import pointer
 from implementations.pytorch.optimiser import KerasAdam
@@ -28,35 +29,54 @@ def labels_and_targets(
 
 
 class CompiledHead:
-    def __init__(self, description: CapsuleNetwork, optimiser: KerasAdam, functions: CDLL) -> None:
-        self._description, self._optimiser, self._functions = description, optimiser, functions
-        self._layout = layouts.Network.of_head(description, optimiser)
+    """With our optimiser, the decoder takes its Adam step while its weights are in the cache."""
+
+    def __init__(self, model: CapsuleModel, optimiser: KerasAdam | None, functions: CDLL) -> None:
+        self._description, self._functions = model.description, functions
+        self._parameters = list(model.decoder.parameters()) if model.decoder else []
+        self._optimiser = optimiser
+        self._stepped = layouts.Dense.under_adam(model.description, optimiser) if optimiser else []
         functions.head_step.restype = c_double
 
-    def __call__(self, capsules: Tensor, batch: Batch, rate: float, with_margin: bool) -> Tensor:
-        """The loss. The decoder takes its Adam step now, while its weights are in the cache."""
+    def __call__(
+        self, capsules: Tensor, batch: Batch, rate: float | None, with_margin: bool
+    ) -> Tensor:
         description, images = self._description, len(batch.images)
         labels, targets = labels_and_targets(description, batch)
         size = description.classes * description.class_dimension
         v = capsules.detach().float().reshape(images, size).contiguous()
-        step, d_v = layouts.AdamStep.of(rate, self._optimiser.steps + 1), torch.empty_like(v)
+        inputs, gradients = [capsules], [torch.empty_like(v).view(capsules.shape)]
+        if self._optimiser and rate is not None:
+            step, decoder = layouts.AdamStep.of(rate, self._optimiser.steps + 1), self._stepped
+        else:
+            # Looked up at each step, since a user's optimiser may move a parameter.
+            values = [parameter.detach().float().contiguous() for parameter in self._parameters]
+            inputs, gradients = (
+                inputs + self._parameters,
+                [*gradients, *map(torch.empty_like, values)],
+            )
+            step, decoder = layouts.AdamStep(), layouts.Dense.for_gradients(values, gradients[1:])
         loss = self._functions.head_step(
-            *(byref(self._layout), byref(step), pointer(v), labels.ctypes, targets.ctypes),
-            *(images, torch.get_num_threads(), with_margin, pointer(d_v)),
+            *(byref(layouts.Network.of_head(description, decoder)), byref(step), pointer(v)),
+            *(labels.ctypes, targets.ctypes, images, torch.get_num_threads(), with_margin),
+            pointer(gradients[0]),
         )
         # Also where a user's code has cut the capsules off, which the runner finds and explains.
-        known: Tensor = _Known.apply(capsules, d_v.requires_grad_(), loss)  # type: ignore[no-untyped-call]
-        return known
+        known = torch.tensor(loss, dtype=torch.float32, requires_grad=True)
+        value: Tensor = _Known.apply(known, gradients, *inputs)  # type: ignore[no-untyped-call]
+        return value
 
 
 class _Known(torch.autograd.Function):
-    """A loss whose gradient has been worked out with it."""
+    """A loss whose gradients have been worked out with it. It may be added to, but not scaled."""
 
     @staticmethod
-    def forward(context: Any, capsules: Tensor, gradient: Tensor, loss: float) -> Tensor:
-        context.save_for_backward(gradient.view(capsules.shape))
-        return gradient.new_tensor(loss)
+    def forward(context: Any, loss: Tensor, gradients: list[Tensor], *inputs: Tensor) -> Tensor:
+        context.gradients = gradients
+        return loss.clone()
 
     @staticmethod
-    def backward(context: Any, d_loss: Tensor) -> tuple[Tensor, None, None]:
-        return d_loss * context.saved_tensors[0], None, None
+    def backward(context: Any, d_loss: Tensor) -> tuple[Tensor | None, ...]:
+        assert d_loss == 1
+        # Autograd copies a gradient that anything else still holds.
+        return None, None, *vars(context).pop("gradients")

@@ -1,7 +1,7 @@
 """A model as the C kernels see it: structures of pointers, field for field as `c/` has them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, Structure, c_float, c_int, c_size_t, c_void_p
 from typing import Self
 
@@ -53,8 +53,8 @@ class Parameter(Structure):
     _fields_ = _fields(c_void_p, "values gradient")
 
     @classmethod
-    def of(cls, parameter: Tensor | None) -> Self:
-        return cls() if parameter is None else cls(address(parameter), _gradient(parameter))
+    def of(cls, parameter: Tensor) -> Self:
+        return cls(address(parameter), _gradient(parameter))
 
 
 class Block(Structure):
@@ -103,15 +103,16 @@ class Routing(Structure):
     )
 
     @classmethod
-    def of(cls, model: EfficientCapsNet) -> Self:
+    def of(cls, model: EfficientCapsNet, place: Placing = Parameter.of) -> Self:
         description = model.description
+        given = (model.routing.weights, model.routing.log_priors)
         return cls(
             *model.routing.weights.shape,
             description.coupling == "attention",
             description.stop_gradient,
             description.squash == "sabour",
             description.agreement_divisor,
-            *map(Parameter.of, (model.routing.weights, model.routing.log_priors)),
+            *(place(parameter) for parameter in given if parameter is not None),
         )
 
 
@@ -128,7 +129,33 @@ class Update(Structure):
 
 
 class Dense(Structure):
-    _fields_ = (*_fields(c_int, "inputs outputs"), *_fields(Trained, "weights bias"))
+    _fields_ = (
+        *_fields(c_int, "inputs outputs"),
+        *_fields(Trained, "weights bias"),
+        *_fields(c_void_p, "d_weights d_bias"),
+    )
+
+    @classmethod
+    def under_adam(cls, description: CapsuleNetwork, optimiser: KerasAdam) -> list[Self]:
+        """Valid while the optimiser lives, and its tensors are changed only in place."""
+        return [
+            cls(
+                *each.parameters[0].shape, *(Trained.of(optimiser, p.name) for p in each.parameters)
+            )
+            for each in description.decoder_layers()
+        ]
+
+    @classmethod
+    def for_gradients(cls, values: Sequence[Tensor], gradients: Sequence[Tensor]) -> list[Self]:
+        """Each layer's weights, and then its bias."""
+        return [
+            cls(
+                *reversed(values[n].shape),
+                *(Trained(address(tensor)) for tensor in values[n : n + 2]),
+                *map(address, gradients[n : n + 2]),
+            )
+            for n in range(0, len(values), 2)
+        ]
 
 
 class Upsampling(Structure):
@@ -146,14 +173,7 @@ class Network(Structure):
     )
 
     @classmethod
-    def of_head(cls, description: CapsuleNetwork, optimiser: KerasAdam) -> Self:
-        """Valid while the optimiser lives, and its tensors are changed only in place."""
-        decoder = [
-            Dense(
-                *each.parameters[0].shape, *(Trained.of(optimiser, p.name) for p in each.parameters)
-            )
-            for each in description.decoder_layers()
-        ]
+    def of_head(cls, description: CapsuleNetwork, decoder: Sequence[Dense]) -> Self:
         return cls(
             routing=Routing(classes=description.classes, dimension=description.class_dimension),
             objects=description.objects,
@@ -165,7 +185,7 @@ class Network(Structure):
 
     @classmethod
     def of(cls, model: EfficientCapsNet, optimiser: KerasAdam) -> Self:
-        """The gradients too must stay in place."""
+        """The model's tensors, their gradients and their moments must stay in place."""
         updates = [
             Update(
                 Trained.of(optimiser, p.name),
@@ -176,7 +196,7 @@ class Network(Structure):
             for p in layer.parameters
             if p.trainable
         ]
-        network = cls.of_head(model.description, optimiser)
+        network = cls.of_head(model.description, Dense.under_adam(model.description, optimiser))
         network.stem, network.routing = Stem.of(model), Routing.of(model)
         network.updates, network.update_count = (Update * len(updates))(*updates), len(updates)
         return network

@@ -36,20 +36,25 @@ static float *backward(const Dense *layer, AdamStep step, const float *x, const 
     size_t inputs = layer->inputs, outputs = layer->outputs, size = rows * inputs;
     float *dx = zeros(shares * size, sizeof(float));
     FOR_EACH_SHARE(share, shares) {
-        float *d_weights = floats(ROWS_AT_ONCE * inputs);
+        float *scratch = floats(ROWS_AT_ONCE * inputs);
         int stop = share_start(outputs, share + 1, shares);
         for (int o = share_start(outputs, share, shares); o < stop; o += ROWS_AT_ONCE) {
             int count = min(ROWS_AT_ONCE, stop - o);
+            float *d_weights = layer->d_weights ? layer->d_weights + o * inputs : scratch;
             product(rows, inputs, count, (Strided){dy + o, outputs, 1},
                     layer->weights.values + o * inputs, dx + share * size, ADD);
             product(count, inputs, rows, (Strided){dy + o, 1, outputs}, x, d_weights, REPLACE);
-            adam_update(step, layer->weights, o * inputs, count * inputs, d_weights);
             float d_bias[ROWS_AT_ONCE] = {0};
             for (int row = 0; row < rows; row++)
                 for (int i = 0; i < count; i++) d_bias[i] += dy[row * outputs + o + i];
-            adam_update(step, layer->bias, o, count, d_bias);
+            if (layer->d_weights) {
+                memcpy(layer->d_bias + o, d_bias, count * sizeof(float));
+            } else {
+                adam_update(step, layer->weights, o * inputs, count * inputs, d_weights);
+                adam_update(step, layer->bias, o, count, d_bias);
+            }
         }
-        free(d_weights);
+        free(scratch);
     }
     for (int share = 1; share < shares; share++)
         for (size_t i = 0; i < size; i++) dx[i] += dx[share * size + i];

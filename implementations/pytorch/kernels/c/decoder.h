@@ -7,6 +7,7 @@
 typedef struct {
     int inputs, outputs;
     Trained weights, bias;
+    float *d_weights, *d_bias; /* If not null, they take the gradients, and Adam takes no step. */
 } Dense;
 
 /* Returns the mean squared error, and replaces `capsules` by the gradient of `weight` times it. */

@@ -1,4 +1,4 @@
-/* A training step, the part of it that follows the class capsules, and inference. */
+/* A training step, the parts of it that follow the stem, and inference. */
 #include <math.h>
 #include <stdint.h>
 
@@ -26,8 +26,8 @@ static size_t capsules_size(const Network *network) {
     return (size_t)network->routing.classes * network->routing.dimension;
 }
 
-static void route_all(const Network *network, const float *primary, int images, int shares,
-                      float *v) {
+EXPORTED void route_all(const Network *network, const float *primary, int images, int shares,
+                        float *v) {
     FOR_EACH_SHARE(share, shares) {
         Routed routed = new_routed(&network->routing);
         int stop = share_start(images, share + 1, shares);
@@ -106,8 +106,8 @@ static double reconstruction_loss(const Network *network, AdamStep step, const f
     return network->reconstruction_weight * error;
 }
 
-static void route_all_back(const Network *network, const float *primary, const float *d_v,
-                           int images, float *d_primary) {
+EXPORTED void route_all_back(const Network *network, const float *primary, const float *d_v,
+                             int images, float *d_primary) {
     const Routing *routing = &network->routing;
     size_t pairs = (size_t)routing->classes * routing->lower, size = primary_size(network);
     memset(routing->weights.gradient, 0, sizeof(float) * size * capsules_size(network));
