@@ -128,7 +128,8 @@ def _small_font(figure: Figure) -> Iterator[None]:
 @lru_cache(maxsize=8)
 def _font_with(characters: frozenset[str], path: str) -> bytes:
     options = subset.Options(glyph_names=True, legacy_kern=True)
-    options.drop_tables += ["FFTM", "MATH"]
+    # The plain kerning table is kept, and is much quicker to cut than OpenType's.
+    options.drop_tables += ["FFTM", "MATH", "GDEF", "GPOS", "GSUB"]
     subsetter, content = subset.Subsetter(options), io.BytesIO()
     subsetter.populate(unicodes=map(ord, characters))
     with subset.load_font(path, options) as font:
