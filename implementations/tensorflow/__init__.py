@@ -9,6 +9,8 @@ TensorFlow reads its switches as it is imported, so nothing here loads it before
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -53,10 +55,23 @@ def open_backend(device: Device = "cpu", threads: int = 1) -> Backend:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     if "tensorflow" not in sys.modules:
         os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
-        _import_tensorflow_quietly()
+        with _scipy_hidden():
+            _import_tensorflow_quietly()
+            import_module("keras")
     from implementations.tensorflow.backend import TensorFlowBackend
 
     return TensorFlowBackend(device, threads)
+
+
+@contextmanager
+def _scipy_hidden() -> Iterator[None]:
+    """Keras loads much of it, if it can, to read sound files. That costs time and 70 MB."""
+    sys.modules.setdefault("scipy", None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if sys.modules["scipy"] is None:
+            del sys.modules["scipy"]
 
 
 def _import_tensorflow_quietly() -> None:

@@ -31,3 +31,14 @@ def test_training_and_scoring_log_nothing():
 def test_importing_the_package_loads_no_framework():
     script = "import sys, implementations.tensorflow; print(*sys.modules)"
     assert not {"tensorflow", "keras"} & set(run_python(script).stdout.split())
+
+
+def test_scipy_is_not_loaded_until_keras_or_a_user_needs_it():
+    result = run_python(
+        "import sys, numpy, implementations.tensorflow as ours\n"
+        "ours.open_backend()\n"
+        "print('scipy' in sys.modules)\n"
+        "from tensorflow.keras.preprocessing.image import random_rotation\n"
+        "print(random_rotation(numpy.ones((1, 4, 4)), 30).sum(), 'scipy' in sys.modules)"
+    )
+    assert result.stdout.split() == ["False", "16.0", "True"]

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from audit.capsnet.data.smallnorb.resized import (
+    CAMERAS,
     SCALE,
     SIDE,
     CameraStatistics,
@@ -15,7 +16,7 @@ from audit.capsnet.data.smallnorb.resized import (
     open_resized,
 )
 from audit.capsnet.data.smallnorb.source import SmallNorbFiles
-from audit.data.batching import ChunkedView, crop, cut_batches, single_objects
+from audit.data.batching import BLOCK_IMAGES, ChunkedView, crop, cut_batches, single_objects
 from audit.data.interface import DataIdentity, DataSettings, View
 from audit.data.sampling import Indices, TrainingSet, fixed_stream, scored_sample
 from implementations.interface import Array, Batch, Labels
@@ -63,7 +64,7 @@ class _Split:
 
     def patches(self, examples: Indices, corners: Indices) -> Images:
         """(n, patches, cameras, 48, 48), from corners (n, patches, 2)."""
-        pixels = self._pixels[examples]
+        pixels = self._pixels(examples)
         patches = np.stack([crop(pixels, corner, PATCH) for corner in corners.swapaxes(0, 1)], 1)
         mean, deviation = self._moments(pixels)[:, :, None, :, None, None]
         patches -= mean.astype(np.float32)
@@ -77,8 +78,13 @@ class _Split:
 
         def render(positions: Indices) -> tuple[Array, Labels]:
             chosen = examples[positions]
-            patches = self.patches(chosen, corners[chosen].astype(np.int64))
-            return _channels_last(patches), self.labels[chosen, None]
+            images = np.empty((len(chosen), corners.shape[1], PATCH, PATCH, CAMERAS), np.float32)
+            # A block at a time, or the copies along the way would set a worker's peak size.
+            for start in range(0, len(chosen), BLOCK_IMAGES):
+                block = chosen[start : start + BLOCK_IMAGES]
+                patches = self.patches(block, corners[block].astype(np.int64))
+                images[start : start + BLOCK_IMAGES] = _channels_last(patches)
+            return images, self.labels[chosen, None]
 
         return ChunkedView(len(examples), render, patches=corners.shape[1])
 

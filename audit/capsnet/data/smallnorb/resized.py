@@ -1,12 +1,13 @@
-"""A split resized to 64×64, kept once in the cache and memory-mapped by every worker.
+"""A split resized to 64×64, kept once in the cache, from which every worker reads what it needs.
 
 Resizing is linear, so it may come before standardising, and one copy serves every setting. Its
 weights are sixteenths, so the copy holds 16 times each pixel, exactly, in 16 bits.
 """
 
 import math
+import os
+import weakref
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from audit.atomic import remove_drafts, replacing
 from audit.capsnet.data.smallnorb import mat
 from audit.capsnet.data.smallnorb.source import SplitFiles
 from audit.data.cache import cache_directory, cache_lock, remembered_hash
+from audit.data.sampling import Indices
 from audit.errors import InputError
 from audit.schema import Frozen, content_hash
 
@@ -36,11 +38,20 @@ class CameraStatistics(Frozen):
     deviation: tuple[float, float]
 
 
-@dataclass(frozen=True)
 class Resized:
-    pixels: NDArray[np.uint16]
-    """(examples, cameras, 64, 64), times `SCALE`."""
-    statistics: CameraStatistics
+    """Not memory-mapped, since an epoch would then add the whole split to a worker's size."""
+
+    def __init__(self, path: Path, statistics: CameraStatistics) -> None:
+        self.statistics = statistics
+        # Held open, so that emptying the cache does not stop a trial.
+        self._file = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._file)
+
+    def pixels(self, examples: Indices) -> NDArray[np.uint16]:
+        """(examples, cameras, 64, 64), times `SCALE`."""
+        size = CAMERAS * SIDE * SIDE * np.dtype(_DTYPE).itemsize
+        rows = b"".join(os.pread(self._file, size, n * size) for n in examples.tolist())
+        return np.frombuffer(rows, _DTYPE).reshape(len(examples), CAMERAS, SIDE, SIDE)
 
 
 def open_resized(split: SplitFiles) -> Resized:
@@ -50,8 +61,7 @@ def open_resized(split: SplitFiles) -> Resized:
     if statistics is None:
         with cache_lock(path.stem):
             statistics = _intact_statistics(path) or _build(split.images, path)
-    shape = (len(split.labels), CAMERAS, SIDE, SIDE)
-    return Resized(np.asarray(np.memmap(path, _DTYPE, "r", shape=shape)), statistics)
+    return Resized(path, statistics)
 
 
 def _intact_statistics(path: Path) -> CameraStatistics | None:
