@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from audit import registry
 from audit.errors import InputError
 from audit.report.folder import PAGE, RESULTS, TRIALS, write_folder
-from audit.report.second_process import GC_THRESHOLD, second_process
 from audit.runner.workers.hardware import usable_cores
+from audit.runner.workers.second_process import GC_THRESHOLD, later, second_process
 from audit.store.evidence import Evidence
 from audit.store.manifest import MANIFEST
 
@@ -44,6 +44,7 @@ def write_report(stores: Sequence[Path], out: Path, protocol: str | None = None)
         runs = sum(len(store.keys(MANIFEST)) for store in evidence.stores)
         if protocol is None and runs >= _MANY_RUNS and usable_cores() > 1:
             stack.enter_context(second_process())
+            later(_warm_up)
         # Slow imports, during which the second process starts.
         from audit.report.export import results_json, trials_csv
         from audit.report.rendering import render
@@ -60,6 +61,13 @@ def write_report(stores: Sequence[Path], out: Path, protocol: str | None = None)
         unlisted=evidence.unlisted(),
         users_protocols=report.users_protocols,
     )
+
+
+def _warm_up() -> None:
+    """Loads Matplotlib and its fonts, while no figure waits for them."""
+    from audit.report.figures import canvas, plots
+
+    canvas.drawn("first", plots.strip, "first", {"first": [0]})
 
 
 def _report(evidence: Evidence, protocol: str | None) -> "Report":

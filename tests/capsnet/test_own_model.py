@@ -208,13 +208,13 @@ def test_the_page_draws_colour_as_the_decoder_does(mark, tab):
     Path("capsules.html").write_text(render_capsule_page(evidence), encoding="utf-8")
     assert not mark.exists()
 
-    network, model = find_weights(ArmQuery("idea.toml", "drawn")).load(0).build(worker())
+    built, model = find_weights(ArmQuery("idea.toml", "drawn")).load(0).build(worker())
     capsules = np.zeros((1, 3, model.class_dimension), np.float32)
     capsules[0, 0] = views["means"][0]
     canvas = tab.open(Path("capsules.html").absolute()).locator("canvas[aria-busy=false]")
     read = "c => [...c.getContext('2d').getImageData(0, 0, c.width, c.height).data]"
     drawn = np.reshape(canvas.evaluate(read), (24, 24, 4))[..., :3]
-    expected = 255 * network.decode(capsules)[0]
+    expected = 255 * built.network.decode(capsules)[0]
     assert np.abs(drawn - expected).max() < 1 < np.ptp(expected, axis=2).max()
 
 

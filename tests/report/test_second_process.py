@@ -12,7 +12,7 @@ import pytest
 
 from audit.report.figures import plots
 from audit.report.figures.canvas import drawn
-from audit.report.second_process import later, second_process
+from audit.runner.workers.second_process import later, second_process
 from tests.report.made_up import fill, study
 
 UNGUARDED = """

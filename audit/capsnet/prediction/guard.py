@@ -13,13 +13,15 @@ MOST_ERROR = 0.6
 _WIDE, _MOST_ERROR_IF_WIDE = 1.2, 0.35
 
 
-def reconstruction_errors(network: Network, images: Array) -> Array:
+def lengths_and_errors(network: Network, images: Array) -> list[tuple[Array, float]]:
+    """Each image's capsule lengths, and the error with which its longest capsule is drawn."""
     capsules = network.predict(images)
-    labels = capsule_lengths(capsules).argmax(axis=1)
+    lengths = capsule_lengths(capsules)
+    labels = lengths.argmax(axis=1)
     longest = capsules[np.arange(len(labels)), labels]
     drawn = network.decode(masked(longest, labels, capsules.shape[1]))
-    errors: Array = np.square(drawn - images).sum((1, 2, 3)) / np.square(images).sum((1, 2, 3))
-    return errors
+    errors = np.square(drawn - images).sum((1, 2, 3)) / np.square(images).sum((1, 2, 3))
+    return list(zip(lengths, errors.tolist(), strict=True))
 
 
 def doubt(image: NDArray[np.uint8], error: float) -> str | None:

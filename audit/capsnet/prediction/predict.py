@@ -1,20 +1,18 @@
 """Labels a user's pictures with trained weights."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
-from audit.capsnet.prediction.files import pictures_in, save_input
-from audit.capsnet.prediction.guard import doubt, reconstruction_errors
-from audit.capsnet.prediction.handwriting import as_mnist
+from audit.capsnet.prediction.files import save_input
+from audit.capsnet.prediction.guard import doubt, lengths_and_errors
+from audit.capsnet.prediction.reading import read_pictures
 from audit.capsnet.weights.permission import NO_CODE, Permission
 from audit.capsnet.weights.reading import Weights, load_weights
-from audit.data.files import blaming
 from audit.data.images import UserImages
-from audit.data.images.lone_picture import prepared_picture
-from audit.data.images.pictures import upright_picture
 from audit.data.images.source import Pixels
 from audit.data.mnist.dataset import Mnist
 from audit.data.single_images import SingleImageSettings
@@ -23,8 +21,8 @@ from audit.runner.workers.remote_backend import RemoteBackend
 from implementations import model_file
 from implementations.interface import Array, Device, Network, class_scores
 
-# A photograph is read at no less than this, which leaves even a small digit its shape.
-_ENOUGH_SIDE = 1500
+T = TypeVar("T")
+
 _AT_ONCE = 256
 
 
@@ -65,21 +63,23 @@ def predict(
     """One for each picture, in order. A picture that cannot be used does not stop the others."""
     # The framework loads while the pictures are read.
     with RemoteBackend(weights.backend(backend), device) as remote:
-        images, prepared, errors = _read(paths, weights, save_inputs)
+        images, prepared, errors = read_pictures(paths, weights, save_inputs)
         saved = {
             image: str(save_input(pixels, image, save_inputs))
             for image, pixels in prepared.items()
             if save_inputs
         }
+        scores = {}
         if guard := _guard(weights):
-            for image, error in _outputs(remote, guard, prepared, reconstruction_errors):
-                if why := doubt(prepared[image], float(error)):
+            for image, (lengths, error) in _outputs(remote, guard, prepared, lengths_and_errors):
+                if why := doubt(prepared[image], error):
                     errors[image] = f"{image}: {why}"
-        usable = {image: pixels for image, pixels in prepared.items() if image not in errors}
-        answers = {
-            image: _answer(image, lengths, weights)
-            for image, lengths in _outputs(remote, weights, usable, class_scores)
-        }
+                else:
+                    scores[image] = lengths
+        if guard is not weights:
+            usable = {image: pixels for image, pixels in prepared.items() if image not in errors}
+            scores = dict(_outputs(remote, weights, usable, class_scores))
+    answers = {image: _answer(image, lengths, weights) for image, lengths in scores.items()}
     answers |= {image: Prediction(image, error=error) for image, error in errors.items()}
     return [replace(answers[image], input=saved.get(image)) for image in images]
 
@@ -96,49 +96,20 @@ def _guard(weights: Weights) -> Weights | None:
     if weights.dataset != Mnist.name or trained_on_other_digits(weights):
         return None
     packaged = load_weights(model_file.PACKAGED) if model_file.PACKAGED.exists() else None
-    return packaged if packaged and packaged.settings.model.decoder != "none" else None
-
-
-def _read(
-    paths: Sequence[str], weights: Weights, saving_to: Path | None
-) -> tuple[list[str], dict[str, Pixels], dict[str, str]]:
-    """The pictures, with folders opened; and by picture its pixels, or else why it has none."""
-    images, prepared, errors = [], {}, {}
-    for path in paths:
-        try:
-            with blaming(path):
-                images += pictures_in(Path(path), saving_to) if Path(path).is_dir() else [path]
-        except InputError as error:
-            images.append(path)
-            errors[path] = str(error)
-    for image in dict.fromkeys(image for image in images if image not in errors):
-        try:
-            with blaming(image):
-                prepared[image] = _prepared(Path(image), weights)
-        except InputError as error:
-            errors[image] = str(error)
-    return images, prepared, errors
-
-
-def _prepared(path: Path, weights: Weights) -> Pixels:
-    """(side, side, channels), as the network's training images were prepared."""
-    path.lstat()  # Says so if there is no such file.
-    if weights.dataset != Mnist.name:
-        return prepared_picture(path, weights.trained_on, weights.settings.model.image_shape)
-    with upright_picture(path, _ENOUGH_SIDE) as picture:
-        decoded = picture.convert("RGBA")
-    return as_mnist(decoded)[..., None]
+    if not packaged or packaged.settings.model.decoder == "none":
+        return None
+    return weights if weights.file == packaged.file else packaged
 
 
 def _outputs(
     remote: RemoteBackend,
     weights: Weights,
     prepared: Mapping[str, Pixels],
-    measure: Callable[[Network, Array], Array],
-) -> Iterator[tuple[str, Array]]:
+    measure: Callable[[Network, Array], Iterable[T]],
+) -> Iterator[tuple[str, T]]:
     images = list(prepared)
     scale = np.float32(SingleImageSettings.model_validate(weights.settings.data).pixel_scale)
-    network, _ = weights.build(remote)
+    network = weights.build(remote)[0].network
     for block in (images[n : n + _AT_ONCE] for n in range(0, len(images), _AT_ONCE)):
         pixels = np.array([prepared[image] for image in block], np.float32) / scale
         yield from zip(block, measure(network, pixels), strict=True)

@@ -70,10 +70,7 @@ def measure_equivariance(
         )
     probe = prober.probe(weights, view="test")
     probe.need_capsules("to follow")
-    built = probe.build_fastest()
-    shares = network_shares(probe, built.network, resampling, progress)
-    environment = probe.subject.environment | {"kernels": built.kernels}
-    subject = probe.subject.model_copy(update={"environment": environment})
+    subject, shares = probe.subject, network_shares(probe, probe.network, resampling, progress)
     dimension = probe.subject.model.class_dimension
     uniform, gaussian = (
         {kind: random_shares(name, len(amounts), dimension) for kind, amounts in AMOUNTS.items()}

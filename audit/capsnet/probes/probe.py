@@ -15,7 +15,6 @@ from audit.capsnet.weights.switches import switch
 from audit.data.interface import DataIdentity, View
 from audit.data.registry import DATASETS
 from audit.errors import InputError
-from audit.runner.trial.building import Built
 from audit.runner.workers.remote_backend import RemoteBackend
 from audit.study.settings import Metric
 from audit.study.validation import validated
@@ -66,15 +65,7 @@ class Probe:
         """Of the subject's network. It may need no tensors of its own."""
         settings = self.weights.settings.model_copy(update={"model": model or self.subject.model})
         changed = replace(self.weights, settings=settings, arrays={**self.arrays, **(arrays or {})})
-        return changed.build(self.backend)[0]
-
-    def build_fastest(self) -> Built:
-        """The subject's network on the kernels that a trial would get, for a long experiment."""
-        model = self.subject.model
-        if model.user_code:
-            return Built(self.network)
-        arrays = {p.name: self.arrays[p.name] for p in model.parameters()}
-        return self.backend.build_fastest(model, arrays)
+        return changed.build(self.backend)[0].network
 
     def need_capsules(self, purpose: str) -> None:
         if (model := self.subject.model).returns_logits:
@@ -129,7 +120,7 @@ class Prober:
         chosen = chosen.acting(data, epochs=1)
         examples = dataset.pipeline(setup.data_dir, chosen).views[view]
         weights = replace(weights, settings=settings)
-        network, model = weights.build(backend)
+        built, model = weights.build(backend, "auto")
         subject = Subject(
             weights=weights.file,
             model=model,
@@ -140,9 +131,9 @@ class Prober:
             examples=examples.examples,
             whole_test=chosen.whole_test(data),
             backend=backend.name,
-            environment=backend.environment(),
+            environment=backend.environment() | {"kernels": built.kernels},
         )
-        return Probe(subject, settings.analysis.metric, examples, weights, backend, network)
+        return Probe(subject, settings.analysis.metric, examples, weights, backend, built.network)
 
 
 def probe_each(

@@ -36,8 +36,8 @@ from audit.capsnet.stored import (
 from audit.report.answer import Answer, answer
 from audit.report.curves import ArmCurves, arm_curves, error_by_epoch
 from audit.report.inventory import take_inventory
-from audit.report.second_process import later
 from audit.report.view import Page, Report
+from audit.runner.workers.second_process import later
 from audit.schema import content_hash
 from audit.stats import looks
 from audit.store.crosscheck import AUTHORS

@@ -39,7 +39,7 @@ def onnx_file(weights: Weights, backend: str | None = None) -> tuple[bytes, floa
         raise InputError(f"--backend: only {' and '.join(BUILT_IN)} export to ONNX")
     pixels = sample_images(model.image_shape)
     with RemoteBackend(backend) as remote:
-        network = cast(RemoteNetwork, weights.build(remote)[0])
+        network = cast(RemoteNetwork, weights.build(remote)[0].network)
         expected = network.scores(pixels / np.float32(scale))
         if not np.isfinite(expected).all():
             raise InputError(f"{weights.file.name}: these weights overflow the network")

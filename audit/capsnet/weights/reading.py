@@ -21,6 +21,7 @@ from audit.data.interface import DataIdentity, official_names
 from audit.data.registry import DATASETS, OFFICIAL
 from audit.data.wrong_files import SAFETENSORS_START, wrong_file, zip_members
 from audit.errors import InputError, unknown_name
+from audit.runner.trial.building import Built
 from audit.runner.trial.loop import checkpoint_weights
 from audit.runner.workers.remote_backend import RemoteBackend
 from audit.schema import Frozen
@@ -32,7 +33,7 @@ from audit.store.store import Store
 from audit.study.patching import data_settings, resolve_settings
 from audit.study.settings import Metric, Settings
 from audit.study.validation import dotted
-from implementations.interface import Array, Network
+from implementations.interface import Array, Kernels
 from implementations.model_file import ModelFile, UndescribedError, read_model_file, users_tensors
 from implementations.models import NETWORKS, Description
 from implementations.registry import BUILT_IN
@@ -82,15 +83,20 @@ class Weights:
             return asked or code.backend
         return asked or (self.file.trial.backend if codes and self.file.trial else None)
 
-    def build(self, backend: RemoteBackend) -> tuple[Network, Description]:
+    def build(
+        self, backend: RemoteBackend, kernels: Kernels = "stock"
+    ) -> tuple[Built, Description]:
         """Also the description, fitted to what a user's network returns."""
         model = self.settings.model
         arrays = {p.name: self.arrays[p.name] for p in model.parameters()}
         try:
-            if not model.user_code:
-                return backend.build(model, arrays), model
-            arrays |= users_tensors(model, self.arrays)
-            return backend.build_with_user_code(model, arrays, self.seed, self.file.step or 0)
+            if model.user_code:
+                arrays |= users_tensors(model, self.arrays)
+                step = self.file.step or 0
+                return backend.build_with_user_code(model, arrays, self.seed, step, kernels)
+            if kernels == "auto":
+                return backend.build_fastest(model, arrays), model
+            return Built(backend.build(model, arrays)), model
         except NotImplementedError as error:
             raise InputError(f"{backend.name} cannot build this network: {error}") from None
 

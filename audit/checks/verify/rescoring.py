@@ -152,7 +152,7 @@ def _network(backend: RemoteBackend, trial: Trial, arrays: Arrays, step: int) ->
     if trial.model.user_code:
         model = stored_model(trial.model, arrays)
         try:
-            return backend.build_with_user_code(model, arrays, trial.seed, step)[0]
+            return backend.build_with_user_code(model, arrays, trial.seed, step, "auto")[0].network
         except InputError:
             return None
     network = backend.build_fastest(trial.model, trial.model.initial_weights(trial.seed)).network

@@ -16,7 +16,7 @@ from audit.report.figures import plots
 from audit.report.figures.canvas import Picture, drawn
 from audit.report.figures.plots import LabelledCurve, Scale
 from audit.report.figures.specification_curve import Specification, specification_curve
-from audit.report.second_process import later
+from audit.runner.workers.second_process import later
 
 P = ParamSpec("P")
 

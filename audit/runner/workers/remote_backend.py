@@ -11,7 +11,7 @@ from audit.runner.trial.building import Built
 from audit.runner.workers.devices import Placement, place_and_keep, without_gpu
 from audit.runner.workers.process import WorkerProcess, checked_backend
 from audit.runner.workers.wire import Message
-from implementations.interface import Array, Batch, Device, Precision, State
+from implementations.interface import Array, Batch, Device, Kernels, Precision, State
 from implementations.models import Description, listed
 
 
@@ -72,15 +72,22 @@ class RemoteBackend:
         return Built(RemoteNetwork(self._worker, arguments["handle"]), **choice)
 
     def build_with_user_code(
-        self, description: Description, weights: Mapping[str, Array], seed: int, step: int
-    ) -> tuple["RemoteNetwork", Description]:
+        self,
+        description: Description,
+        weights: Mapping[str, Array],
+        seed: int,
+        step: int,
+        kernels: Kernels,
+    ) -> tuple[Built, Description]:
         """Runs that code, so it must be allowed. Also the description, fitted to what it returns.
 
         What the code draws, as it builds and as it scores, follows from the `seed` and `step`.
         """
         arguments = self._new_network(description, weights)
-        fit = self._worker.call("build_with_user_code", arguments | {"seed": seed, "step": step})
-        return RemoteNetwork(self._worker, arguments["handle"]), replace(description, **fit)
+        arguments |= {"seed": seed, "step": step, "kernels": kernels}
+        reply = self._worker.call("build_with_user_code", arguments)
+        built = Built(RemoteNetwork(self._worker, arguments["handle"]), **reply["choice"])
+        return built, replace(description, **reply["fit"])
 
     def _new_network(self, description: Description, weights: Mapping[str, Array]) -> Message:
         handle = next(self._handles)

@@ -14,14 +14,23 @@ from pydantic import TypeAdapter
 
 from audit.errors import InputError
 from audit.runner.trial.advancer import Advancer
-from audit.runner.trial.building import build_network, build_trained, with_compiled_parts
+from audit.runner.trial.building import Built, build_network, build_trained, with_compiled_parts
 from audit.runner.trial.provenance import machine_environment
 from audit.runner.trial.task import Task
 from audit.runner.workers.child import error_message, take_pipes
 from audit.runner.workers.process import ending_signals
 from audit.runner.workers.wire import Message, receive, send
 from audit.study.settings import Model
-from implementations.interface import Array, Backend, Batch, Network, Precision, State, class_scores
+from implementations.interface import (
+    Array,
+    Backend,
+    Batch,
+    Kernels,
+    Network,
+    Precision,
+    State,
+    class_scores,
+)
 from implementations.registry import open_backend, plug_in_sha256
 from implementations.unusable_gpu import UnusableGpuError
 from implementations.user_code import all_explained
@@ -84,13 +93,15 @@ class Operations:
         weights: Message,
         seed: int,
         step: int,
+        kernels: Kernels,
     ) -> Message:
         model = self._make_room(release, description)
         with all_explained(model.user_code.values()):
             network = build_trained(self._backend, model, State(weights, step), seed)
-        self._networks[handle] = _Kept(network, model)
         fitted = getattr(network, "description", model)
-        return {"class_dimension": fitted.class_dimension, "decoder": fitted.decoder}
+        fit = {"class_dimension": fitted.class_dimension, "decoder": fitted.decoder}
+        built = with_compiled_parts(self._backend, network, kernels)
+        return {"fit": fit, "choice": self._keep(handle, built, model)}
 
     def build_fastest(
         self, handle: int, release: int, description: Message, weights: Message, in_parts: bool
@@ -100,6 +111,9 @@ class Operations:
             built = with_compiled_parts(backend, backend.build(model, weights), "auto")
         else:
             built = build_network(backend, model, weights, "auto")
+        return self._keep(handle, built, model)
+
+    def _keep(self, handle: int, built: Built, model: Model) -> Message:
         self._networks[handle] = _Kept(built.network, model)
         return {"kernels": built.kernels, "notice": built.notice}
 

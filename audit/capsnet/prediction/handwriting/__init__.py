@@ -1,5 +1,7 @@
 """Prepares a picture of one digit as MNIST's were prepared, which began as clean ink on nothing."""
 
+from pathlib import Path
+
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
@@ -9,12 +11,22 @@ from audit.capsnet.prediction.handwriting.ink import contrast, ink_of, without_s
 from audit.capsnet.prediction.handwriting.marks import card_of, check_one_digit, without_specks
 from audit.capsnet.prediction.handwriting.planes import BOX, MARKED, NoDigitError, Plane, extent
 from audit.capsnet.prediction.handwriting.ruling import without_ruling
+from audit.data.images.pictures import upright_picture
 
-__all__ = ["NoDigitError", "as_mnist"]
+__all__ = ["NoDigitError", "as_mnist", "read_digit"]
 
+# A photograph is read at no less than this, which leaves even a small digit its shape.
+_ENOUGH_SIDE = 1500
 _WORKING_SIDE = 512
 _MOST_CROPS = 4
 _LEAST_SIDE = 6
+
+
+def read_digit(path: Path) -> NDArray[np.uint8]:
+    """(28, 28, 1)."""
+    with upright_picture(path, _ENOUGH_SIDE) as picture:
+        decoded = picture.convert("RGBA")
+    return as_mnist(decoded)[..., None]
 
 
 def as_mnist(picture: Image.Image) -> NDArray[np.uint8]:

@@ -1,4 +1,4 @@
-"""Gives parts of a report to a second core. Run as a module, it is the child's end.
+"""Gives work that needs no framework to a second core. Run as a module, it is the child's end.
 
 `multiprocessing` would run a user's unguarded script again, or fork, which is unsafe on macOS.
 """
@@ -46,22 +46,14 @@ def later(work: Callable[[], T]) -> Callable[[], T]:
 def second_process() -> Iterator[None]:
     """It does the work of `later` in the order asked, until some fails."""
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-    child = ChildProcess("the report's second process", [__name__], environment)
+    child = ChildProcess("the second process", [__name__], environment)
     with closing(child), ThreadPoolExecutor(1) as thread:
         token = _submit.set(lambda work: thread.submit(child.call, "do", {"work": work}))
         try:
-            later(_warm_up)
             yield
         finally:
             _submit.reset(token)
             child.process.kill()
-
-
-def _warm_up() -> None:
-    """Loads Matplotlib and its fonts, while no figure waits for them."""
-    from audit.report.figures import canvas, plots
-
-    canvas.drawn("first", plots.strip, "first", {"first": [0]})
 
 
 if __name__ == "__main__":
