@@ -18,7 +18,7 @@ from audit.logs import units
 from audit.logs.columns import Better, Columns, better_by_name, is_rate
 from audit.logs.numbers import Values
 from audit.logs.reading import named, read_runs
-from audit.logs.runs import Run
+from audit.logs.runs import Run, finite_tests
 from audit.stats.estimators import Estimate, Interval, differences, estimate
 from audit.stats.selection import LAST_EPOCHS, expected_best, rising_counts
 
@@ -216,8 +216,7 @@ def _under_rules(run: Run, better: Better, on_validation: Better | None) -> dict
 
 def _best_of(runs: Sequence[Run], better: Better) -> list[BestOf]:
     """From a run's last finite checkpoint backwards, so that it goes from `last` to `best-test`."""
-    finite = (own for run in runs if len(own := run.test[np.isfinite(run.test)]))
-    so_far = [np.minimum.accumulate(_losses(values, better)[::-1]) for values in finite]
+    so_far = [np.minimum.accumulate(_losses(own, better)[::-1]) for _, own in finite_tests(runs)]
     found = []
     for checkpoints in rising_counts(max(map(len, so_far))):
         best = [float(own[:checkpoints][-1]) for own in so_far]

@@ -1,6 +1,6 @@
 """From a table's rows to runs, each with one value of a metric at each checkpoint."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,6 +33,11 @@ class Run:
     """NaN where it was not logged beside the test metric."""
     in_percent: bool
     notes: tuple[str, ...]
+
+
+def finite_tests(runs: Iterable[Run]) -> list[tuple[Run, Values]]:
+    """Each run that has any finite test score, with those scores."""
+    return [(run, own) for run in runs if len(own := run.test[np.isfinite(run.test)])]
 
 
 def has_test(table: Table, columns: Columns) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from audit.errors import InputError
 from audit.logs.columns import Better
 from audit.logs.numbers import Values
-from audit.logs.runs import Run
+from audit.logs.runs import Run, finite_tests
 
 # Of one run's typical error to another's: no seed does that, unless it never learns.
 _APART = 30
@@ -18,7 +18,7 @@ _REMEDY = "percent beside fractions; write all in one unit"
 
 def check_one_unit(runs: Sequence[Run], better: Better) -> None:
     """For a metric that is a rate."""
-    finite = [(run, own) for run in runs if len(own := run.test[np.isfinite(run.test)])]
+    finite = finite_tests(runs)
     for run, values in finite:
         if (at := _jump(values, better)) is not None:
             change = f"{values[at]:g} to {values[at + 1]:g}"
@@ -42,8 +42,7 @@ def check_one_unit(runs: Sequence[Run], better: Better) -> None:
 
 def far_apart(runs: Sequence[Run]) -> list[str]:
     """A note, where neither the metric's name nor its values prove two units."""
-    finite = ((run, own) for run in runs if len(own := run.test[np.isfinite(run.test)]))
-    typical = sorted((float(np.median(own)), run.name) for run, own in finite)
+    typical = sorted((float(np.median(own)), run.name) for run, own in finite_tests(runs))
     if not typical or not typical[-1][0] >= _APART * typical[0][0] > 0:
         return []
     ends = " and ".join(f"{value:g} in {name}" for value, name in (typical[0], typical[-1]))

@@ -41,9 +41,9 @@ def first_chunk(examples=EXAMPLES):
 def test_statistics_describe_each_classs_own_capsule():
     random = np.random.default_rng(0)
     labels = np.arange(4000)[:, None] % 2
-    capsules = np.full((4000, 2, 2), 0.9)
+    capsules = np.empty((4000, 1, 2))
     capsules[::2, 0] = random.normal(0, (0.1, 0.01), (2000, 2)) @ [[0.6, -0.8], [0.8, 0.6]]
-    capsules[1::2, 1] = (0.25, -0.5)
+    capsules[1::2, 0] = (0.25, -0.5)
 
     found = class_statistics(capsules, labels)
 
@@ -76,6 +76,7 @@ def test_pictures_and_lengths_are_the_backends(tmp_path):
     np.testing.assert_allclose(views.reconstructions[7, 0], drawn(views.positions[7]), atol=0.51)
     perturbed = drawn(views.positions[views.perturbed_samples[1]], -0.2 * np.eye(16)[4])
     np.testing.assert_allclose(views.perturbed[1, 4, 1], perturbed, atol=3)
+    np.testing.assert_allclose(views.means[3], capsules[labels == 3, 3].mean(axis=0), atol=1e-6)
     wrong = np.flatnonzero(predicted != labels)
     assert (inspection.outcome.failed, *views.mistake_positions) == (len(wrong), *wrong[:24])
     np.testing.assert_allclose(views.mistake_inputs, 255 * images[wrong[:24], ..., 0], atol=0.5)
@@ -119,7 +120,7 @@ def test_a_switch_that_would_only_change_the_label_is_refused(tmp_path):
 
 
 def test_a_class_with_one_example_has_no_spread():
-    capsules = np.random.default_rng(0).normal(size=(3, 2, 4))
+    capsules = np.random.default_rng(0).normal(size=(3, 1, 4))
     found = class_statistics(capsules, np.array([[0], [0], [1]]))
     assert [bool(own.any()) for own in (*found["deviations"], *found["components"])] == [1, 0, 1, 0]
-    np.testing.assert_allclose(found["means"][1], capsules[2, 1], rtol=1e-6)
+    np.testing.assert_allclose(found["means"][1], capsules[2, 0], rtol=1e-6)

@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image, ImageDraw
 
+from audit.capsnet.prediction import reading
 from audit.capsnet.weights.reading import load_weights
 from audit.cli import main
 from audit.data.registry import DATASETS
@@ -172,6 +173,18 @@ def test_a_folder_stands_for_its_pictures_and_their_inputs_can_be_saved(tmp_path
         assert sorted(path.name for path in saved.iterdir()) == ["10.png", "2-2.png", "2.png"]
     for each, digit in zip(found, DIGITS, strict=False):
         assert np.abs(np.asarray(Image.open(each["input"]), int) - digit).max() <= 8
+
+
+def test_many_pictures_get_the_same_answers_from_one_core_or_two(tmp_path, monkeypatch):
+    write_pasted(tmp_path, DIGITS[:80])
+    (tmp_path / "0 damaged.png").write_text("no picture")
+    results = []
+    for cores in (1, 2):
+        monkeypatch.setattr(reading, "usable_cores", lambda cores=cores: cores)
+        results.append(json.loads(predict(tmp_path, "--json").stdout))
+    assert results[0] == results[1]
+    assert "0 damaged.png" in results[0][0]["error"]
+    assert sum(each["label"] is not None for each in results[0]) > 70
 
 
 def test_saving_inputs_beside_the_pictures_overwrites_none(tmp_path):

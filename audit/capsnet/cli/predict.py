@@ -1,9 +1,9 @@
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 from audit.capsnet.cli.weights_options import choose_weights, weights_options
 from audit.capsnet.prediction.predict import (
@@ -61,6 +61,8 @@ def command(
         elif not as_json:
             click.echo(f"{each.image}\t{each.name}\t{each.length:.3f}")
     if as_json:
-        click.echo(json.dumps([asdict(each) for each in predictions], indent=2))
+        # A line each: indenting a thousand lengths for every picture takes longer than the network.
+        lines = (json.dumps(vars(each), default=np.ndarray.tolist) for each in predictions)
+        click.echo("[" + ",\n ".join(lines) + "]")
     if any(each.error for each in predictions):
         raise SystemExit(InputError.exit_code)

@@ -34,7 +34,7 @@ class Prediction:
     """Of the class."""
     length: float | None = None
     """Of its capsule. For a network of logits, its probability."""
-    lengths: list[float] | None = None
+    lengths: Array | None = None
     error: str | None = None
     """Why there is no label. It begins with the picture's path."""
     input: str | None = None
@@ -118,6 +118,6 @@ def _outputs(
 def _answer(image: str, lengths: Array, weights: Weights) -> Prediction:
     if not np.isfinite(lengths).all():
         raise InputError(f"{weights.file.name}: these weights overflow the network")
-    label, rounded = int(lengths.argmax()), lengths.astype(float).round(6).tolist()
+    label, rounded = int(lengths.argmax()), lengths.astype(float).round(6)
     name = weights.trained_on.class_name(label) if weights.trained_on else str(label)
-    return Prediction(image, label, name, rounded[label], rounded)
+    return Prediction(image, label, name, float(rounded[label]), rounded)

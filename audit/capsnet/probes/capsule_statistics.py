@@ -12,12 +12,12 @@ STANDARD_BINS = 24
 STANDARD_LIMIT = 4.0
 
 
-def class_statistics(capsules: Array, labels: Labels) -> dict[str, NDArray[Any]]:
-    """The fields of `CapsuleViews` from `counts` to `standard_histograms`. No class is empty."""
-    groups = [
-        capsules[(labels == label).any(axis=1), label].astype(np.float64)
-        for label in range(capsules.shape[1])
-    ]
+def class_statistics(true: Array, labels: Labels) -> dict[str, NDArray[Any]]:
+    """The fields of `CapsuleViews` from `counts` to `standard_histograms`. No class is empty.
+
+    `true` (examples, objects, dimension) has the capsule of each of the `labels`.
+    """
+    groups = [true[labels == label].astype(np.float64) for label in range(labels.max() + 1)]
     counts = np.array([len(group) for group in groups])
     means = np.array([group.mean(axis=0) for group in groups])
     deviations = np.array([group.std(axis=0, ddof=_ddof(group)) for group in groups])

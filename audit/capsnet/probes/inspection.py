@@ -26,10 +26,10 @@ from audit.runner.trial.scoring import outcome_of
 from audit.stats.ranking import top_classes
 from audit.store.archives import Arrays, pack_arrays
 from audit.store.store import Store
-from implementations.interface import Array, Labels, Network, capsule_lengths
+from implementations.interface import Array, Labels, capsule_lengths
 
 SAMPLES_PER_CLASS = 2
-COUPLING_EXAMPLES_PER_CLASS = 100
+COUPLING_EXAMPLES_PER_CLASS, MOST_COUPLING_EXAMPLES = 100, 2_000
 SHOWN_MISTAKES = 24
 PERTURBED_SAMPLES = 2
 # As in Figure 4 of Sabour et al.
@@ -62,18 +62,18 @@ def inspect(weights: Weights, prober: Prober, progress: Progress, live_decoder: 
     probe = prober.probe(weights, view="test")
     probe.need_capsules("to look inside")
     model, network = probe.subject.model, probe.network
-    capsules, labels = _capsules(probe, network, progress)
+    lengths, labels, true, longest = _capsules(probe, progress)
     for absent in np.setdiff1d(range(model.classes), labels):
         remedy = "give the test set one" if probe.subject.whole_test else "raise --examples"
         name = probe.subject.data.class_name(absent)
         raise InputError(f"each class needs a test image, but {name!r} has none; {remedy}")
-    statistics = class_statistics(capsules, labels)
-    lengths = capsule_lengths(capsules)
+    statistics = class_statistics(true, labels)
     outcome = outcome_of(lengths, labels)
     predicted = top_classes(lengths, model.objects)
 
     samples = _first_of_each_class(labels, SAMPLES_PER_CLASS)
-    coupled = _first_of_each_class(labels, COUPLING_EXAMPLES_PER_CLASS)
+    each = min(COUPLING_EXAMPLES_PER_CLASS, MOST_COUPLING_EXAMPLES // model.classes)
+    coupled = _first_of_each_class(labels, max(SAMPLES_PER_CLASS, each))
     mistakes = np.unique(np.array(outcome.wrong, np.int64))[:SHOWN_MISTAKES]
     images = _images_at(probe.view, np.union1d(coupled, mistakes))
     inputs, input_range = _input_pictures(np.array([images[n] for n in (*samples, *mistakes)]))
@@ -95,7 +95,7 @@ def inspect(weights: Weights, prober: Prober, progress: Progress, live_decoder: 
         mistake_lengths=lengths[mistakes],
         **statistics,
         **routing,
-        **(_drawings(network, capsules[samples], predicted[samples]) if has_decoder else {}),
+        **(_drawings(probe, longest[samples], predicted[samples]) if has_decoder else {}),
     )
     live = has_decoder and live_decoder
     decoder, error = round_decoder(probe, network, views) if live else (None, None)
@@ -103,14 +103,21 @@ def inspect(weights: Weights, prober: Prober, progress: Progress, live_decoder: 
     return Inspected(inspection, views, decoder)
 
 
-def _capsules(probe: Probe, network: Network, progress: Progress) -> tuple[Array, Labels]:
-    capsules, labels = [], []
+def _capsules(probe: Probe, progress: Progress) -> list[NDArray[Any]]:
+    """Lengths, labels, and the capsules of the labels and of the predictions.
+
+    Not every class's, which for a thousand classes would fill the memory.
+    """
+    parts, done = [], 0
     for index in range(probe.view.chunks):
-        images, chunk_labels = probe.view.chunk(index)
-        capsules.append(probe.finite(network.predict(images[:, 0])))
-        labels.append(chunk_labels)
-        progress(sum(map(len, labels)), probe.view.examples)
-    return np.concatenate(capsules), np.concatenate(labels)
+        images, labels = probe.view.chunk(index)
+        capsules = probe.finite(probe.network.predict(images[:, 0]))
+        lengths = capsule_lengths(capsules)
+        chosen = (labels, top_classes(lengths, labels.shape[1]))
+        kept = (np.take_along_axis(capsules, classes[:, :, None], axis=1) for classes in chosen)
+        parts.append((lengths, labels, *kept))
+        progress(done := done + len(labels), probe.view.examples)
+    return [np.concatenate(each) for each in zip(*parts, strict=True)]
 
 
 def _first_of_each_class(labels: Labels, count: int) -> Indices:
@@ -147,18 +154,17 @@ def _pictures(images: Array) -> NDArray[np.uint8]:
     return pictures
 
 
-def _drawings(network: Network, capsules: Array, predicted: Labels) -> dict[str, NDArray[Any]]:
+def _drawings(probe: Probe, longest: Array, predicted: Labels) -> dict[str, NDArray[Any]]:
     """The fields of `CapsuleViews` that need a decoder."""
 
     def draw(vectors: Array, labels: Labels) -> NDArray[np.uint8]:
         classes = np.broadcast_to(labels, vectors.shape[:-1]).ravel()
-        images = network.decode(masked(vectors.reshape(len(classes), -1), classes, total))
+        images = probe.network.decode(masked(vectors.reshape(len(classes), -1), classes, total))
         pictures = _pictures(images)
         return pictures.reshape(*vectors.shape[:-1], *pictures.shape[1:])
 
-    total, dimension = capsules.shape[1:]
-    longest = np.take_along_axis(capsules, predicted[:, :, None], axis=1)
-    chosen = (np.arange(PERTURBED_SAMPLES) * 2 + 1) * len(capsules) // (2 * PERTURBED_SAMPLES)
+    total, dimension = probe.subject.model.classes, longest.shape[2]
+    chosen = (np.arange(PERTURBED_SAMPLES) * 2 + 1) * len(longest) // (2 * PERTURBED_SAMPLES)
     steps = np.eye(dimension)[:, None, :] * OFFSETS[:, None]  # (dimension, offsets, dimension)
     perturbed = draw(longest[chosen, :1, None] + steps, predicted[chosen, :1, None])
     return {

@@ -19,15 +19,17 @@ _USUAL_SHARE = 0.1
 
 def _is_flat(pixels: Pixels) -> bool:
     """Between the margins that made it square, which lie on two opposite sides."""
-    own = (pixels != BACKGROUND).any(axis=2)
+    # NumPy is several times slower along an axis of three.
+    planes = np.ascontiguousarray(pixels.transpose(2, 0, 1))
+    own = (planes != BACKGROUND).any(axis=0)
     rows, columns = own.any(axis=1), own.any(axis=0)
     if rows.all() or columns.all():
-        pixels = pixels[rows][:, columns]
+        planes = planes.compress(rows, axis=1).compress(columns, axis=2)
     # A 3×3 mean. Importing SciPy's would cost every worker time and memory.
-    sums = np.pad(pixels.astype(np.int32), ((1, 1), (1, 1), (0, 0)), "edge")
-    sums = sums[:-2] + sums[1:-1] + sums[2:]
+    sums = np.pad(planes.astype(np.int16), ((0, 0), (1, 1), (1, 1)), "edge")
     sums = sums[:, :-2] + sums[:, 1:-1] + sums[:, 2:]
-    return bool(np.ptp(sums, axis=(0, 1)).max() / 9 < _LEAST_CONTRAST)
+    sums = sums[..., :-2] + sums[..., 1:-1] + sums[..., 2:]
+    return bool(np.ptp(sums, axis=(1, 2)).max() / 9 < _LEAST_CONTRAST)
 
 
 def often_flat(images: Iterable[Pixels]) -> bool:
