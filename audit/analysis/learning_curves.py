@@ -19,8 +19,10 @@ def loss_by_step(record: Record) -> dict[float, float]:
 
 def curves_table(arms: Iterable[NamedTrials]) -> pd.DataFrame:
     """A row for each step at which a trial has a loss or a score. The other is then NaN."""
-    table = pd.DataFrame([row for trials in arms for row in _rows(trials)], columns=_COLUMNS)
-    return table.astype({"step": int} | dict.fromkeys(_COLUMNS[3:7], float))
+    # An arm at a time, since its rows as dictionaries are far larger than its table.
+    tables = (pd.DataFrame(_rows(trials), columns=_COLUMNS) for trials in arms)
+    types = {"step": int} | dict.fromkeys(_COLUMNS[3:7], float)
+    return pd.concat((table.astype(types) for table in tables), ignore_index=True)
 
 
 def _rows(trials: NamedTrials) -> Iterator[dict[str, object]]:

@@ -22,6 +22,7 @@ class NamedTrials:
     rule: Rule
     """The one that picks the checkpoint whose weights the name stands for."""
     ended: Mapping[int, Found[Record]]
+    """With counts only."""
     unfinished: Mapping[int, Record]
     notes: Sequence[str]
     """What was passed over."""

@@ -28,7 +28,9 @@ def predictions_table(
     """Of the lowest seed, with notes. By default on the view that the arm's error is quoted on."""
     if not trials.ended:
         raise InputError(f"{trials.arm}, {named_seeds(sorted(trials.unfinished))}: not finished")
-    found = trials.ended[seed := min(trials.ended)]
+    counted = trials.ended[seed := min(trials.ended)]
+    found = Evidence([counted.store.root]).record(counted.key)
+    assert found is not None
     record, data, place = found.value, trials.study.data, f"{trials.arm} seed {seed}"
     if (objects := record.trial.model.objects) > 1:
         raise InputError(

@@ -320,8 +320,12 @@ def _study_results(
 
 
 def _trial_result(found: Found[Record]) -> TrialResult:
-    document = replace(found.document, value=_counts_only(found.value))
-    return TrialResult(replace(found, document=document), _split_half(found.value))
+    return TrialResult(with_counts_only(found), _split_half(found.value))
+
+
+def with_counts_only(found: Found[Record]) -> Found[Record]:
+    """Without the lists of wrong predictions, which are nearly all of its size."""
+    return replace(found, document=replace(found.document, value=_counts_only(found.value)))
 
 
 def _split_half(record: Record) -> float | None:

@@ -8,7 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from audit.analysis.named_trials import NamedTrials, require_same_data
-from audit.analysis.results import of_protocol
+from audit.analysis.results import of_protocol, with_counts_only
 from audit.capsnet.weights.permission import Permission
 from audit.capsnet.weights.reading import Weights, load_weights
 from audit.capsnet.weights.stored_arms import NOT_KEPT, Absence, KeptWeights, StoredArm, stored_arms
@@ -125,9 +125,14 @@ def _named_trials(
 ) -> NamedTrials:
     """The longest of which a trial has ended, or else the longest that has begun."""
     begun: list[NamedTrials] = []
-    for arm in sorted(arms, key=lambda arm: (_rank(arm, query), arm.recency), reverse=True):
+    # Recency reads every record, so it is asked only to break a tie.
+    tied = len({_rank(arm, query) for arm in arms}) < len(arms)
+    for arm in sorted(
+        arms, key=lambda arm: (_rank(arm, query), tied and arm.recency), reverse=True
+    ):
         keys = {seed: key for seed, key in arm.trials.items() if query.seed in (None, seed)}
-        ended = {seed: found for seed, key in keys.items() if (found := evidence.record(key))}
+        read = ((seed, evidence.record(key)) for seed, key in keys.items())
+        ended = {seed: with_counts_only(found) for seed, found in read if found}
         rest = ((seed, evidence.unfinished(keys[seed])) for seed in keys.keys() - ended.keys())
         unfinished = {seed: record for seed, record in rest if record}
         trials = NamedTrials(arm.name, arm.study, arm.rule, ended, unfinished, tuple(notes))
