@@ -129,8 +129,9 @@ def main(word=""):
     make_inputs()
     timed("-m", "audit", "run", *OWN.split(), "--trials=1", "--steps=1")  # Builds the kernels.
     shutil.rmtree("runs")
+    trained = any(network for command, _, network in CASES if word in command)
     for command, plain, network in CASES:
-        if word in command or command.startswith("run"):
+        if word in command or (trained and command.startswith("run")):
             words = ["-c", command] if CALL in command else ["-m", "audit", *shlex.split(command)]
             seconds, size = timed(*words)
             least = timed("-c", plain)[0] + (operations(network) / gflops / 1e9 if network else 0)
