@@ -47,9 +47,10 @@ lint: install-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Rebuild the committed report from the committed records.
+# Rebuild the committed report, and the README's findings, from the committed records.
 publish: install
 	$(BIN)/audit report --store reports/evidence --out reports/published
+	$(BIN)/python tools/readme.py
 
 # Train the missing full-length trials. Pass options as ARGS="--time-limit 8h".
 campaign: install
@@ -58,6 +59,7 @@ campaign: install
 # Add its finished trials to the committed records and report. Safe while it runs.
 campaign-publish: install
 	$(BIN)/audit campaign --publish $(ARGS)
+	$(BIN)/python tools/readme.py
 
 # The stem is the extra to install.
 .venv/.installed-%: pyproject.toml constraints.txt

@@ -1,4 +1,4 @@
-"""The full-length figures that the manual quotes are those of the published records."""
+"""The figures that the README and the manual quote are those of the published records."""
 
 import json
 import re
@@ -10,6 +10,9 @@ import pytest
 from audit.store.evidence import Evidence
 from audit.study.loading import load_protocol
 from audit.study.resolution import resolve_study
+from tests.report.made_up import World, fill, full_length
+from tests.report.reading import written_quickly
+from tools.readme import with_findings
 
 ROOT = Path(__file__).parents[1]
 TABLE_EPOCHS = (1, 5, 10, 20, 29)
@@ -20,44 +23,48 @@ def on_one_line(page):
     return " ".join((ROOT / page).read_text(encoding="utf-8").split())
 
 
+def published():
+    return json.loads((ROOT / "reports/published/results.json").read_bytes())
+
+
+def answers(results):
+    marked = "<!-- answers, from tools/readme.md.j2 -->\n<!-- end -->"
+    return [" ".join(item.split()) for item in with_findings(marked, results).split("\n- ")[1:]]
+
+
+def test_the_readme_is_written_from_the_published_results():
+    """After changing the records or tools/readme.md.j2, run `make publish`."""
+    readme, results = (ROOT / "README.md").read_text("utf-8"), published()
+    assert with_findings(readme, results) == readme
+    results["claims"]["mnist-error"]["first"]["measured"]["mean"] = 0.1234
+    results["claims"]["mnist-parameters"]["counts"]["text"] = 5678
+    assert re.search(r"0\.123\s+%.*5,678", with_findings(readme, results), re.DOTALL)
+
+
 @pytest.mark.parametrize(
-    ("claim", "set_up", "words"),
+    ("effect", "routing", "differences"),
     [
-        ("mnist-error", "first", "**The paper's 0.26 % MNIST error is {verdict}**"),
-        (
-            "mnist-error",
-            "first",
-            "{mean:.3f} % (95 % interval {interval[low]:.3f} to {interval[high]:.3f})",
-        ),
-        (
-            "mnist-error",
-            "second",
-            "{n} seeds picked on held-out data average {mean:.2f} % "
-            "({interval[low]:.2f} to {interval[high]:.2f})",
-        ),
-        ("mnist-error", "second", "**Without the test set's help it is {verdict}:**"),
-        ("efficient-capsnet-translation-x", "first", "{mean:.2f} % against 89.69"),
-        (
-            "efficient-capsnet-translation-x",
-            "first",
-            "{prediction[interval][low]:.1f} to {prediction[interval][high]:.1f}",
-        ),
-        ("mnist-ensemble", "first", "{members} of our {n} seeds"),
-        ("mnist-ensemble", "first", "{mean:.2f} % ({interval[low]:.2f} to {interval[high]:.2f})"),
+        (0.2, "is a **detectable rise**.", "**1 of 10 detectably moved the error**"),
+        (0.0, "is **negligible**.", "**none of 10 detectably moved the error**"),
     ],
 )
-def test_the_readme_quotes_the_published_results(claim, set_up, words):
-    results = json.loads((ROOT / "reports/published/results.json").read_bytes())
-    found = results["claims"][claim][set_up]
-    assert words.format(**found, **found["measured"]) in on_one_line("README.md")
-
-
-def test_the_readme_quotes_the_published_routing():
-    results = json.loads((ROOT / "reports/published/results.json").read_bytes())
-    found, readme = results["observations"]["mnist-error"]["reliance"], on_one_line("README.md")
-    plain, uniform = (found["errors"][name]["mean"] for name in ("as-trained", "uniform-no-priors"))
-    assert f"from {plain:.2f} to {uniform:.2f} %" in readme
-    assert f"{100 * found['routing']['saturated']:.0f} % of the primary capsules" in readme
+def test_the_answers_follow_the_full_length_effects(tmp_path, effect, routing, differences):
+    world = World(
+        0.33, {"reported-uniform": effect, "stem_stride=1": -effect}, 0, 0.005, scores=False
+    )
+    fill(tmp_path, full_length(trials=10), arms=["reported", "reported-uniform"], world=world)
+    fill(tmp_path, full_length("mnist-factorial", trials=1), world=world)
+    found = json.loads(
+        (written_quickly([tmp_path], tmp_path / "out") / "results.json").read_bytes()
+    )
+    made_up, results = {study["protocol"]: study for study in found["studies"]}, published()
+    results["studies"] += [study | {"name": f"{name}-paper"} for name, study in made_up.items()]
+    *_, third, fourth = answers(results)
+    mean = made_up["mnist-discrepancies"]["effects"]["reported-uniform"]["difference"]["mean"]
+    assert f"by {mean:+.3f} points" in third.replace("−", "-")
+    assert routing in third
+    assert differences in fourth
+    assert ("stride 1 throughout, as in the text, by −0." in fourth) == bool(effect)
 
 
 @pytest.mark.parametrize(
