@@ -102,7 +102,7 @@ def timed(*words):
     process = subprocess.Popen([sys.executable, *words], stdout=quiet, stderr=quiet)
     _, status, usage = os.wait4(process.pid, 0)
     # `predict` refuses a few of the digits.
-    if status and "predict" not in words:
+    if os.waitstatus_to_exitcode(status) not in (0, 2 * ("predict" in words)):
         sys.exit(f"failed: {words}")
     return time.perf_counter() - started, usage.ru_maxrss * (
         1 if sys.platform == "darwin" else 1024

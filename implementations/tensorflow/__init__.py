@@ -55,7 +55,7 @@ def open_backend(device: Device = "cpu", threads: int = 1) -> Backend:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     if "tensorflow" not in sys.modules:
         os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
-        with _scipy_hidden():
+        with _unused_libraries_hidden():
             _import_tensorflow_quietly()
             import_module("keras")
     from implementations.tensorflow.backend import TensorFlowBackend
@@ -64,14 +64,15 @@ def open_backend(device: Device = "cpu", threads: int = 1) -> Backend:
 
 
 @contextmanager
-def _scipy_hidden() -> Iterator[None]:
-    """Keras loads much of it, if it can, to read sound files. That costs time and 70 MB."""
-    sys.modules.setdefault("scipy", None)  # type: ignore[arg-type]
+def _unused_libraries_hidden() -> Iterator[None]:
+    """Keras loads these if it can, for what no trial does. SciPy alone costs time and 70 MB."""
+    hidden = {"scipy", "sklearn", "jax"} - sys.modules.keys()
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
         yield
     finally:
-        if sys.modules["scipy"] is None:
-            del sys.modules["scipy"]
+        for name in hidden:
+            del sys.modules[name]
 
 
 def _import_tensorflow_quietly() -> None:

@@ -176,15 +176,21 @@ def test_a_folder_stands_for_its_pictures_and_their_inputs_can_be_saved(tmp_path
 
 
 def test_many_pictures_get_the_same_answers_from_one_core_or_two(tmp_path, monkeypatch):
-    write_pasted(tmp_path, DIGITS[:80])
+    first, *_ = write_pasted(tmp_path, DIGITS[:80])
     (tmp_path / "0 damaged.png").write_text("no picture")
-    results = []
-    for cores in (1, 2):
-        monkeypatch.setattr(reading, "usable_cores", lambda cores=cores: cores)
-        results.append(json.loads(predict(tmp_path, "--json").stdout))
+    results, read_here, read = [], [], reading._read
+    monkeypatch.setattr(reading, "_read", lambda *given: read_here.append(1) or read(*given))
+    with first.open("rb") as file:
+        for cores in (1, 2):
+            read_here.clear()
+            monkeypatch.setattr(reading, "usable_cores", lambda cores=cores: cores)
+            results.append(
+                json.loads(predict(f"/dev/fd/{file.fileno()}", tmp_path, "--json").stdout)
+            )
     assert results[0] == results[1]
-    assert "0 damaged.png" in results[0][0]["error"]
-    assert sum(each["label"] is not None for each in results[0]) > 70
+    assert len(read_here) < len(results[1])
+    assert results[1][0]["label"] == LABELS[0]
+    assert "0 damaged.png" in results[1][1]["error"]
 
 
 def test_saving_inputs_beside_the_pictures_overwrites_none(tmp_path):

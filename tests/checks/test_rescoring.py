@@ -66,3 +66,19 @@ def test_only_a_few_tied_predictions_may_differ(changed, tied, passes, detailed)
         for count in (0, changed)
     )
     assert (disagreement(recorded, Scored(again, positions < tied, True)) is None) == passes
+
+
+@pytest.mark.parametrize("kernels", ["stock", "auto"])
+def test_a_users_code_is_scored_on_the_kernels_that_its_record_names(work, kernels):
+    """This squash turns the least difference in rounding into other scores."""
+    (work.folder / "idea.py").write_text(
+        "def squash(s): return s / (1 + s.norm(dim=-1, keepdim=True))"
+        " * (1e6 * s).sin().detach().abs()"
+    )
+    (work.folder / "idea.toml").write_text(
+        'dataset = "mnist"\n'
+        '[arms.code]\nmodel.squash = "idea.py:squash"\nkeep = ["scores", "weights"]\n'
+        "[budgets.quick]\ntrials = 1\nsteps = 2\ndata.test_examples = 100\n"
+    )
+    work.audit("run", "--protocol", "idea.toml", "--backend", "torch", "--kernels", kernels)
+    assert "0 differing" in work.audit("verify", "--run-code", "--sample", 0).stdout

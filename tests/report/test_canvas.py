@@ -1,6 +1,10 @@
 """The ids inside a figure's SVG, and the font in its PDF."""
 
 import re
+import zlib
+from io import BytesIO
+
+from fontTools.ttLib import TTFont
 
 from audit.report.figures.canvas import canvas, exported
 
@@ -33,3 +37,12 @@ def test_a_pdf_has_the_glyphs_of_a_users_own_alphabet():
         figure.add_subplot(title="Жλ")
         pdf = exported("a", figure).files["pdf"]
     assert set(re.findall(rb"/BaseFont /\w+\+([\w-]+)", pdf)) == {b"DejaVuSans"}
+
+
+def test_a_pdf_joins_arabic_letters():
+    with canvas() as figure:
+        figure.add_subplot(title="\N{ARABIC LETTER BEH}" * 3)
+        pdf = exported("a", figure).files["pdf"]
+    streams = re.findall(rb"/Length1 .*?stream\n(.*?)endstream", pdf, re.DOTALL)
+    glyphs = {name for s in streams for name in TTFont(BytesIO(zlib.decompress(s))).getGlyphOrder()}
+    assert {"uniFE90", "uniFE91", "uniFE92"} <= glyphs  # Its final, initial and medial forms.

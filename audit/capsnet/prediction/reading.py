@@ -1,8 +1,8 @@
 """From the paths that `audit predict` is given to the pixels that a network takes."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from audit.capsnet.prediction.files import pictures_in
@@ -50,21 +50,26 @@ def _preparer(weights: Weights) -> Preparer:
 
 
 def _read_all(images: list[str], prepare: Preparer) -> list[Pixels | str]:
-    with second_process() if len(images) >= _MANY and usable_cores() > 1 else nullcontext():
+    if len(images) < _MANY or usable_cores() == 1:
+        return [_read(image, prepare) for image in images]
+    with second_process():
         starts = range(0, len(images), _AT_ONCE)
-        ordered = [later(partial(_read, images[n : n + _AT_ONCE], prepare)) for n in starts]
+        ordered = [later(partial(_read_block, images[n : n + _AT_ONCE], prepare)) for n in starts]
         # From the last backwards, since the second process begins with the first.
         blocks = [block() for block in reversed(ordered)]
-    return [each for block in reversed(blocks) for each in block]
+    found = zip(images, chain.from_iterable(reversed(blocks)), strict=True)
+    # A path such as /dev/stdin means something else to that process.
+    return [_read(image, prepare) if isinstance(own, str) else own for image, own in found]
 
 
-def _read(images: list[str], prepare: Preparer) -> list[Pixels | str]:
-    found: list[Pixels | str] = []
-    for image in images:
-        try:
-            with blaming(image):
-                Path(image).lstat()  # Says so if there is no such file.
-                found.append(prepare(Path(image)))
-        except InputError as error:
-            found.append(str(error))
-    return found
+def _read_block(images: list[str], prepare: Preparer) -> list[Pixels | str]:
+    return [_read(image, prepare) for image in images]
+
+
+def _read(image: str, prepare: Preparer) -> Pixels | str:
+    try:
+        with blaming(image):
+            Path(image).lstat()  # Says so if there is no such file.
+            return prepare(Path(image))
+    except InputError as error:
+        return str(error)

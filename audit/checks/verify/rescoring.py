@@ -18,7 +18,7 @@ from audit.runner.workers.remote_backend import RemoteBackend
 from audit.store.archives import Arrays, unpack
 from audit.store.documents import DamagedError, NewerFormatError
 from audit.store.evidence import Evidence, Found
-from audit.store.record import RECORD, Outcome, Record
+from audit.store.record import RECORD, STOCK_KERNELS, Outcome, Record, kernels_of
 from audit.store.side_files import (
     SCORE_STEPS,
     SCORES,
@@ -27,8 +27,7 @@ from audit.store.side_files import (
     stored_model,
     weights_step,
 )
-from audit.study.trial import Trial
-from implementations.interface import Array, Device, Labels, Network, State
+from implementations.interface import Array, Device, Kernels, Labels, Network, State
 
 # Scores this close can change places with the rounding of another processor or other kernels.
 _TIE = 1e-4
@@ -130,7 +129,7 @@ def _rescore_record(
         saved, arrays = unpack(WEIGHTS, content, name)
         if (saved.trial.id, saved.step) != (found.key, step) or step not in evaluations:
             yield "they are another trial's, or another checkpoint's"
-        elif (network := _network(backend, trial, arrays, step)) is None:
+        elif (network := _network(backend, found.value, arrays, step)) is None:
             yield "they do not fit the trial's network"
         else:
             for view in (view for view in _VIEWS if view in views):
@@ -145,14 +144,17 @@ def _rescore_record(
             yield Rescore(found.key, name, str(error))
 
 
-def _network(backend: RemoteBackend, trial: Trial, arrays: Arrays, step: int) -> Network | None:
+def _network(backend: RemoteBackend, record: Record, arrays: Arrays, step: int) -> Network | None:
     """None if the arrays do not fit it."""
     if any(values.dtype.kind not in "fiub" for values in arrays.values()):
         return None
-    if trial.model.user_code:
+    if (trial := record.trial).model.user_code:
         model = stored_model(trial.model, arrays)
+        # As the trial was scored, since a step in such code, as in quantising, magnifies rounding.
+        stock = STOCK_KERNELS in map(kernels_of, record.provenance.environments[-1:])
+        kernels: Kernels = "stock" if stock else "auto"
         try:
-            return backend.build_with_user_code(model, arrays, trial.seed, step, "auto")[0].network
+            return backend.build_with_user_code(model, arrays, trial.seed, step, kernels)[0].network
         except InputError:
             return None
     network = backend.build_fastest(trial.model, trial.model.initial_weights(trial.seed)).network

@@ -3,6 +3,7 @@
 import io
 import re
 import string
+import unicodedata
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
@@ -128,8 +129,10 @@ def _small_font(figure: Figure) -> Iterator[None]:
 @lru_cache(maxsize=8)
 def _font_with(characters: frozenset[str], path: str) -> bytes:
     options = subset.Options(glyph_names=True, legacy_kern=True)
-    # The plain kerning table is kept, and is much quicker to cut than OpenType's.
-    options.drop_tables += ["FFTM", "MATH", "GDEF", "GPOS", "GSUB"]
+    options.drop_tables += ["FFTM", "MATH"]
+    # These are slow to cut, and only loose accents and scripts that join their letters need them.
+    if not any(unicodedata.category(character) in ("Mn", "Lo") for character in characters):
+        options.drop_tables += ["GDEF", "GPOS", "GSUB"]
     subsetter, content = subset.Subsetter(options), io.BytesIO()
     subsetter.populate(unicodes=map(ord, characters))
     with subset.load_font(path, options) as font:
