@@ -35,11 +35,11 @@ AUGMENTATIONS = {
 }
 
 VERBS: Mapping[str, str] = {
-    "evaluate": "Score a weights file on a test set.",
-    "equivariance": "Run the paper's Table 5 experiment on a weights file.",
+    "evaluate": "Score trained weights on a test set.",
+    "equivariance": "Run the paper's Table 5 experiment on trained weights.",
     "inspect": "Record the inside of the capsules, for the report's second page.",
-    "predict": "Read the handwritten digit in each picture.",
-    "export": "Write trained weights as safetensors.",
+    "predict": "Label pictures: handwritten digits, or with a model of your own images.",
+    "export": "Write trained weights as safetensors or ONNX.",
 }
 
 

@@ -61,6 +61,10 @@ class Counterpart:
     def lasted(self) -> bool:
         return self.in_design.detected and self.in_design.direction == self.alone.direction
 
+    @property
+    def reversed(self) -> bool:
+        return self.in_design.detected and self.alone.detected and not self.lasted
+
 
 def counterparts(design: Mapping[str, Effect], paired: Mapping[str, Effect]) -> list[Counterpart]:
     found = []

@@ -6,7 +6,7 @@ import click
 
 from audit.cli import options
 from audit.store.evidence import unlisted_line
-from audit.store.locations import default_stores
+from audit.store.locations import WHERE_PUBLISHED, default_stores
 
 
 @click.command("report")
@@ -34,7 +34,10 @@ def command(out: Path, stores: tuple[Path, ...], protocol: str | None) -> None:
     if written.unlisted:
         click.echo(f"warning: {unlisted_line(written.unlisted)}", err=True)
     elif not written.trials:
-        click.echo("note: no finished trial is stored; `audit run` trains some", err=True)
+        click.echo(
+            f"note: no finished trial is stored; `audit run` trains some. {WHERE_PUBLISHED}",
+            err=True,
+        )
     for name in written.users_protocols:
         click.echo(f"note: for a report on your own study, run: {report_protocol(name)}", err=True)
     click.echo(written.page)

@@ -23,7 +23,7 @@ from audit.counts import counted
 from audit.errors import InputError
 from audit.runner.scheduling.executors import LocalExecutor
 from audit.store.evidence import Evidence, Repeat, unlisted_line
-from audit.store.locations import PUBLISHED_STORE, default_stores
+from audit.store.locations import PUBLISHED_STORE, WHERE_PUBLISHED, default_stores
 from audit.store.record import RECORD
 from implementations.interface import Device
 
@@ -149,7 +149,9 @@ def command(
 def _check_files(evidence: Evidence, result: dict[str, object]) -> Iterator[str]:
     integrity = check_integrity(evidence.stores)
     if not integrity.files:
-        raise InputError("there is nothing stored to verify; name a store with --store")
+        raise InputError(
+            f"there is nothing stored to verify; name a store with --store. {WHERE_PUBLISHED}"
+        )
     repeats, unlisted = evidence.repeats(), evidence.unlisted()
     conflicts = list(filter(None, map(_conflict, repeats)))
     result |= asdict(integrity) | {"conflicts": conflicts, "unlisted": unlisted}

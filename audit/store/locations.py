@@ -5,6 +5,8 @@ from pathlib import Path
 DEFAULT_STORE = Path("runs")
 CAMPAIGN_STORE = Path("campaign")
 PUBLISHED_STORE = Path("reports/evidence")
+# An installed package has no evidence.
+WHERE_PUBLISHED = f"The published records are in {PUBLISHED_STORE}, in a clone of the source"
 
 
 def published_store() -> Path:

@@ -25,6 +25,7 @@ pytestmark = pytest.mark.slow
 STANDARD = study("mnist-factorial", "standard")
 FULL = full_length("mnist-factorial", trials=1, backend="tensorflow")
 EFFECTS = {"norm_order=before-activation": 0.6, "augmentation=byerly": -0.5}
+LATE_EFFECTS = {"norm_order=before-activation": 0.1, "augmentation=byerly": 0.1}
 
 
 def reported(root, made=STANDARD, repeats=None, **world):
@@ -104,13 +105,16 @@ def test_the_design_stands_beside_the_paired_effects_and_a_large_gap_is_marked(t
 
 
 def test_a_finished_full_length_design_leads_the_differences(tmp_path):
-    fill(tmp_path, FULL, world=World(0.33, {"norm_order=before-activation": 0.1}, 0, 0.02))
+    fill(tmp_path, FULL, world=World(0.33, LATE_EFFECTS, 0, 0.02))
     out = written_quickly([tmp_path, EVIDENCE], tmp_path / "out")
     section = page_text(out).partition("3. Which")[2].partition("4. The claims")[0]
-    assert re.search("1 of 10 tested changes detectably moved the error: normalising", section)
+    assert re.search(
+        "2 of 10 tested changes detectably moved the error: [^:]*“normalising", section
+    )
     assert re.search(r"24 trials have 0\.\d\d to 0\.\d\d %.*seeds of section 1 alone span", section)
     assert "can act in only 18 of 24 rows" in section
-    assert "The same direction shows at full length for normalising" in section
+    assert "The same direction shows at full length for “normalising" in section
+    assert "The opposite one shows for “augmenting as Byerly" in section
     assert "no augmentation" not in section
     assert "no augmentation" in page_text(out, "appendix.html")
     assert all(

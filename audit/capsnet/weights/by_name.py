@@ -18,7 +18,7 @@ from audit.data.registry import DATASETS
 from audit.errors import InputError
 from audit.seed_lists import named_seeds
 from audit.store.evidence import Evidence
-from audit.store.locations import DEFAULT_STORE, default_stores, is_published
+from audit.store.locations import DEFAULT_STORE, WHERE_PUBLISHED, default_stores, is_published
 from audit.store.manifest import Manifest
 from audit.study.loading import ProtocolFile, ProtocolSource, folded_name, load_protocol
 from audit.study.resolution import arm_settings
@@ -78,7 +78,8 @@ def find_weights(query: ArmQuery, *, every_seed: bool = False) -> ArmWeights:
         arms, version_notes = _lengths(manifests, stores, query, defined)
         chosen, length_notes = _longest(arms, query)
     except InputError as error:
-        searched = f"Searched: {', '.join(map(str, roots)) or 'no store; name one with --store'}"
+        nowhere = f"no store; name one with --store. {WHERE_PUBLISHED}"
+        searched = f"Searched: {', '.join(map(str, roots)) or nowhere}"
         raise InputError("\n".join([str(error), *unreadable(), searched])) from None
 
     if query.seed is not None:

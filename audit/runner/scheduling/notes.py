@@ -32,6 +32,9 @@ def study_notes(manifest: Manifest, place: Path | None) -> list[str]:
     if study.paper and (model := study.arms[study.reference].trial.model).kind != "user":
         notes.append(f"the network is our {model.title}; `network` names another")
     notes += [*_design_notes(study), *_file_notes(study, arms), *_data_notes(study, arms, place)]
+    if not (settings := study.arms[study.reference].trial.data_settings).whole_test(study.data):
+        tested = counted(settings.view_sizes(study.data)["test"], "test example")
+        notes.append(f"errors are on {tested}, and not on the whole test set")
     if study.backend not in BUILT_IN and not study.paper:
         notes.append(f"{study.backend} is a plug-in, so its results decide no claim")
     for name in arms:
