@@ -4,6 +4,7 @@ import json
 import re
 import signal
 
+import numpy as np
 import pytest
 
 from audit.store import end_states
@@ -214,8 +215,28 @@ def test_so_does_a_user_s_and_plan_takes_its_time_from_the_stored_trial(work):
     assert arm["worker_seconds"] == round(took.wall_seconds + 9 * took.training_seconds, 1)
     [arm] = plan(work, *torch, "--steps", 260)["arms"]
     assert arm["worker_seconds"] == round(took.wall_seconds + 8 * took.training_seconds, 1)
+    for another_way in (("--device", "cuda"), ("--threads", 2)):
+        assert plan(work, *torch, "--steps", 260, *another_way)["estimated_seconds"] is None
     assert "continuing from step 26" in work.run(*torch, "--steps", 45).stderr
     assert_as_if_uninterrupted(work, *torch, "--steps", 45)
+
+
+def test_plan_guesses_for_a_user_s_images_until_a_trial_on_them_is_stored(work):
+    images = np.random.default_rng(0).integers(0, 256, (40, 28, 28), "u1")
+    np.savez(work.folder / "own.npz", x_train=images, y_train=np.arange(40) % 2)
+    # The network that the compiled kernels serve.
+    work.protocol(re.sub(r"(?s)\[settings.model].*?\n\n", "", TINY))
+    own = (*CODE, "--backend", "torch", "--dataset", "own.npz", "--device", "cpu")
+    assert not plan(work, *own)["estimate_is_measured"]
+    work.run(*own, "--steps", 10)
+    [took] = (found.provenance for found in work.records())
+    longer = (*own, "--steps", 100, "--first-seed", 1)
+    planned = plan(work, *longer)
+    assert planned["estimate_is_measured"]
+    assert planned["arms"][0]["worker_seconds"] == round(
+        took.wall_seconds + 9 * took.training_seconds, 1
+    )
+    assert not plan(work, *longer, "--kernels", "stock")["estimate_is_measured"]
 
 
 HIDDEN = """import numpy as np, torch

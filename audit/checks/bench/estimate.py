@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from audit.checks.bench.saved import saved_benchmark
 from audit.checks.bench.stored_paces import stored_paces
+from audit.data.images import UserImages
 from audit.runner.scheduling.jobs import Job
 from audit.runner.scheduling.planning import Plan
 from audit.runner.trial.task import Computation
@@ -23,7 +24,8 @@ _BENCH_BATCH = 16
 _BENCH, _STORED = "`audit bench`", "the stored trials' own times"
 _GUESS = "a guess; for a measured one, run `audit bench`"
 _NEW_CODE = "a guess, until a trial with your code is stored"
-_NEW_NETWORK = "no estimate for your own network, until one of its trials is stored"
+_NEW_IMAGES = "a guess, until a trial on your images is stored"
+_NEW_NETWORK = "no estimate for your own network, until a trial that ran in this way is stored"
 _NEW_GPU = "unknown on a GPU until `audit bench --device cuda` has measured it"
 
 # Typical sizes of what is stored.
@@ -112,7 +114,7 @@ def estimate(
     weights = sum(_parameters(job.trial.model) for job in pending) * _BYTES_PER_WEIGHT
     end_states = min(END_STATE_BYTES, _COPIES_IN_AN_END_STATE * weights)
     disk_bytes = end_states + sum(_disk_bytes(job, plan) for job in pending)
-    paces = stored_paces([job for job in pending if job.trial.user_code], store)
+    paces = stored_paces(list(filter(_unlike_the_benchmark, pending)), store, on_gpu)
     speeds = {
         (backend, computation): worker_speed(backend, on_gpu(backend), crowd, computation)
         for backend, computation in {(job.trial.backend, job.computation) for job in pending}
@@ -129,13 +131,20 @@ def estimate(
             return Cost(None, disk_bytes, jobs, measured=False, basis=why, job_seconds={})
         else:
             job_seconds[job.id] = speed.seconds(job, *position)
-            bases.add(_NEW_CODE if job.trial.user_code else _BENCH if speed.measured else _GUESS)
+            bases.add(_unlike_the_benchmark(job) or (_BENCH if speed.measured else _GUESS))
         free_at, loaded = workers[0]
         start_up = 0 if loaded == backend else (speed or WorkerSpeed).start_up_seconds
         heapq.heapreplace(workers, (free_at + start_up + job_seconds[job.id], backend))
-    guesses = [basis for basis in (_GUESS, _NEW_CODE) if basis in bases]
+    guesses = [basis for basis in (_GUESS, _NEW_CODE, _NEW_IMAGES) if basis in bases]
     basis = guesses[0] if guesses else f"from {' and '.join(sorted(bases))}"
     return Cost(max(workers)[0], disk_bytes, jobs, not guesses, basis, job_seconds)
+
+
+def _unlike_the_benchmark(job: Job) -> str | None:
+    """Time goes by operations only at the sizes that were measured: large images take longer."""
+    if job.trial.user_code:
+        return _NEW_CODE
+    return _NEW_IMAGES if job.trial.dataset == UserImages.name else None
 
 
 def _most_similar_network(model: Description) -> str:

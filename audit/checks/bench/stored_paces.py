@@ -1,14 +1,15 @@
-"""How fast a user's code ran in its stored trials, which no benchmark of ours can tell."""
+"""How fast stored trials ran with a user's code or images, which no benchmark of ours can tell."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from audit.data.interface import DataIdentity
 from audit.runner.scheduling.jobs import Job
+from audit.runner.trial.task import Computation
 from audit.runner.trial.workload import Workload
 from audit.store.evidence import Evidence
-from audit.store.record import Record
+from audit.store.record import STOCK_KERNELS, Record, kernels_of
 from audit.store.store import Store
 
 
@@ -24,8 +25,10 @@ class Pace(NamedTuple):
         return self.building + steps * self.step + max(0, images) * self.scored_image
 
 
-def stored_paces(jobs: Sequence[Job], store: Store) -> dict[str, Pace]:
-    """By arm, from the longest finished trial that runs the same code in batches as large."""
+def stored_paces(
+    jobs: Sequence[Job], store: Store, on_gpu: Callable[[str], bool]
+) -> dict[str, Pace]:
+    """By arm, from the longest finished trial that ran the same steps in the same way."""
     evidence = Evidence([store.root])
     stored: dict[str, list[tuple[int, str, DataIdentity]]] = defaultdict(list)
     for manifest in evidence.manifests() if jobs else ():
@@ -35,12 +38,22 @@ def stored_paces(jobs: Sequence[Job], store: Store) -> dict[str, Pace]:
                 (trial.steps, key, manifest.study.data) for key in trials.values()
             ]
     paces = {}
-    for arm, own in {job.arm: job.trial for job in jobs}.items():
-        for _, key, data in sorted(stored[own.step_id], key=lambda each: -each[0]):
-            if (found := evidence.record(key)) and found.value.status == "finished":
+    for arm, job in {job.arm: job for job in jobs}.items():
+        gpu = on_gpu(job.trial.backend)
+        for _, key, data in sorted(stored[job.trial.step_id], key=lambda each: -each[0]):
+            if (found := evidence.record(key)) and _ran_as(found.value, job.computation, gpu):
                 paces[arm] = _pace(found.value, data)
                 break
     return paces
+
+
+def _ran_as(record: Record, computation: Computation, on_gpu: bool) -> bool:
+    return record.status == "finished" and all(
+        (each.get("device") == "cuda") == on_gpu
+        and each.get("threads") in (None, str(computation.threads))
+        and (computation.kernels == "auto" or kernels_of(each) == STOCK_KERNELS)
+        for each in record.provenance.environments
+    )
 
 
 def _pace(record: Record, data: DataIdentity) -> Pace:
