@@ -28,8 +28,9 @@ def predictions_table(
     """Of the lowest seed, with notes. By default on the view that the arm's error is quoted on."""
     if not trials.ended:
         raise InputError(f"{trials.arm}, {named_seeds(sorted(trials.unfinished))}: not finished")
-    counted = trials.ended[seed := min(trials.ended)]
-    found = Evidence([counted.store.root]).record(counted.key)
+    ended = trials.ended[seed := min(trials.ended)]
+    store = Evidence([ended.store.root])
+    found = store.record(ended.key)  # Again, for its lists of mistakes.
     assert found is not None
     record, data, place = found.value, trials.study.data, f"{trials.arm} seed {seed}"
     if (objects := record.trial.model.objects) > 1:
@@ -50,7 +51,6 @@ def predictions_table(
             f"examples, and {view} has {outcome.examples:,}"
         )
 
-    store = Evidence([found.store.root])
     kept = read_scores(store.attachment(found, SCORES) or {}, view, chosen.step)
     labels = (kept[1] if kept else _labels(record, data, view, data_path, place))[:, 0]
     predicted = labels.copy()

@@ -1,4 +1,4 @@
-"""What data sets and their classes are called."""
+"""What data sets, their classes and their files are called, and the order of such names."""
 
 import re
 import unicodedata
@@ -19,6 +19,11 @@ def storable(name: str) -> str:
     text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
     line = re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda found: ascii(found[0])[1:-1], text)
     return unicodedata.normalize("NFC", line)
+
+
+def natural_order(name: str) -> tuple[str, str]:
+    """2 comes before 10, and letter case only breaks ties."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold()), name
 
 
 def title_from(place: Path) -> str:

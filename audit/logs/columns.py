@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from audit.counts import first_few
 from audit.data.files import BadFileError
 from audit.study.loading import folded_name
 
@@ -79,9 +80,7 @@ def missing(flag: str, asked: str, columns: Iterable[str]) -> BadFileError:
 
 
 def listed(columns: Iterable[str]) -> str:
-    names = list(dict.fromkeys(map(repr, columns)))
-    more = f" and {len(names) - _MOST_LISTED:,} more" if names[_MOST_LISTED:] else ""
-    return ", ".join(names[:_MOST_LISTED]) + more
+    return first_few(list(dict.fromkeys(map(repr, columns))), _MOST_LISTED)
 
 
 def among(columns: Iterable[str], usual: Sequence[str]) -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from audit.data.files import blaming
+from audit.data.names import natural_order
 from audit.errors import InputError
 from audit.logs.columns import Columns
 from audit.logs.events import is_event_file, read_events
@@ -75,13 +76,9 @@ def find_logs(paths: Sequence[Path]) -> list[tuple[Path, list[Log]]]:
 def _files_in(folder: Path) -> Iterator[Path]:
     for place, folders, names in os.walk(folder):
         # Jupyter keeps copies in hidden folders, and macOS beside each file.
-        folders[:] = sorted((name for name in folders if name[0] != "."), key=_natural)
-        files = (Path(place, name) for name in sorted(names, key=_natural) if name[0] != ".")
+        folders[:] = sorted((name for name in folders if name[0] != "."), key=natural_order)
+        files = (Path(place, name) for name in sorted(names, key=natural_order) if name[0] != ".")
         yield from (file for file in files if file.suffix.lower() in _TABLES or is_event_file(file))
-
-
-def _natural(name: str) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
 def _logs(path: Path, files: list[Path]) -> list[Log]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from audit.counts import counted
+from audit.counts import counted, first_few
 from audit.data.files import blaming
 from audit.errors import InputError
 from audit.logs.columns import Columns, listed, missing
@@ -38,8 +38,7 @@ def read_runs(paths: Sequence[Path], columns: Columns) -> tuple[list[Run], list[
 
 
 def named(runs: Sequence[str]) -> str:
-    more = f" and {len(runs) - _MOST_NAMED:,} more" if runs[_MOST_NAMED:] else ""
-    return "; ".join(runs[:_MOST_NAMED]) + more
+    return first_few(runs, _MOST_NAMED, "; ")
 
 
 def _runs_of(path: Path, logs: list[Log], columns: Columns, notes: list[str]) -> list[Run]:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from audit.atomic import WriteError, write_atomically
+from audit.counts import first_few
 from audit.errors import InputError
 
 PAGE, MARKDOWN, RESULTS, TRIALS = "index.html", "README.md", "results.json", "trials.csv"
@@ -88,9 +89,7 @@ def _refuse_to_overwrite(out: Path, contents: Mapping[str, bytes]) -> None:
         and not (path.is_file() and path.read_bytes() == content)
     )
     if in_the_way:
-        named = ", ".join(in_the_way[:_NAMED_AT_MOST])
-        if len(in_the_way) > _NAMED_AT_MOST:
-            named += f" and {len(in_the_way) - _NAMED_AT_MOST} more"
+        named = first_few(in_the_way, _NAMED_AT_MOST)
         verb, pronoun = ("is", "it") if len(in_the_way) == 1 else ("are", "them")
         raise InputError(
             f"{named} {verb} not from an earlier report, and would be overwritten; "

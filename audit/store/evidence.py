@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, Self
 
+from audit.counts import first_few
 from audit.store.activity import HEARTBEAT, Heartbeat, is_running
 from audit.store.agreement import disagreement
 from audit.store.archives import Arrays
@@ -24,11 +25,8 @@ _MOST_NAMED = 20
 
 
 def unlisted_line(trials: Sequence[str]) -> str:
-    names, more = ", ".join(trials[:_MOST_NAMED]), len(trials) - _MOST_NAMED
-    rest = f" and {more:,} more" if more > 0 else ""
-    return (
-        f"in no readable manifest, so not counted: the records of {names}{rest}. {UNLISTED_REMEDY}"
-    )
+    names = first_few(trials, _MOST_NAMED)
+    return f"in no readable manifest, so not counted: the records of {names}. {UNLISTED_REMEDY}"
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import JsonValue
 
 from audit.capsnet.port.citations import citations
+from audit.counts import first_few
 from audit.schema import Frozen
 from audit.study.loading import load_axes
 from implementations.port import TracedStep
@@ -171,9 +172,8 @@ def number(value: float, digits: int = 3) -> str:
     return f"{float(f'{value:.{digits}g}'):g}"
 
 
-def some_of(names: Sequence[str], most: int = 4) -> str:
-    names = list(dict.fromkeys(names))
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+def some_of(names: Sequence[str]) -> str:
+    return first_few(list(dict.fromkeys(names)), 4)
 
 
 def joined(stages: Sequence[str]) -> str:

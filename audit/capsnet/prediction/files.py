@@ -10,8 +10,9 @@ from PIL.PngImagePlugin import PngInfo
 from audit.atomic import write_atomically
 from audit.data.files import BadFileError
 from audit.data.images.pictures import is_picture
-from audit.data.images.source import Pixels, natural_order
+from audit.data.images.source import Pixels
 from audit.data.images.tree import files_under
+from audit.data.names import natural_order
 
 _SIGNED = "Software", "audit predict --save-inputs"
 

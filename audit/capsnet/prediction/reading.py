@@ -14,7 +14,7 @@ from audit.data.images.source import Pixels
 from audit.data.mnist.dataset import Mnist
 from audit.errors import InputError
 from audit.runner.workers.hardware import usable_cores
-from audit.runner.workers.second_process import later, second_process
+from audit.runner.workers.second_process import gathered, later, second_process
 
 Preparer = Callable[[Path], Pixels]
 
@@ -53,11 +53,9 @@ def _read_all(images: list[str], prepare: Preparer) -> list[Pixels | str]:
     if len(images) < _MANY or usable_cores() == 1:
         return [_read(image, prepare) for image in images]
     with second_process():
-        starts = range(0, len(images), _AT_ONCE)
-        ordered = [later(partial(_read_block, images[n : n + _AT_ONCE], prepare)) for n in starts]
-        # From the last backwards, since the second process begins with the first.
-        blocks = [block() for block in reversed(ordered)]
-    found = zip(images, chain.from_iterable(reversed(blocks)), strict=True)
+        blocks = (images[n : n + _AT_ONCE] for n in range(0, len(images), _AT_ONCE))
+        read = gathered(later(partial(_read_block, block, prepare)) for block in blocks)
+    found = zip(images, chain.from_iterable(read), strict=True)
     # A path such as /dev/stdin means something else to that process.
     return [_read(image, prepare) if isinstance(own, str) else own for image, own in found]
 

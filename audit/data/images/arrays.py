@@ -17,7 +17,7 @@ from audit.data.images import scale, source
 from audit.data.images.pictures import Squarer
 from audit.data.images.scale import BYTE, FRACTION, RGBA, Measures
 from audit.data.images.source import SPELLINGS, TEST, TRAIN, VALIDATION, Pixels, listing
-from audit.data.names import storable
+from audit.data.names import natural_order, storable
 from audit.data.preparation import PixelScale, TestSource
 
 _KINDS = {"x": "x|images?|imgs?|data|inputs?", "y": "y|labels?|targets?"}
@@ -161,7 +161,7 @@ class ImageArrays:
         source.check_classes(names)
         if empty := [repr(name) for name in given or () if name not in names[0]]:
             raise BadFileError(f"these classes are empty; no label names them: {listing(empty)}")
-        in_order = names[0] if numbered else sorted({*names[0]}, key=source.natural_order)
+        in_order = names[0] if numbered else sorted({*names[0]}, key=natural_order)
         self.class_names = tuple(in_order)
         numbers = {name: number for number, name in enumerate(self.class_names)}
         self.labels = [

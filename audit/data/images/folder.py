@@ -15,9 +15,9 @@ from audit.data.images import scale, source
 from audit.data.images.layout import EXPECTED, check_no_companions, find_layout
 from audit.data.images.pictures import BYTES, FLOATS, INTEGERS, Squarer, is_picture, longer_edge
 from audit.data.images.scale import BYTE, COLUMNS, WORD
-from audit.data.images.source import TEST, TRAIN, Pixels, listing, natural_order
+from audit.data.images.source import TEST, TRAIN, Pixels, listing
 from audit.data.images.tree import files_under, names_in
-from audit.data.names import storable
+from audit.data.names import natural_order, storable
 from audit.data.preparation import PixelScale
 
 _MEASURED_PICTURES = 1_000

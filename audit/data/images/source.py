@@ -7,8 +7,9 @@ from typing import Final, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from audit.counts import first_few
 from audit.data.files import BadFileError
-from audit.data.names import storable
+from audit.data.names import natural_order, storable
 from audit.data.preparation import PixelScale, TestSource
 from implementations.interface import Labels
 
@@ -82,14 +83,8 @@ def check_classes(splits: Sequence[Collection[str]]) -> None:
         raise BadFileError(f"has {has}; at least {MIN_CLASSES} are needed")
 
 
-def natural_order(name: str) -> tuple[str, str]:
-    """2 comes before 10, and letter case only breaks ties."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold()), name
-
-
 def listing(items: Sequence[str], separator: str = ", ") -> str:
-    more = [f"and {len(items) - _LISTED:,} more"] if len(items) > _LISTED else []
-    return separator.join([*map(storable, items[:_LISTED]), *more])
+    return first_few([*map(storable, items[:_LISTED]), *items[_LISTED:]], _LISTED, separator)
 
 
 def split_named(name: str) -> str | None:

@@ -16,7 +16,7 @@ from audit.report.figures import plots
 from audit.report.figures.canvas import Picture, drawn
 from audit.report.figures.plots import LabelledCurve, Scale
 from audit.report.figures.specification_curve import Specification, specification_curve
-from audit.runner.workers.second_process import later
+from audit.runner.workers.second_process import gathered, later
 
 P = ParamSpec("P")
 
@@ -31,8 +31,7 @@ class Gallery:
         self._ordered: dict[str, Callable[[], Picture]] = {}
 
     def pictures(self) -> dict[str, Picture]:
-        """From the last backwards, since a second process begins with the first."""
-        return {name: draw() for name, draw in reversed(self._ordered.items())}
+        return dict(zip(self._ordered, gathered(self._ordered.values()), strict=True))
 
     def answer(self, name: str, title: str, answer: Answer, labels: Sequence[str]) -> Markup:
         runs = [

@@ -6,7 +6,7 @@
 import gc
 import os
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
@@ -40,6 +40,11 @@ def later(work: Callable[[], T]) -> Callable[[], T]:
         return done
 
     return result
+
+
+def gathered(ordered: Iterable[Callable[[], T]]) -> list[T]:
+    """Those of `later`, in order. This process begins with the last, as the other has the first."""
+    return [result() for result in reversed(list(ordered))][::-1]
 
 
 @contextmanager
