@@ -18,14 +18,14 @@ class Threshold:
     at_most: float
     members: int
     error: float
+    by_vote: float
+    """If each member has one vote, and the mean class score breaks ties."""
 
 
 @dataclass(frozen=True)
 class Membership:
     thresholds: list[Threshold]
     """Each that leaves two or more members. The last takes all."""
-    majority: float
-    """Of all, by a vote in which the mean capsule length breaks ties."""
     pooled_members: int
     pooled: float | None
     """Of all, with the holdout's trials at the checkpoints that it picks."""
@@ -43,14 +43,14 @@ def membership(
     pool = Voters(scores, labels, "per-object")
     errors = np.array([percent(each.evaluation.views["test"]) for each in own])
     passing = {float(limit): np.flatnonzero(errors <= limit) for limit in np.unique(errors)}
+    # One vote outweighs all the scores together.
+    vote = np.eye(scores[0].shape[1]) * 2 * len(own)
+    ballots = [vote[each.scores.argmax(axis=1)] + each.scores for each in own]
+    voting = Voters(ballots, labels, "per-object")
     thresholds = [
-        Threshold(limit, len(members), pool.error(members))
+        Threshold(limit, len(members), pool.error(members), voting.error(members))
         for limit, members in passing.items()
         if len(members) > 1
     ]
-    # One vote outweighs all the lengths together.
-    vote = np.eye(scores[0].shape[1]) * 2 * len(own)
-    ballots = [vote[each.scores.argmax(axis=1)] + each.scores for each in own]
-    majority = Voters(ballots, labels, "per-object").error(np.arange(len(own)))
     pooled = pool.error(np.arange(pool.size)) if others else None
-    return Membership(thresholds, majority, pool.size, pooled)
+    return Membership(thresholds, pool.size, pooled)

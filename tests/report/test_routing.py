@@ -89,8 +89,8 @@ def test_an_ensembles_error_by_threshold_and_by_vote(tmp_path):
         trial = TRIAL.with_seed(seed)
         store.write(RECORD, trial.id, record(trial, evaluations), {SCORES: kept})
     found = analyse(Evidence([tmp_path])).observations["mnist-error"].membership
-    assert [(t.at_most, t.members, t.error) for t in found.thresholds] == [
-        (0.02, 2, 0),
-        (0.03, 3, 0.03),
+    assert [(t.at_most, t.members, t.error, t.by_vote) for t in found.thresholds] == [
+        (0.02, 2, 0, 0),
+        (0.03, 3, 0.03, 0.01),
     ]
-    assert (found.majority, found.pooled) == (0.01, None)
+    assert found.pooled is None
