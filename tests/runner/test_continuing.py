@@ -7,6 +7,7 @@ import signal
 import numpy as np
 import pytest
 
+from audit.runner.workers.hardware import usable_cores
 from audit.store import end_states
 from audit.store.end_states import keep_end_state, stored_end_states
 from audit.store.store import Store
@@ -237,6 +238,18 @@ def test_plan_guesses_for_a_user_s_images_until_a_trial_on_them_is_stored(work):
         took.wall_seconds + 9 * took.training_seconds, 1
     )
     assert not plan(work, *longer, "--kernels", "stock")["estimate_is_measured"]
+
+    cores = usable_cores()
+    many = (*longer, "--trials", 4 * cores, "--steps", 400)
+    alone, crowded = (plan(work, *many, "--jobs", n)["arms"][0] for n in (cores, 4 * cores))
+    assert crowded["worker_seconds"] == pytest.approx(4 * alone["worker_seconds"], abs=0.3)
+
+    work.run(*own, "--steps", 11, "--first-seed", 2, "--kernels", "stock")
+    both = [found.provenance for found in work.records()]
+    building = min(p.wall_seconds - p.training_seconds - p.evaluation_seconds for p in both)
+    assert plan(work, *longer)["arms"][0]["worker_seconds"] == round(
+        building + 10 * took.training_seconds + took.evaluation_seconds, 1
+    )
 
 
 HIDDEN = """import numpy as np, torch

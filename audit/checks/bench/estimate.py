@@ -23,9 +23,9 @@ _BENCH_BATCH = 16
 
 _BENCH, _STORED = "`audit bench`", "the stored trials' own times"
 _GUESS = "a guess; for a measured one, run `audit bench`"
-_NEW_CODE = "a guess, until a trial with your code is stored"
-_NEW_IMAGES = "a guess, until a trial on your images is stored"
-_NEW_NETWORK = "no estimate for your own network, until a trial that ran in this way is stored"
+_NEW_CODE = "a guess, until a trial with your code has run in this way"
+_NEW_IMAGES = "a guess, until a trial on your images has run in this way"
+_NEW_NETWORK = "no estimate for your own network, until one of its trials has run in this way"
 _NEW_GPU = "unknown on a GPU until `audit bench --device cuda` has measured it"
 
 # Typical sizes of what is stored.
@@ -124,7 +124,8 @@ def estimate(
         backend, position = job.trial.backend, plan.states[job.id].position
         speed = speeds[backend, job.computation]
         if pace := paces.get(job.arm):
-            job_seconds[job.id] = pace.seconds(job, *position)
+            sharing = 1 if on_gpu(backend) else crowd * job.computation.threads / usable_cores()
+            job_seconds[job.id] = pace.seconds(job, *position) * max(1, sharing)
             bases.add(_STORED)
         elif speed is None or job.trial.model.kind == "user":
             why = _NEW_NETWORK if job.trial.model.kind == "user" else _NEW_GPU

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from audit.data.interface import DataIdentity
@@ -11,6 +12,8 @@ from audit.runner.trial.workload import Workload
 from audit.store.evidence import Evidence
 from audit.store.record import STOCK_KERNELS, Record, kernels_of
 from audit.store.store import Store
+
+_MOST_READ = 100
 
 
 class Pace(NamedTuple):
@@ -39,21 +42,32 @@ def stored_paces(
             ]
     paces = {}
     for arm, job in {job.arm: job for job in jobs}.items():
+        longest = sorted(stored[job.trial.step_id], key=lambda each: -each[0])
+        read = ((evidence.record(key), data) for _, key, data in longest)
         gpu = on_gpu(job.trial.backend)
-        for _, key, data in sorted(stored[job.trial.step_id], key=lambda each: -each[0]):
-            if (found := evidence.record(key)) and _ran_as(found.value, job.computation, gpu):
-                paces[arm] = _pace(found.value, data)
-                break
+        alike = (
+            (f.value, data) for f, data in read if f and _ran_as(f.value, job.computation, gpu)
+        )
+        if found := list(islice(alike, _MOST_READ)):
+            # Where one ran on compiled kernels, so will this.
+            pace = _pace(*min(found, key=lambda each: _ran_on_stock(each[0])))
+            # A machine's first trial also waits for the compiler.
+            paces[arm] = pace._replace(building=min(_pace(*each).building for each in found))
     return paces
 
 
 def _ran_as(record: Record, computation: Computation, on_gpu: bool) -> bool:
-    return record.status == "finished" and all(
+    alike = all(
         (each.get("device") == "cuda") == on_gpu
         and each.get("threads") in (None, str(computation.threads))
-        and (computation.kernels == "auto" or kernels_of(each) == STOCK_KERNELS)
         for each in record.provenance.environments
     )
+    kernels = computation.kernels == "auto" or _ran_on_stock(record)
+    return record.status == "finished" and alike and kernels
+
+
+def _ran_on_stock(record: Record) -> bool:
+    return all(kernels_of(each) == STOCK_KERNELS for each in record.provenance.environments)
 
 
 def _pace(record: Record, data: DataIdentity) -> Pace:
