@@ -21,8 +21,8 @@ def signs(rows):
     return 2 * np.array(rows, int) - 1
 
 
-def simulated(truth, repeats, seed=0):
-    noise = np.random.default_rng(seed).normal(0, DEVIATION, (repeats, len(truth)))
+def simulated(truth, repeats, seed=0, deviation=DEVIATION):
+    noise = np.random.default_rng(seed).normal(0, deviation, (repeats, len(truth)))
     return [main_effects(TEN, outcomes) for outcomes in 0.3 + truth + noise]
 
 
@@ -78,12 +78,19 @@ def test_nothing_is_estimated_from_rows_that_cannot_give_it():
 
 
 @pytest.mark.parametrize(
-    ("effect", "negligible", "direction"),
-    [(0, 0.744, 0.005), (0.03, 0.05, 0.381), (0.05, 0, 0.906)],
+    ("deviation", "half_width", "effect", "negligible", "direction"),
+    [
+        (DEVIATION, 0.022, 0, 0.744, 0.005),
+        (DEVIATION, 0.022, 0.03, 0.05, 0.381),
+        (DEVIATION, 0.022, 0.05, 0, 0.906),
+        (0.037, 0.032, 0, 0.225, 0.005),
+        (0.037, 0.032, 0.03, 0.039, 0.134),
+        (0.037, 0.032, 0.05, 0.002, 0.503),
+    ],
 )
-def test_outcomes_and_coverage_are_as_registered(effect, negligible, direction):
+def test_outcomes_and_coverage_are_as_stated(deviation, half_width, effect, negligible, direction):
     """Each of the ten factors has the effect, so 4,000 studies give 40,000 outcomes."""
-    studies = simulated(effect * np.array(TEN).sum(axis=1), 4_000)
+    studies = simulated(effect * np.array(TEN).sum(axis=1), 4_000, deviation=deviation)
 
     def near(holds, share):
         # The outcomes of one study share its deviation, so only studies are independent.
@@ -94,7 +101,7 @@ def test_outcomes_and_coverage_are_as_registered(effect, negligible, direction):
     assert near(lambda found: found.p_value() <= 0.005, direction)
     assert near(lambda found: found.interval().low <= effect <= found.interval().high, 0.95)
     reach = np.mean([study[0].interval().high - study[0].mean for study in studies])
-    assert round(reach, 3) == 0.022
+    assert round(reach, 3) == half_width
 
 
 def test_false_alarms_over_the_ten_factors_stay_under_five_percent():
