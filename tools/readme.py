@@ -9,6 +9,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from audit.capsnet.paper import load_paper
+from audit.study.loading import load_axes
 
 ROOT = Path(__file__).parents[1]
 
@@ -21,6 +22,7 @@ def with_findings(readme: str, results: dict[str, Any]) -> str:
     templates.filters["signed"] = lambda value, places: f"{value:+.{places}f}".replace("-", "−")
     studies = {study["name"]: study for study in results["studies"]}
     context = results | {"studies": studies, "names": load_paper().arm_names}
+    context["in_the_paper"] = [f"{key}={a.paper}" for key, a in load_axes("mnist").axes.items()]
     macros = templates.get_template("readme.md.j2").make_module(context)
     return _PART.sub(lambda part: part[1] + _laid_out(getattr(macros, part[2])()) + part[3], readme)
 

@@ -267,10 +267,20 @@ class CapsNetReport(Report):
 
     def larger_than_the_papers(self, study: StudyFindings) -> list[Effect]:
         """The largest detected effects, down to the first set-up that the paper describes."""
-        found = sorted(
-            (e for e in study.tested_effects if e.detected), key=_magnitude, reverse=True
-        )
+        found = [
+            e for e in study.tested_effects if e.detected and e is not self.routing_effect(study)
+        ]
+        found.sort(key=_magnitude, reverse=True)
         return list(takewhile(lambda effect: not _in_the_paper(study, effect), found))
+
+    def not_in_the_paper(self, study: StudyFindings) -> list[Effect]:
+        """The detected effects of set-ups that neither paper nor code has."""
+        return [e for e in study.tested_effects if e.detected and not _in_the_paper(study, e)]
+
+    def routing_effect(self, study: StudyFindings) -> Effect | None:
+        """Of training without self-attention."""
+        alone = (e for e in study.tested_effects if study.changed_axes(e).keys() == {"coupling"})
+        return next(alone, None)
 
     def acting_later(self, study: StudyFindings) -> list[Axis]:
         """The axes that act only after this study stops, and that no other has measured alone."""
@@ -381,7 +391,7 @@ def _axis_effects(study: StudyFindings) -> Iterator[tuple[Axis, Effect]]:
 
 def _in_the_paper(study: StudyFindings, effect: Effect) -> bool:
     """Whether any of its changes is to what the paper says."""
-    levels = study.results.arms[effect.arm].setup.levels
+    levels = study.levels_of(effect)
     changed = study.changed_axes(effect).items()
     return any(axis.paper == levels[name] for name, axis in changed if name in levels)
 
