@@ -140,6 +140,20 @@ def test_the_page_is_short_with_the_published_evidence_and_the_whole_campaign(tm
     assert len(text.split()) < 1_900
 
 
+def test_only_the_routings_early_effect_gives_way_to_that_at_full_length(tmp_path):
+    early = {"coupling=uniform": 0.9, "reconstruction=off": 0.7}
+    fill(
+        tmp_path, study("mnist-ablations"), range(10), ["code", *early], World(2.3, early, **EXACT)
+    )
+    assert re.search(r"ablations.*by \+0.90.*by \+0.70", page_text(report(tmp_path)))
+
+    world = World(0.26, {"reported-uniform": 0.06}, **EXACT)
+    fill(tmp_path, MADE, range(10), ["reported", "reported-uniform"], world)
+    text = page_text(report(tmp_path))
+    assert re.search(r"main idea, changes it by \+0.06.*ablations.*by \+0.70", text)
+    assert "by +0.90" not in text
+
+
 def test_a_verdict_against_table_5_comes_with_its_caveat_and_the_seeds_spread(tmp_path):
     store = fill(tmp_path, MADE, range(10), ["reported"], World(0.26, **EXACT))
     for seed in range(10):

@@ -267,9 +267,8 @@ class CapsNetReport(Report):
 
     def larger_than_the_papers(self, study: StudyFindings) -> list[Effect]:
         """The largest detected effects, down to the first set-up that the paper describes."""
-        found = [
-            e for e in study.tested_effects if e.detected and e is not self.routing_effect(study)
-        ]
+        routing = self.routing_effect(study)
+        found = [e for e in study.tested_effects if e.detected and e is not routing]
         found.sort(key=_magnitude, reverse=True)
         return list(takewhile(lambda effect: not _in_the_paper(study, effect), found))
 
