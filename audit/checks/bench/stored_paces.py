@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -40,20 +41,24 @@ def stored_paces(
             stored[trial.step_id] += [
                 (trial.steps, key, manifest.study.data) for key in trials.values()
             ]
-    paces = {}
-    for arm, job in {job.arm: job for job in jobs}.items():
-        longest = sorted(stored[job.trial.step_id], key=lambda each: -each[0])
+
+    @cache
+    def pace(step_id: str, computation: Computation, gpu: bool) -> Pace | None:
+        longest = sorted(stored[step_id], key=lambda each: -each[0])
         read = ((evidence.record(key), data) for _, key, data in longest)
-        gpu = on_gpu(job.trial.backend)
-        alike = (
-            (f.value, data) for f, data in read if f and _ran_as(f.value, job.computation, gpu)
-        )
-        if found := list(islice(alike, _MOST_READ)):
-            # Where one ran on compiled kernels, so will this.
-            pace = _pace(*min(found, key=lambda each: _ran_on_stock(each[0])))
-            # A machine's first trial also waits for the compiler.
-            paces[arm] = pace._replace(building=min(_pace(*each).building for each in found))
-    return paces
+        alike = ((f.value, data) for f, data in read if f and _ran_as(f.value, computation, gpu))
+        if not (found := list(islice(alike, _MOST_READ))):
+            return None
+        # Where one ran on compiled kernels, so will this.
+        fastest = _pace(*min(found, key=lambda each: _ran_on_stock(each[0])))
+        # A machine's first trial also waits for the compiler.
+        return fastest._replace(building=min(_pace(*each).building for each in found))
+
+    return {
+        arm: own
+        for arm, job in {job.arm: job for job in jobs}.items()
+        if (own := pace(job.trial.step_id, job.computation, on_gpu(job.trial.backend)))
+    }
 
 
 def _ran_as(record: Record, computation: Computation, on_gpu: bool) -> bool:
