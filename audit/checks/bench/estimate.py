@@ -1,6 +1,7 @@
 """The time and disk that a plan will take."""
 
 import heapq
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -17,9 +18,13 @@ from audit.store.benchmark import Efficiency
 from audit.store.end_states import END_STATE_BYTES
 from audit.store.side_files import decoder_tensors
 from audit.store.store import Store
-from implementations.models import MNIST, NETWORKS, Description, closest_network
+from audit.study.trial import Trial
+from implementations.models import MNIST, NETWORKS, Description, closest_network, sized_like
 
 _BENCH_BATCH = 16
+# Each value that a pass holds goes through memory, at about the cost of so many operations in
+# training and in scoring. Fitted to MNIST's network with 10 and with 1,000 classes.
+_OPERATIONS_PER_VALUE = (1_500, 200)
 
 _BENCH, _STORED = "`audit bench`", "the stored trials' own times"
 _GUESS = "a guess; for a measured one, run `audit bench`"
@@ -45,15 +50,41 @@ class WorkerSpeed:
     start_up_seconds: float = 5.0
     networks: Mapping[str, Efficiency] = field(default_factory=dict)
     measured: bool = False
+    augmentation: float = 28_000.0
 
     def seconds(self, job: Job, steps_done: int, images_done: int) -> float:
         """Other networks are scaled from MNIST's by their work, and by how efficiently it runs."""
-        work = job.workload
-        efficiency = self.networks.get(_most_similar_network(job.trial.model), Efficiency())
-        steps = (work.steps - steps_done) * work.work_per_step / step_work(MNIST, _BENCH_BATCH)
-        images = max(0, work.scored_images - images_done) * work.work_per_image
-        training = steps * _BENCH_BATCH / (self.training * efficiency.training)
-        return training + images / inference_work(MNIST) / (self.inference * efficiency.inference)
+        work, trial = job.workload, job.trial
+        similar = _most_similar_network(trial.model)
+        efficiency = self.networks.get(similar, Efficiency())
+        step = work.work_per_step / step_work(MNIST, _BENCH_BATCH) * _BENCH_BATCH
+        step /= self.training * efficiency.training
+        image = (
+            work.work_per_image / inference_work(MNIST) / (self.inference * efficiency.inference)
+        )
+        if trial.dataset == UserImages.name:
+            own, usual = _with_traffic(trial.model), _with_traffic(NETWORKS[similar])
+            step = step * own[0] / usual[0] + _further_augmenting(trial) / self.augmentation
+            image *= own[1] / usual[1]
+        return (work.steps - steps_done) * step + max(0, work.scored_images - images_done) * image
+
+
+@lru_cache
+def _with_traffic(model: Description) -> tuple[float, float]:
+    """How much longer training and scoring take than their operations alone."""
+    training, scoring = (n * sized_like(model).activation_count() for n in _OPERATIONS_PER_VALUE)
+    return (
+        1 + training * _BENCH_BATCH / step_work(model, _BENCH_BATCH),
+        1 + scoring / inference_work(model),
+    )
+
+
+def _further_augmenting(trial: Trial) -> float:
+    """For one step, in MNIST images. The benchmark's steps include one for each example."""
+    if trial.data.get("augmentation") == "none":
+        return 0
+    size = math.prod(trial.model.image_shape) / math.prod(MNIST.image_shape)
+    return trial.batch_size * max(0, size - 1)
 
 
 @dataclass(frozen=True)
@@ -102,6 +133,7 @@ def worker_speed(
         speed.start_up_seconds,
         speed.networks,
         measured=computation.threads == 1,
+        augmentation=benchmark.augmentation * min(1, cores),
     )
 
 
@@ -142,7 +174,7 @@ def estimate(
 
 
 def _unlike_the_benchmark(job: Job) -> str | None:
-    """Time goes by operations only at the sizes that were measured: large images take longer."""
+    """Its scaling is sure only at the sizes that were measured."""
     if job.trial.user_code:
         return _NEW_CODE
     return _NEW_IMAGES if job.trial.dataset == UserImages.name else None
