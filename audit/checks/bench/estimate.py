@@ -4,7 +4,7 @@ import heapq
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from audit.checks.bench.saved import saved_benchmark
 from audit.checks.bench.stored_paces import stored_paces
@@ -20,6 +20,7 @@ from audit.store.side_files import decoder_tensors
 from audit.store.store import Store
 from audit.study.trial import Trial
 from implementations.models import MNIST, NETWORKS, Description, closest_network, sized_like
+from implementations.models.compiled_shapes import serves_stem
 
 _BENCH_BATCH = 16
 # Each value that a pass holds goes through memory, at about the cost of so many operations in
@@ -147,14 +148,11 @@ def estimate(
     end_states = min(END_STATE_BYTES, _COPIES_IN_AN_END_STATE * weights)
     disk_bytes = end_states + sum(_disk_bytes(job, plan) for job in pending)
     paces = stored_paces(list(filter(_unlike_the_benchmark, pending)), store, on_gpu)
-    speeds = {
-        (backend, computation): worker_speed(backend, on_gpu(backend), crowd, computation)
-        for backend, computation in {(job.trial.backend, job.computation) for job in pending}
-    }
+    speed_of = cache(worker_speed)
     workers, job_seconds, bases = [(0.0, "")] * jobs, {}, set()
     for job in pending:
         backend, position = job.trial.backend, plan.states[job.id].position
-        speed = speeds[backend, job.computation]
+        speed = speed_of(backend, on_gpu(backend), crowd, _as_it_will_run(job))
         if pace := paces.get(job.arm):
             sharing = 1 if on_gpu(backend) else crowd * job.computation.threads / usable_cores()
             job_seconds[job.id] = pace.seconds(job, *position) * max(1, sharing)
@@ -171,6 +169,14 @@ def estimate(
     guesses = [basis for basis in (_GUESS, _NEW_CODE, _NEW_IMAGES) if basis in bases]
     basis = guesses[0] if guesses else f"from {' and '.join(sorted(bases))}"
     return Cost(max(workers)[0], disk_bytes, jobs, not guesses, basis, job_seconds)
+
+
+def _as_it_will_run(job: Job) -> Computation:
+    """With a dense decoder, the compiled kernels gain nothing unless they serve the stem."""
+    model = job.trial.model
+    if model.kind == MNIST.kind and model.decoder != "convolutional" and not serves_stem(model):
+        return job.computation.model_copy(update={"kernels": "stock"})
+    return job.computation
 
 
 def _unlike_the_benchmark(job: Job) -> str | None:

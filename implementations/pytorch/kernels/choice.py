@@ -8,7 +8,7 @@ from torch import nn
 
 from implementations.interface import Array
 from implementations.models import Description, EfficientCapsNetDescription
-from implementations.models.base import CapsuleNetwork
+from implementations.models.compiled_shapes import serves_head, serves_routing, serves_stem
 from implementations.pytorch.base import CapsuleModel
 from implementations.pytorch.decoders import ConvolutionalDecoder
 from implementations.pytorch.efficient_capsnet import EfficientCapsNet
@@ -19,9 +19,6 @@ from implementations.pytorch.kernels.compiled_head import CompiledHead
 from implementations.pytorch.kernels.compiled_network import CompiledTorchNetwork
 from implementations.pytorch.kernels.library import load_library
 from implementations.pytorch.network import TorchNetwork
-
-# The floats in the widest vector. Asking it of every processor makes the choice the same on all.
-_LANES = 16
 
 
 def on_stock_kernels(model: CapsuleModel) -> TorchNetwork:
@@ -54,14 +51,14 @@ def with_compiled_parts(network: TorchNetwork, cache: Path) -> TorchNetwork | No
     model, decoder, parts, names = network.model, network.model.decoder, [], []
     if (
         isinstance(model, EfficientCapsNet)
-        and _serves_stem(model.description)
+        and serves_stem(model.description)
         and "activation" not in model.user_parts
     ):
         functions = load_library(cache).functions
-        routes = not model.user_parts and model.description.class_dimension % _LANES == 0
+        routes = not model.user_parts and serves_routing(model.description)
         network.classifier = CompiledClassifier(model, functions, routes)
         parts = ["stem", "routing"] if routes else ["stem"]
-        if decoder and _serves_head(model.description):
+        if decoder and serves_head(model.description):
             optimiser = network.optimiser if network.has_our_optimiser else None
             network.head = CompiledHead(model, optimiser, functions)
             parts.append("head")
@@ -78,19 +75,4 @@ def with_compiled_parts(network: TorchNetwork, cache: Path) -> TorchNetwork | No
 
 
 def _is_served(description: EfficientCapsNetDescription) -> bool:
-    return not description.user_code and _serves_stem(description) and _serves_head(description)
-
-
-def _serves_head(description: CapsuleNetwork) -> bool:
-    widths = description.decoder_widths if description.decoder == "dense" else ()
-    return description.decoder in ("dense", "none") and all(
-        width % _LANES == 0 for width in (description.class_dimension, *widths)
-    )
-
-
-def _serves_stem(description: EfficientCapsNetDescription) -> bool:
-    return (
-        description.normalisation == "batch"
-        and all(conv.kernel == 3 and conv.stride <= 2 for conv in description.stem[1:])
-        and all(conv.maps % _LANES == 0 for conv in description.stem)
-    )
+    return not description.user_code and serves_stem(description) and serves_head(description)
