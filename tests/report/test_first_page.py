@@ -152,6 +152,7 @@ def test_only_the_routings_early_effect_gives_way_to_that_at_full_length(tmp_pat
     text = page_text(report(tmp_path))
     assert re.search(r"main idea, changes it by \+0.06.*ablations.*by \+0.70", text)
     assert "by +0.90" not in text
+    assert "2 of 2 tested changes detectably moved the error: uniform coupling" in text
 
 
 def test_a_verdict_against_table_5_comes_with_its_caveat_and_the_seeds_spread(tmp_path):
@@ -245,10 +246,11 @@ def test_the_conflicts_are_called_negligible_only_if_they_are(tmp_path, stride, 
 @pytest.mark.parametrize(
     ("stride", "words"), [(0, "did not detectably move"), (0.6, "detectably moved")]
 )
-def test_a_single_change_is_not_counted_as_one_of_one(tmp_path, stride, words):
+def test_a_single_change_is_named_and_not_counted(tmp_path, stride, words):
     world = World(effects={"stem_stride=1": stride}, trial_noise=0.02, scores=False)
     fill(tmp_path, study(), range(10), ["code", "stem_stride=1"], world)
-    assert f"The one tested change {words} the error." in page_text(report(tmp_path))
+    named = rf"The one tested change, “[^”]*stride[^”]*”, {words} the error\."
+    assert re.search(named, page_text(report(tmp_path)))
 
 
 def test_studies_at_chance_and_on_other_data_stay_off_the_first_page(tmp_path):
