@@ -145,6 +145,18 @@ class CompiledNetwork(Network, Protocol):
 
 
 @runtime_checkable
+class ManyStepsNetwork(Protocol):
+    """Optional: a network that trains faster when it need not report after every step.
+
+    If all of a backend's compiled networks on a GPU are such, it may say `shares_gpu = True`. That
+    GPU's trials then share a process, where each network is built and used in one thread.
+    """
+
+    def train_steps(self, batches: Batch, learning_rate: float) -> list[float]:
+        """Bit for bit `train_step` on each. The arrays have a first axis of steps."""
+
+
+@runtime_checkable
 class CompilingBackend(Protocol):
     """Optional: a backend that has faster kernels than its framework's for some networks."""
 

@@ -22,6 +22,8 @@ class BackendSpeed(Frozen):
     """For a worker to load its framework and data, compile a network, and store its record."""
     environment: dict[str, str]
     networks: dict[str, Efficiency] = Field(default_factory=dict)
+    jobs: PositiveInt | None = None
+    """The workers. On a GPU, the stock kernels have fewer than the benchmark's."""
 
 
 class Benchmark(Frozen):
@@ -39,7 +41,7 @@ class Benchmark(Frozen):
     stock: dict[str, BackendSpeed] = Field(default_factory=dict)
     """With `--kernels stock`, for each backend that ran on compiled kernels."""
     alone: dict[str, PositiveFloat] = Field(default_factory=dict)
-    """For the same backends: training images a second of one trial with a thread for each job."""
+    """For the same backends: training images a second of one trial on all cores or the GPU."""
 
 
 BENCHMARK = Kind("benchmark", Benchmark)

@@ -27,6 +27,7 @@ from implementations.pytorch.capsnet import CapsNet
 from implementations.pytorch.efficient_capsnet import EfficientCapsNet
 from implementations.pytorch.gpu import takes_gpu
 from implementations.pytorch.kernels import choice
+from implementations.pytorch.kernels.graphed_network import GraphedTorchNetwork
 from implementations.pytorch.network import TorchNetwork
 from implementations.pytorch.user_models import SeededNetwork, UserModel, WithUserParts
 from implementations.pytorch.user_training import UserTrainedNetwork
@@ -46,6 +47,7 @@ _DTYPES = {"float32": torch.float32, "float64": torch.float64}
 @dataclass(frozen=True)
 class TorchBackend:
     device: torch.device
+    shares_gpu = True
 
     def build(
         self,
@@ -53,6 +55,11 @@ class TorchBackend:
         weights: Mapping[str, Array],
         precision: Precision = "float32",
     ) -> Network:
+        return choice.on_stock_kernels(self._model(description, weights, precision))
+
+    def _model(
+        self, description: Description, weights: Mapping[str, Array], precision: Precision
+    ) -> CapsuleModel:
         if type(description) not in MODELS:
             raise NotImplementedError(
                 f"the torch backend cannot build {type(description).__name__}"
@@ -60,7 +67,7 @@ class TorchBackend:
         model = MODELS[type(description)](description, weights=weights)
         # A new model is float32, so float64 weights are whole only if loaded after converting it.
         model.to(self.device, _DTYPES[precision]).load_weights(weights)
-        return choice.on_stock_kernels(model)
+        return model
 
     def build_with_user_code(self, description: Description, seed: int) -> Network:
         return SeededNetwork(self._new_model(description, seed), seed)
@@ -77,11 +84,9 @@ class TorchBackend:
     def build_compiled(
         self, description: Description, weights: Mapping[str, Array], cache: Path
     ) -> CompiledNetwork | None:
-        return (
-            choice.on_compiled_kernels(description, weights, cache)
-            if self.device.type == "cpu"
-            else None
-        )
+        if self.device.type == "cpu":
+            return choice.on_compiled_kernels(description, weights, cache)
+        return GraphedTorchNetwork(self._model(description, weights, "float32"))
 
     def compile_parts(self, network: Network, cache: Path) -> CompiledNetwork | None:
         assert isinstance(network, TorchNetwork)
@@ -122,3 +127,5 @@ def _make_cuda_repeatable() -> None:
     torch.backends.cudnn.deterministic = True
     # Without this, bilinear upsampling's gradient is summed in no fixed order.
     torch.use_deterministic_algorithms(True)
+    # That would also fill every new tensor with NaN, at a kernel each.
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]

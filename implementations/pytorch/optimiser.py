@@ -11,6 +11,8 @@ from implementations.interface import Array
 from implementations.pytorch.weights import TensorPlace, read, write
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-7
+# After this many steps, PyTorch's own corrections for bias are exactly 1.
+_LONG_AFTER_THE_START = 1_000_000
 
 
 class KerasAdam:
@@ -24,11 +26,22 @@ class KerasAdam:
 
     def step(self, learning_rate: float, with_decoder: bool = True) -> None:
         """Update the parameters from their `grad`."""
+        self.steps += 1
+        # Keras adds ε before correcting the second moment's bias, and PyTorch after.
+        epsilon = EPSILON / math.sqrt(1 - BETA2**self.steps)
+        self._update(self.steps - 1, learning_rate, epsilon, with_decoder)
+
+    def step_at(self, rate: Tensor) -> None:
+        """At a `corrected_rate`, and not counted. Nothing else varies, so a graph can hold it."""
+        self._update(_LONG_AFTER_THE_START, rate, EPSILON, with_decoder=True)
+
+    def _update(
+        self, steps_before: int, rate: float | Tensor, epsilon: float, with_decoder: bool
+    ) -> None:
         names = [n for n in self._parameters if with_decoder or not n.startswith("decoder.")]
         parameters, first, second = map(list, zip(*map(self.tensors, names), strict=True))
         gradients = list(map(gradient_of, parameters))
-        counts = parameters[0].new_full((len(parameters),), self.steps, dtype=torch.float32)
-        self.steps += 1
+        counts = parameters[0].new_full((len(parameters),), steps_before, dtype=torch.float32)
         with torch.no_grad():
             adam(
                 parameters,
@@ -41,10 +54,9 @@ class KerasAdam:
                 amsgrad=False,
                 beta1=BETA1,
                 beta2=BETA2,
-                lr=learning_rate,
+                lr=rate,
                 weight_decay=0.0,
-                # Keras adds ε before correcting the second moment's bias, and PyTorch after.
-                eps=EPSILON / math.sqrt(1 - BETA2**self.steps),
+                eps=epsilon,
                 maximize=False,
             )
 
@@ -63,6 +75,11 @@ class KerasAdam:
                 for tensor in _tensors(moments):
                     tensor.zero_()
         self.steps = steps
+
+
+def corrected_rate(learning_rate: float, step: int) -> float:
+    """With both of Adam's corrections for bias in it. The first step is 1."""
+    return learning_rate * math.sqrt(1 - BETA2**step) / (1 - BETA1**step)
 
 
 def gradient_of(parameter: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The guess for a user's images, against what their operations alone would take."""
+"""Estimates for what the benchmark did not run: a user's images, and other crowds on a GPU."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from audit.checks.bench.estimate import estimate
+from audit.checks.bench.estimate import estimate, worker_speed
 from audit.checks.bench.saved import save_benchmark
 from audit.runner.scheduling.planning import RunOptions, make_plan
+from audit.runner.trial.task import Computation
 from audit.runner.trial.workload import inference_work, step_work
 from audit.store.benchmark import BackendSpeed, Benchmark
 from audit.store.store import Store
@@ -20,19 +21,23 @@ FREE = 1e15
 
 
 def benchmark(training=FREE, scoring=FREE, augmentation=FREE):
-    """The stock kernels train at half the rate."""
+    """The stock kernels train at half the rate. On a GPU, they had 4 workers to the others' 16."""
     speed = BackendSpeed(training=training, inference=scoring, start_up_seconds=0, environment={})
+    stock = speed.model_copy(update={"training": training / 2})
     measured = Benchmark(
         jobs=1,
         rounds=1,
         backends={"torch": speed},
-        stock={"torch": speed.model_copy(update={"training": training / 2})},
+        stock={"torch": stock},
         plain_loop=None,
         matmul_gflops={},
         augmentation=augmentation,
         written="",
     )
     save_benchmark(measured, "cpu")
+    on_gpu = {"jobs": 16, "alone": {"torch": training / 4}}
+    on_gpu["stock"] = {"torch": stock.model_copy(update={"jobs": 4})}
+    save_benchmark(measured.model_copy(update=on_gpu), "cuda")
 
 
 def on_images(folder, shape, classes, arm="code"):
@@ -85,3 +90,12 @@ def test_images_too_small_for_the_compiled_stem_take_the_stock_kernels_time(tmp_
     options = on_images(tmp_path, (side, side), 10)
     stock, fastest = (guessed(replace(options, kernels=each))[0] for each in ("stock", "auto"))
     assert stock == pytest.approx(gain * fastest)
+
+
+@pytest.mark.parametrize(
+    ("kernels", "jobs", "each"),
+    [("auto", 1, 400), ("auto", 8, 200), ("auto", 32, 50), ("stock", 1, 200), ("stock", 8, 100)],
+)
+def test_workers_divide_a_gpu_and_none_is_faster_than_one_alone(kernels, jobs, each):
+    benchmark(training=1600)
+    assert worker_speed("torch", True, jobs, Computation(kernels=kernels)).training == each

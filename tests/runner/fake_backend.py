@@ -5,7 +5,8 @@ arm a fault. FAKE_STEP_SECONDS slows it down, so that there is time to interrupt
 
 FAKE_GPUS lists the GPUs that it can use, and FAKE_BUSY_GPU one on which every step fails. With
 FAKE_EXCLUSIVE, only the process that holds a lock on that file can build a network. FAKE_OLD_GPU is
-one beside which no GPU can be used.
+one beside which no GPU can be used. With FAKE_MANY_STEPS it has compiled networks that take many
+steps at once, named after their process.
 """
 
 import fcntl
@@ -15,7 +16,7 @@ from functools import cache
 
 import numpy as np
 
-from implementations.interface import DeviceError, State
+from implementations.interface import Batch, DeviceError, State
 from implementations.unusable_gpu import UnusableGpuError
 
 NAN, RAISES, DIES, NAN_SCORES, LATE_NAN, POISONS, UNWRITTEN = 1, 2, 3, 4, 5, 6, 7
@@ -58,6 +59,8 @@ class FakeNetwork:
         return float("nan") if fault == NAN or late else float(np.square(gap).mean())
 
     def predict(self, images):
+        if FakeNetwork.poisoned:
+            raise RuntimeError("device-side assert triggered")
         time.sleep(self.pause)
         scores = np.clip(self._scores(images), 0, 1)[..., None]
         return scores * np.nan if self.description.reconstruction_weight == NAN_SCORES else scores
@@ -95,6 +98,23 @@ class FakeBackend:
         return {"fake": version, "device": device, "threads": "1"} | on_gpu
 
 
+class ManyStepsNetwork(FakeNetwork):
+    @property
+    def kernels(self):
+        return f"process {os.getpid()}"
+
+    def train_steps(self, batches, learning_rate):
+        steps = map(Batch, batches.images, batches.labels, batches.targets)
+        return [self.train_step(batch, learning_rate) for batch in steps]
+
+
+class SharingBackend(FakeBackend):
+    shares_gpu = True
+
+    def build_compiled(self, description, weights, cache):
+        return ManyStepsNetwork(description, weights)
+
+
 def open_backend(device, threads):
     usable = os.environ.get("FAKE_GPUS", "").split()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(usable)).split(",")
@@ -103,4 +123,4 @@ def open_backend(device, threads):
         raise UnusableGpuError(f"{old} is too old")
     if device == "cuda" and not gpu:
         raise DeviceError("the fake framework finds no CUDA device")
-    return FakeBackend(gpu)
+    return (SharingBackend if os.environ.get("FAKE_MANY_STEPS") else FakeBackend)(gpu)

@@ -146,11 +146,11 @@ def wait_until(condition):
     return value
 
 
-def workers_of(pid):
+def workers_of(pid, module="server"):
     found = []
     for child in psutil.Process(pid).children(recursive=True):
         try:
-            if "audit.runner.workers.server" in child.cmdline():
+            if f"audit.runner.workers.{module}" in child.cmdline():
                 found.append(child)
         except psutil.Error:
             continue

@@ -43,8 +43,10 @@ def put_on_path(monkeypatch, folder, name, script):
     monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
 
 
-def list_two_gpus(monkeypatch, folder, mode="Default"):
-    script = f'case $1 in *uuid) printf "a\\nb\\n";; *) printf "{mode}\\n{mode}\\n";; esac'
+def list_two_gpus(monkeypatch, folder, mode="Default", memory="[N/A]"):
+    answers = {"*uuid": ("a", "b"), "*memory.total": ("143771 MiB", memory), "*": (mode, mode)}
+    cases = "".join(f'{key}) printf "{a}\\n{b}\\n";; ' for key, (a, b) in answers.items())
+    script = f"case $1 in {cases}esac"
     put_on_path(monkeypatch, folder, "nvidia-smi", script)
 
 
@@ -85,6 +87,23 @@ def test_usable_gpus_set_the_worker_count(here, monkeypatch, mode, workers):
     list_two_gpus(monkeypatch, here.folder, mode)
     monkeypatch.setenv("FAKE_GPUS", "a b")
     assert (plan().jobs, plan(device="cpu").jobs) == (workers, 64)
+
+
+@pytest.mark.parametrize(
+    ("mode", "memory", "kernels", "workers"),
+    [
+        ("Default", "143771 MiB", "auto", 32),
+        ("Default", "8192 MiB", "auto", 10),
+        ("Default", "2048 MiB", "auto", 8),
+        ("Default", "143771 MiB", "stock", 8),
+        ("Exclusive_Process", "143771 MiB", "auto", 2),
+    ],
+)
+def test_a_host_takes_as_many_workers_as_fit(here, monkeypatch, mode, memory, kernels, workers):
+    list_two_gpus(monkeypatch, here.folder, mode, memory)
+    monkeypatch.setenv("FAKE_GPUS", "a b")
+    monkeypatch.setenv("FAKE_MANY_STEPS", "1")
+    assert plan(kernels=kernels).jobs == workers
 
 
 def test_workers_are_dealt_out_over_the_visible_gpus(here, monkeypatch, capfd):

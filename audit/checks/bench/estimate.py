@@ -126,10 +126,14 @@ def worker_speed(
     speed = benchmark.backends[backend]
     if computation.kernels == "stock":
         speed = benchmark.stock.get(backend, speed)
-    # Workers that share a GPU take turns on it.
-    share = 1 / max(jobs, benchmark.jobs) if on_gpu else cores / min(benchmark.jobs, usable_cores())
+    measured_on = speed.jobs or benchmark.jobs
+    # Workers divide a GPU between them.
+    share = 1 / max(jobs, measured_on) if on_gpu else cores / min(measured_on, usable_cores())
+    training = speed.training * share
+    if on_gpu and computation.kernels == "auto" and backend in benchmark.alone:
+        training = min(benchmark.alone[backend], speed.training / jobs)
     return WorkerSpeed(
-        speed.training * share,
+        training,
         speed.inference * share,
         speed.start_up_seconds,
         speed.networks,
@@ -152,7 +156,8 @@ def estimate(
     workers, job_seconds, bases = [(0.0, "")] * jobs, {}, set()
     for job in pending:
         backend, position = job.trial.backend, plan.states[job.id].position
-        speed = speed_of(backend, on_gpu(backend), crowd, _as_it_will_run(job))
+        computation = _as_it_will_run(job, on_gpu(backend))
+        speed = speed_of(backend, on_gpu(backend), crowd, computation)
         if pace := paces.get(job.arm):
             sharing = 1 if on_gpu(backend) else crowd * job.computation.threads / usable_cores()
             job_seconds[job.id] = pace.seconds(job, *position) * max(1, sharing)
@@ -171,12 +176,16 @@ def estimate(
     return Cost(max(workers)[0], disk_bytes, jobs, not guesses, basis, job_seconds)
 
 
-def _as_it_will_run(job: Job) -> Computation:
-    """With a dense decoder, the compiled kernels gain nothing unless they serve the stem."""
+def _as_it_will_run(job: Job, on_gpu: bool) -> Computation:
     model = job.trial.model
-    if model.kind == MNIST.kind and model.decoder != "convolutional" and not serves_stem(model):
-        return job.computation.model_copy(update={"kernels": "stock"})
-    return job.computation
+    if on_gpu:
+        stock = bool(job.trial.user_code)
+    else:
+        # With a dense decoder, the compiled kernels gain nothing unless they serve the stem.
+        stock = (
+            model.kind == MNIST.kind and model.decoder != "convolutional" and not serves_stem(model)
+        )
+    return job.computation.model_copy(update={"kernels": "stock"}) if stock else job.computation
 
 
 def _unlike_the_benchmark(job: Job) -> str | None:

@@ -15,12 +15,14 @@ import numpy as np
 from audit import registry
 from audit.data.mnist.dataset import MnistSettings
 from audit.data.registry import DATASETS
+from audit.runner.scheduling.capacity import most_workers
 from audit.runner.scheduling.executors import LocalExecutor
 from audit.runner.scheduling.jobs import Job
 from audit.runner.scheduling.run import train_unstored
 from audit.runner.trial.provenance import timestamp
 from audit.runner.trial.task import Computation
 from audit.runner.trial.workload import inference_work, step_work
+from audit.runner.workers.devices import place
 from audit.runner.workers.hardware import usable_cores
 from audit.runner.workers.process import call_in_child
 from audit.runner.workers.remote_backend import RemoteBackend
@@ -35,6 +37,8 @@ from implementations.randomness import random_stream
 from implementations.registry import is_installed
 
 DEFAULT_STEPS = 500
+# Hosted trials start one after another, and short ones would hardly overlap.
+HOSTED_STEPS = 3_750
 
 # For each of the other networks.
 _SECONDS = 1.0
@@ -42,28 +46,36 @@ _PREDICTED = 256
 
 
 def measure(
-    backends: Sequence[str], device: Device, jobs: int, rounds: int, steps: int
+    backends: Sequence[str], device: Device, jobs: int | None, rounds: int, steps: int | None
 ) -> Benchmark:
     """Rounds interleave the measurements, so that a change in load falls on all of them."""
     fastest: dict[str, list[BackendSpeed]] = defaultdict(list)
     stock: dict[str, list[BackendSpeed]] = defaultdict(list)
     alone: dict[str, list[BackendSpeed]] = defaultdict(list)
     baselines, augmentation = [], []
-    threads = min(jobs, usable_cores())
+    placements = {backend: place(backend, device) for backend in backends}
+    first = placements[backends[0]]
+    workers = jobs or most_workers(first, hosted=first.shared)
+    threads = min(workers, usable_cores())
     for _ in range(rounds):
-        for backend in backends:
-            run = partial(_through_the_runner, backend, device, steps)
-            fastest[backend].append(speed := run(jobs, Computation()))
+        for backend, placement in placements.items():
+            run = partial(_through_the_runner, backend, device)
+            length = steps or (HOSTED_STEPS if placement.shared else DEFAULT_STEPS)
+            fastest[backend].append(speed := run(length, workers, Computation()))
             if kernels_of(speed.environment) != STOCK_KERNELS:
-                stock[backend].append(run(jobs, Computation(kernels="stock")))
+                fewer = jobs or min(workers, most_workers(placement))
+                stock[backend].append(
+                    run(steps or DEFAULT_STEPS, fewer, Computation(kernels="stock"))
+                )
                 if threads > 1:
-                    alone[backend].append(run(1, Computation(threads=threads)))
+                    computation = Computation(threads=1 if placement.gpus else threads)
+                    alone[backend].append(run(length, 1, computation))
         if is_installed("torch"):
             baselines.append(_baselines())
         augmentation.append(_augmentation_rate())
     matmuls = [baseline["matmul_gflops"] for baseline in baselines]
     return Benchmark(
-        jobs=jobs,
+        jobs=workers,
         rounds=rounds,
         backends={name: _typical(runs, name, device, "auto") for name, runs in fastest.items()},
         stock={name: _typical(runs, name, device, "stock") for name, runs in stock.items()},
@@ -83,6 +95,7 @@ def _typical(
         inference=median(speed.inference for speed in measured),
         start_up_seconds=median(speed.start_up_seconds for speed in measured),
         environment=measured[0].environment,
+        jobs=measured[0].jobs,
         networks=_efficiencies(backend, device, kernels),
     )
 
@@ -104,6 +117,7 @@ def _through_the_runner(
         inference=sum(study.data.test_size / p.evaluation_seconds for p in spent),
         start_up_seconds=elapsed - max(p.training_seconds + p.evaluation_seconds for p in spent),
         environment=spent[0].environments[0],
+        jobs=jobs,
     )
 
 

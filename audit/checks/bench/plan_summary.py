@@ -9,7 +9,7 @@ from audit.checks.bench.estimate import estimate
 from audit.runner.scheduling.capacity import capacity_for
 from audit.runner.scheduling.planning import RunOptions, make_plan
 from audit.runner.workers.devices import Placement, place
-from audit.runner.workers.hardware import listed_gpus
+from audit.runner.workers.hardware import is_exclusive, listed_gpus
 from audit.store.store import Store
 
 if TYPE_CHECKING:
@@ -72,7 +72,8 @@ def summarise_plan(options: RunOptions) -> PlanSummary:
     def placement_of(backend: str) -> Placement:
         # One may plan for a GPU on a machine that has none.
         if options.device == "cuda":
-            return Placement("cuda", tuple(listed_gpus()))
+            shared = backend == "torch" and not is_exclusive()
+            return Placement("cuda", tuple(listed_gpus()), shared=shared)
         return place(backend, options.device if local else "cpu")
 
     jobs, crowding = capacity_for(pending, options.jobs, placement_of)

@@ -41,7 +41,10 @@ def ratios(benchmark: Benchmark) -> list[Ratio]:
         for task in ("training", "inference")
     ]
     for name, rate in benchmark.alone.items():
-        rates[alone := f"{name} training, one trial on all cores"] = rate
+        on_gpu = benchmark.backends[name].environment.get("device") == "cuda"
+        rates[alone := f"{name} training, one trial on {'the GPU' if on_gpu else 'all cores'}"] = (
+            rate
+        )
         pairs.append((alone, f"{name} training"))
     return [
         Ratio(measure, rates[measure], rates[measure] / rates[to], to)

@@ -35,10 +35,12 @@ def worker_bytes(model: Description, batch_size: int) -> int:
     return max(WORKER_BYTES, _BASE_BYTES + needed)
 
 
-def most_workers(placement: Placement, threads: int = 1, each: int = WORKER_BYTES) -> int:
+def most_workers(
+    placement: Placement, threads: int = 1, each: int = WORKER_BYTES, *, hosted: bool = False
+) -> int:
     workers = min(usable_cores() // threads, usable_memory() // each)
     if placement.gpus:
-        workers = min(workers, workers_per_gpu() * len(placement.gpus))
+        workers = min(workers, workers_per_gpu(hosted, each) * len(placement.gpus))
     return max(1, workers)
 
 
@@ -53,12 +55,14 @@ def capacity_for(
     shapes = {(job.trial.model, job.trial.batch_size): job for job in reversed(jobs)}
     largest = max(shapes, key=lambda shape: worker_bytes(*shape))
     each, memory = worker_bytes(*largest), usable_memory()
-    workers = asked or most_workers(placement, threads, each)
+    on_gpus = [job for job in jobs if placement_of(job.trial.backend).gpus]
+    hosted = all(placement_of(j.trial.backend).hosts(j.trial, j.computation) for j in on_gpus)
+    workers = asked or most_workers(placement, threads, each, hosted=hosted)
     if each == WORKER_BYTES:
         return Capacity(workers)
     need = f"{shapes[largest].label} may need {each / 1e9:.1f} GB of the {memory / 1e9:.1f} here"
     if (at_once := min(workers, len(jobs))) * each > memory:
         return Capacity(workers, f"{need}, so {at_once} at once may run out of memory")
-    if not asked and workers < most_workers(placement, threads):
+    if not asked and workers < most_workers(placement, threads, hosted=hosted):
         return Capacity(workers, f"{need}, so trials run {workers} at once")
     return Capacity(workers)

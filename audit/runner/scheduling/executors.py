@@ -9,6 +9,7 @@ from audit.runner.scheduling.jobs import Job
 from audit.runner.scheduling.progress import RunProgress
 from audit.runner.trial.task import Advance, Task
 from audit.runner.workers.devices import place
+from audit.runner.workers.gpu_hosts import GpuHosts
 from audit.runner.workers.slot import LocalSlot, OnProgress
 from implementations.interface import Device
 
@@ -39,7 +40,8 @@ class Executor(Protocol):
 
     def open_slot(self, index: int) -> Slot: ...
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """It may be prepared again."""
 
 
 class LocalExecutor:
@@ -47,6 +49,7 @@ class LocalExecutor:
         """By default, as many workers as the cores, the memory and any GPUs allow."""
         self._asked = workers
         self._placement_of = cache(partial(place, asked=device))
+        self._hosts = GpuHosts()
 
     def prepare(self, jobs: Sequence[Job], progress: RunProgress) -> None:
         self._say = progress.say_once
@@ -61,7 +64,7 @@ class LocalExecutor:
         return self._workers
 
     def open_slot(self, index: int) -> Slot:
-        return LocalSlot(self._placement_of, index, self._say)
+        return LocalSlot(self._placement_of, index, self._say, self._hosts)
 
     def close(self) -> None:
-        """Its slots hold all that there is to close."""
+        self._hosts.close()

@@ -109,7 +109,7 @@ def train_unstored(
 ) -> list[tuple[Record, Arrays | None]]:
     """Train jobs for their records and any scores, as replays and benchmarks do. Stores nothing."""
     progress = RunProgress(jobs, dict.fromkeys((job.id for job in jobs), START))
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(executor):
         evidence, seconds = Evidence([Path(folder)]), DEFAULT_CHECKPOINT_SECONDS
         runner = JobRunner(evidence.stores[0], data_dir, seconds, progress, threading.Event())
         executor.prepare(jobs, progress)

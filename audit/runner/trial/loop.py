@@ -1,4 +1,4 @@
-"""The one training loop. It can be left after any step or scored chunk, and resumed exactly."""
+"""The one training loop. It can be left between steps or scored chunks, and resumed exactly."""
 
 import itertools
 import math
@@ -16,6 +16,7 @@ from audit.runner.trial.loss_curve import LossCurve
 from audit.runner.trial.provenance import timestamp
 from audit.runner.trial.scoring import score_view
 from audit.runner.trial.snapshots import Snapshots
+from audit.runner.trial.stepping import train_on
 from audit.runner.trial.task import Computation, Reading
 from audit.store.archives import Arrays, pack, unpack
 from audit.store.checkpoint import CHECKPOINT, Checkpoint, Scoring
@@ -188,12 +189,13 @@ class TrialLoop:
             epoch, first = divmod(self.curve.steps, trial.steps_per_epoch)
             rate = self._rate(epoch)
             batches = self._pipeline.batches(trial.seed, epoch, trial.batch_size, first)
-            for batch in itertools.islice(batches, stop - self.curve.steps):
-                loss = self._network.train_step(batch, rate)
+            wanted = itertools.islice(batches, stop - self.curve.steps)
+            for losses in train_on(self._network, wanted, rate):
                 self._training_seconds += time.perf_counter() - started
-                if not math.isfinite(loss):
-                    raise _DivergedError
-                self.curve.add(loss)
+                for loss in losses:
+                    if not math.isfinite(loss):
+                        raise _DivergedError
+                    self.curve.add(loss)
                 yield
                 started = time.perf_counter()
 

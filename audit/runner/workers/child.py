@@ -1,6 +1,8 @@
 """A child process's end of its pipes. Run as a module, it answers one `call_in_child`."""
 
 import os
+import queue
+import threading
 import traceback
 from pathlib import Path
 from pkgutil import resolve_name
@@ -20,6 +22,31 @@ def take_pipes() -> tuple[IO[bytes], IO[bytes]]:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     return pipes
+
+
+def listen_to_driver() -> tuple[queue.SimpleQueue[Message], IO[bytes]]:
+    """Its requests, and where the replies go. The process ends when the driver lets go of it."""
+    incoming, replies = take_pipes()
+    requests = queue.SimpleQueue[Message]()
+
+    def listen() -> None:
+        try:
+            while True:
+                requests.put(receive(incoming))
+        finally:
+            # The driver has closed the pipe or died: nobody is left to take a result.
+            os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
+    return requests, replies
+
+
+def answer(operations: object, request: Message, replies: IO[bytes]) -> None:
+    try:
+        result = getattr(operations, request["operation"])(**request["arguments"])
+        send(replies, {"result": result})
+    except Exception as error:
+        send(replies, error_message(error))
 
 
 def error_message(error: Exception) -> Message:

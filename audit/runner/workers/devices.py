@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import compress
 
 from audit.errors import InputError
-from audit.runner.workers.hardware import listed_gpus, usable_cores
+from audit.runner.trial.task import Computation
+from audit.runner.workers.hardware import is_exclusive, listed_gpus, usable_cores
 from audit.runner.workers.process import GpuRefusedError, WorkerError, WorkerProcess, headline
+from audit.study.trial import Trial
 from implementations.interface import Device
 
 
@@ -20,6 +21,12 @@ class Placement:
     why: str | None = None
     fell_back: bool = False
     """Whether a GPU was passed over, which every verb tells the user."""
+    shared: bool = False
+    """Whether a GPU's trials can train in one process, its host."""
+
+    def hosts(self, trial: Trial, computation: Computation) -> bool:
+        """A user's code may do anything, so it has a process to itself."""
+        return self.shared and computation.kernels == "auto" and not trial.user_code
 
     def gpu(self, worker: int) -> str | None:
         return self.gpus[worker % len(self.gpus)] if self.gpus else None
@@ -54,41 +61,50 @@ def place_and_keep(
     if asked == "cpu" or not ((gpus := tuple(listed_gpus())) or asked == "cuda"):
         return Placement(asked), None
     try:
-        worker, used = _ask_for_gpu(backend, None, threads)
+        worker, used, shares = _ask_for_gpu(backend, None, threads)
     except (InputError, WorkerError) as error:
         # One bad card can spoil all that are visible beside it.
         found_one = isinstance(error, GpuRefusedError | WorkerError)
         if found_one and len(gpus) > 1 and (usable := _usable_alone(backend, gpus)):
             why = f"it can use {len(usable)} of {len(gpus)} GPUs: {headline(error)}"
-            return Placement("cuda", usable, why, fell_back=True), None
+            return Placement(
+                "cuda", tuple(usable), why, fell_back=True, shared=all(usable.values())
+            ), None
         if asked == "auto":
             return without_gpu(error), None
         raise
     if asked == "cuda":
-        return Placement("cuda", gpus), worker
+        return Placement("cuda", gpus, shared=shares and bool(gpus)), worker
     if used == "cpu":
         worker.close()
         return Placement("cpu", why="it does not use the GPU", fell_back=True), None
-    return Placement("cuda", gpus, why="it finds a GPU"), worker
+    return Placement("cuda", gpus, why="it finds a GPU", shared=shares), worker
 
 
-def _ask_for_gpu(backend: str, gpu: str | None, threads: int) -> tuple[WorkerProcess, str | None]:
-    """A new worker, and the device that it took."""
+def _ask_for_gpu(
+    backend: str, gpu: str | None, threads: int
+) -> tuple[WorkerProcess, str | None, bool]:
+    """A new worker, the device that it took, and whether its trials can have a host there."""
     worker = WorkerProcess(backend, "cuda", gpu, threads)
     try:
-        return worker, worker.call("environment", {}).get("device")
+        used = worker.call("environment", {}).get("device")
+        # In exclusive mode, a host would keep a user's code off the GPU.
+        return worker, used, worker.call("shares_gpu", {}) and not is_exclusive()
     except BaseException:
         worker.close()
         raise
 
 
-def _usable_alone(backend: str, gpus: tuple[str, ...]) -> tuple[str, ...]:
-    def is_usable(gpu: str) -> bool:
+def _usable_alone(backend: str, gpus: tuple[str, ...]) -> dict[str, bool]:
+    """With whether each can be shared."""
+
+    def ask(gpu: str) -> dict[str, bool]:
         try:
-            _ask_for_gpu(backend, gpu, 1)[0].close()
+            worker, _, shares = _ask_for_gpu(backend, gpu, 1)
         except (InputError, WorkerError):
-            return False
-        return True
+            return {}
+        worker.close()
+        return {gpu: shares}
 
     with ThreadPoolExecutor(usable_cores()) as pool:
-        return tuple(compress(gpus, pool.map(is_usable, gpus)))
+        return {gpu: shares for each in pool.map(ask, gpus) for gpu, shares in each.items()}

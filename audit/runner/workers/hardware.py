@@ -10,6 +10,7 @@ from audit.runner.workers import cgroups
 
 # One network is too small to fill a GPU.
 _WORKERS_PER_GPU = 4
+_MOST_HOSTED_PER_GPU = 16
 
 
 def usable_cores() -> int:
@@ -51,10 +52,18 @@ def _visible(chosen: str, installed: int | None) -> list[str]:
     return gpus
 
 
-def workers_per_gpu() -> int:
+def is_exclusive() -> bool:
     """A GPU in exclusive mode admits one process."""
-    exclusive = any(mode.startswith("Exclusive") for mode in _of_each_gpu("compute_mode"))
-    return 1 if exclusive else _WORKERS_PER_GPU
+    return any(mode.startswith("Exclusive") for mode in _of_each_gpu("compute_mode"))
+
+
+def workers_per_gpu(hosted: bool, each: int) -> int:
+    """A host has more, as far as the smallest card has `each` bytes for them."""
+    if not hosted:
+        return 1 if is_exclusive() else _WORKERS_PER_GPU
+    mebibytes = [int(word) for word in _of_each_gpu("memory.total") if word.isdecimal()]
+    fitting = min(mebibytes, default=0) * 2**20 // each
+    return max(_WORKERS_PER_GPU, min(_MOST_HOSTED_PER_GPU, fitting))
 
 
 def _of_each_gpu(field: str) -> list[str]:

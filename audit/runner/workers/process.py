@@ -10,6 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from socket import socket
 from typing import IO, Any, cast
 
 from audit.errors import AuditError, InputError, unknown_name
@@ -99,7 +100,13 @@ def _refuse_windows() -> None:
 class ChildProcess:
     """`python -m COMMAND`, which answers one request at a time. `name` is for messages."""
 
-    def __init__(self, name: str, command: Sequence[str], environment: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        links: Sequence[int] = (),
+    ) -> None:
         self._name = name
         self.process = subprocess.Popen(
             # -P: a user's own `audit` or `protocols` folder must not shadow the package.
@@ -108,6 +115,7 @@ class ChildProcess:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             env={**environment, **_search_path()},
+            pass_fds=links,
             # Ctrl-C goes to the driver alone, which then asks for a checkpoint.
             process_group=0,
         )
@@ -187,13 +195,21 @@ class WorkerProcess:
         gpu: str | None = None,
         threads: int = 1,
         on_fallback: Callable[[str], None] = lambda reason: None,
+        *,
+        module: str = "server",
+        link: socket | None = None,
     ) -> None:
-        """With "auto", a process that cannot use the GPU that it finds gives way to a CPU's."""
+        """With "auto", a process that cannot use the GPU that it finds gives way to a CPU's.
+
+        `link` is a socket that the process inherits, and is told the number of.
+        """
         _refuse_windows()
         self.backend = backend
         self.threads = threads
+        self.is_hosted = link is not None
         self._on_fallback = on_fallback
         self._ending = False
+        self._module, self._links = module, [link.fileno()] if link else []
         self._start(device, gpu)
 
     def _start(self, device: Device, gpu: str | None = None) -> None:
@@ -206,8 +222,9 @@ class WorkerProcess:
         environment |= dict.fromkeys(_FRAMEWORK_THREADS, str(self.threads))
         if device == "cpu" or gpu is not None:
             environment["CUDA_VISIBLE_DEVICES"] = gpu or ""
-        command = ["audit.runner.workers.server", self.backend, device, str(self.threads)]
-        self._child = ChildProcess(f"the {self.backend} worker", command, environment)
+        command = [f"audit.runner.workers.{self._module}", self.backend, device]
+        command += map(str, [self.threads, *self._links])
+        self._child = ChildProcess(f"the {self.backend} worker", command, environment, self._links)
 
     def call(self, operation: str, arguments: Message, on_progress: _OnProgress = None) -> Any:
         try:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import cache
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from audit.runner.trial.building import Built
 from audit.runner.workers.devices import Placement, place_and_keep, without_gpu
@@ -93,7 +93,7 @@ class RemoteBackend:
         handle = next(self._handles)
         return {
             "handle": handle,
-            "release": handle - self.KEPT_NETWORKS,
+            "kept": list(range(handle + 1 - self.KEPT_NETWORKS, handle)),
             "description": asdict(listed(description)),
             "weights": dict(weights),
         }
@@ -112,10 +112,16 @@ class RemoteBackend:
         self.close()
 
 
+class _Callee(Protocol):
+    """A process that serves `NetworkOperations`."""
+
+    def call(self, operation: str, arguments: Message) -> Any: ...
+
+
 class RemoteNetwork:
     """A `Network`."""
 
-    def __init__(self, worker: WorkerProcess, handle: int) -> None:
+    def __init__(self, worker: _Callee, handle: int) -> None:
         self._worker = worker
         self._handle = handle
 

@@ -1,14 +1,20 @@
 """A place for one worker process, which tells a trial's failure from its own."""
 
+from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 from audit.errors import AuditError, InputError
 from audit.runner.trial.task import Advance, Reading, Task
 from audit.runner.workers.devices import Placement, without_gpu
+from audit.runner.workers.gpu_hosts import GpuHosts
 from audit.runner.workers.process import WorkerError, WorkerLostError, WorkerProcess, headline
 
 OnProgress = Callable[[Reading], None]
+
+# One trial can break a host for all. So a trial's last attempt is in a process of its own.
+_HOSTED_ATTEMPTS = 2
 
 
 class BrokenWorkerError(AuditError):
@@ -31,11 +37,14 @@ class LocalSlot:
         placement_of: Callable[[str], Placement],
         index: int = 0,
         say: Callable[[str], None] = lambda _: None,
+        hosts: GpuHosts | None = None,
     ) -> None:
         self.device_line: str | None = None
         self._placement_of = placement_of
         self._index = index
         self._say = say
+        self._hosts = hosts
+        self._failed_in_host = Counter[str]()
         self._worker: WorkerProcess | None = None
         self._users_files: set[str] = set()
         self._stopping = False
@@ -60,13 +69,15 @@ class LocalSlot:
             return
         # A CUDA error outlasts the trial that caused it, so only a new process shows the cause.
         self.close()
-        if problem := self._self_test(task):
+        if hosted := bool(self._hosts_for(task)):
+            self._failed_in_host[task.trial.id] += 1
+        elif problem := self._self_test(task):
             backend = task.trial.backend
             self._broken.add(backend)
             gpu = self._placement_of(backend).gpu(self._index)
             name = f"{backend} worker {self._index + 1}{f' on GPU {gpu}' if gpu else ''}"
             raise BrokenWorkerError(name, problem)
-        if lived:
+        if lived or hosted:
             message = f"the {task.trial.backend} worker broke and was replaced ({headline(error)})"
             raise WorkerLostError(message, getattr(error, "log_tail", ""))
 
@@ -87,7 +98,7 @@ class LocalSlot:
     ) -> Any:
         try:
             self._keep_code_apart(task)
-            worker = self._worker_for(task.trial.backend, task.computation.threads)
+            worker = self._worker_for(task)
             request = {"task": task.model_dump(mode="json"), **arguments}
             return worker.call(operation, request, on_progress)
         except WorkerLostError:
@@ -101,18 +112,30 @@ class LocalSlot:
             self.close()
         self._users_files = files
 
-    def _worker_for(self, backend: str, threads: int) -> WorkerProcess:
-        if not self._worker or (self._worker.backend, self._worker.threads) != (backend, threads):
+    def _hosts_for(self, task: Task) -> GpuHosts | None:
+        trial = task.trial
+        if not self._placement_of(trial.backend).hosts(trial, task.computation):
+            return None
+        return self._hosts if self._failed_in_host[trial.id] < _HOSTED_ATTEMPTS else None
+
+    def _worker_for(self, task: Task) -> WorkerProcess:
+        backend, threads = task.trial.backend, task.computation.threads
+        placement = self._placement_of(backend)
+        hosts, old = self._hosts_for(task), self._worker
+        if not old or (old.backend, old.threads, old.is_hosted) != (backend, threads, bool(hosts)):
             self.close()
-            placement = self._placement_of(backend)
             gpu = placement.gpu(self._index)
             reasons: list[str] = []
-            self._worker = WorkerProcess(backend, placement.device, gpu, threads, reasons.append)
+            with hosts.link(backend, gpu) if hosts and gpu else nullcontext() as link:
+                self._worker = WorkerProcess(
+                    backend, placement.device, gpu, threads, reasons.append, link=link
+                )
             environment = self._worker.call("environment", {})
             placement = without_gpu(reasons[0]) if reasons else placement
             self.device_line = placement.line(backend, environment)
             self._say(self.device_line)
-        return self._worker
+            return self._worker
+        return old
 
     def ask_to_stop(self) -> None:
         self._stopping = True

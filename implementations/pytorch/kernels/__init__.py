@@ -5,5 +5,7 @@
 stock      PyTorch's own operations, with `onednn` for dense layers and `folding` for inference
 compiled   the C in `c/`, which `library` builds, `trial_load` tries and `compiled_network` drives
 
+On a GPU, `graphed_network` records a step of the stock operations, and replays it.
+
 docs/performance.md gives their speed, and `audit crosscheck` their accuracy.
 """

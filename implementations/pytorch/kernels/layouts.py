@@ -1,6 +1,5 @@
 """A model as the C kernels see it: structures of pointers, field for field as `c/` has them."""
 
-import math
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, Structure, c_float, c_int, c_size_t, c_void_p
 from typing import Self
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from implementations.models.base import CapsuleNetwork
 from implementations.pytorch.efficient_capsnet import LEAKY_SLOPE, EfficientCapsNet
-from implementations.pytorch.optimiser import BETA1, BETA2, EPSILON, KerasAdam
+from implementations.pytorch.optimiser import BETA1, BETA2, EPSILON, KerasAdam, corrected_rate
 
 Placing = Callable[[Tensor], "Parameter"]
 
@@ -45,8 +44,7 @@ class AdamStep(Structure):
 
     @classmethod
     def of(cls, learning_rate: float, step: int) -> Self:
-        rate = learning_rate * math.sqrt(1 - BETA2**step) / (1 - BETA1**step)
-        return cls(rate, 1 - BETA1, 1 - BETA2, EPSILON)
+        return cls(corrected_rate(learning_rate, step), 1 - BETA1, 1 - BETA2, EPSILON)
 
 
 class Parameter(Structure):
