@@ -148,8 +148,8 @@ class CompiledNetwork(Network, Protocol):
 class ManyStepsNetwork(Protocol):
     """Optional: a network that trains faster when it need not report after every step.
 
-    If all of a backend's compiled networks on a GPU are such, it may say `shares_gpu = True`. That
-    GPU's trials then share a process, where each network is built and used in one thread.
+    A backend may say `shares_gpu = True` if, on a GPU, `build_compiled` gives such a network for
+    every shipped description. A GPU's trials then share a process, each in a thread of its own.
     """
 
     def train_steps(self, batches: Batch, learning_rate: float) -> list[float]:

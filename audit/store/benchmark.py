@@ -23,11 +23,12 @@ class BackendSpeed(Frozen):
     environment: dict[str, str]
     networks: dict[str, Efficiency] = Field(default_factory=dict)
     jobs: PositiveInt | None = None
-    """The workers. On a GPU, the stock kernels have fewer than the benchmark's."""
+    """The workers, which differ between devices, and on a GPU between kernels."""
 
 
 class Benchmark(Frozen):
     jobs: PositiveInt
+    """The first backend's workers, and those of any speed that gives none."""
     rounds: PositiveInt
     """Each figure is the median over this many."""
     backends: dict[str, BackendSpeed]

@@ -46,14 +46,36 @@ def test_a_killed_host_is_replaced(work, undisturbed):
     assert work.results() == undisturbed.results()
 
 
-def test_sigterm_to_the_host_too_loses_nothing(work, undisturbed):
+def test_the_host_outlasts_the_sigterm_that_a_batch_scheduler_sends_to_all(work):
     process, host = start_training(work)
-    for target in (host, *workers_of(process.pid), process):
-        target.terminate()
-    assert "trying again" not in finish(process, 130).stderr
+    host.terminate()
+    assert "trying again" not in finish(process).stderr
+    assert len(places(work)) == 1
     assert has_ended(host)
+
+
+def test_a_host_that_dies_as_the_run_stops_fails_no_trial(work, undisturbed):
+    process, host = start_training(work)
+    host.suspend()
+    process.send_signal(signal.SIGINT)
+    assert any("saving checkpoints" in line for line in process.stderr)
+    host.kill()
+    finish(process, 130)
+    assert not work.files("failures/*")
     assert "resuming at step" in work.run().stderr
     assert work.results() == undisturbed.results()
+
+
+def test_a_second_interrupt_ends_a_run_whose_host_is_stuck(work):
+    # The host's check of the GPU takes this long.
+    process = work.start_run(environment=ONE_GPU | {"FAKE_STEP_SECONDS": "1000"})
+    (host,) = wait_until(lambda: workers_of(process.pid, "gpu_host"))
+    process.send_signal(signal.SIGINT)
+    assert any("saving checkpoints" in line for line in process.stderr)
+    process.send_signal(signal.SIGINT)
+    finish(process, 130)
+    assert has_ended(host)
+    assert not work.files("failures/*")
 
 
 def test_a_killed_driver_leaves_no_host(work):

@@ -54,16 +54,16 @@ def measure(
     alone: dict[str, list[BackendSpeed]] = defaultdict(list)
     baselines, augmentation = [], []
     placements = {backend: place(backend, device) for backend in backends}
-    first = placements[backends[0]]
-    workers = jobs or most_workers(first, hosted=first.shared)
-    threads = min(workers, usable_cores())
+    workers_of = {name: jobs or most_workers(p, hosted=p.shared) for name, p in placements.items()}
     for _ in range(rounds):
         for backend, placement in placements.items():
             run = partial(_through_the_runner, backend, device)
+            workers = workers_of[backend]
+            threads = min(workers, usable_cores())
             length = steps or (HOSTED_STEPS if placement.shared else DEFAULT_STEPS)
             fastest[backend].append(speed := run(length, workers, Computation()))
             if kernels_of(speed.environment) != STOCK_KERNELS:
-                fewer = jobs or min(workers, most_workers(placement))
+                fewer = jobs or most_workers(placement)
                 stock[backend].append(
                     run(steps or DEFAULT_STEPS, fewer, Computation(kernels="stock"))
                 )
@@ -75,7 +75,7 @@ def measure(
         augmentation.append(_augmentation_rate())
     matmuls = [baseline["matmul_gflops"] for baseline in baselines]
     return Benchmark(
-        jobs=workers,
+        jobs=workers_of[backends[0]],
         rounds=rounds,
         backends={name: _typical(runs, name, device, "auto") for name, runs in fastest.items()},
         stock={name: _typical(runs, name, device, "stock") for name, runs in stock.items()},

@@ -13,17 +13,22 @@ class GpuHosts:
 
     def __init__(self) -> None:
         self._hosts: dict[tuple[str, str], _Host] = {}
-        self._lock = threading.Lock()
+        self._locks: dict[tuple[str, str], threading.Lock] = {}
 
     def link(self, backend: str, gpu: str) -> socket:
         """For a new worker to inherit."""
-        with self._lock:
+        with self._locks.setdefault((backend, gpu), threading.Lock()):
             if host := self._hosts.get((backend, gpu)):
                 with contextlib.suppress(InputError, WorkerError, OSError):
                     return host.link()
                 host.close()
             host = self._hosts[backend, gpu] = _Host(backend, gpu)
             return host.link()
+
+    def kill(self) -> None:
+        """From any thread."""
+        for host in list(self._hosts.values()):
+            host.process.kill()
 
     def close(self) -> None:
         while self._hosts:
@@ -34,16 +39,16 @@ class _Host:
     def __init__(self, backend: str, gpu: str) -> None:
         self._link, its_end = socketpair()
         with its_end:
-            self._process = WorkerProcess(backend, "cuda", gpu, module="gpu_host", link=its_end)
+            self.process = WorkerProcess(backend, "cuda", gpu, module="gpu_host", link=its_end)
 
     def link(self) -> socket:
-        self._process.call("check", {})
+        self.process.call("check", {})
         workers_end, its_end = socketpair()
         with its_end:
             send_fds(self._link, [b"."], [its_end.fileno()])
-        self._process.call("admit", {})
+        self.process.call("admit", {})
         return workers_end
 
     def close(self) -> None:
         self._link.close()
-        self._process.close()
+        self.process.close()

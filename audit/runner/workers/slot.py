@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from contextlib import nullcontext
+from socket import socket
 from typing import Any
 
 from audit.errors import AuditError, InputError
@@ -44,6 +45,7 @@ class LocalSlot:
         self._index = index
         self._say = say
         self._hosts = hosts
+        self._awaited: GpuHosts | None = None
         self._failed_in_host = Counter[str]()
         self._worker: WorkerProcess | None = None
         self._users_files: set[str] = set()
@@ -57,10 +59,21 @@ class LocalSlot:
                 "advance", task, lambda at: on_progress(Reading(*at)), checkpoint=checkpoint
             )
         except (InputError, WorkerError) as error:
-            if task.trial.backend not in self._broken:
+            if self._hosts_for(task):
+                self._suspect_the_host(task, error)
+            elif task.trial.backend not in self._broken:
                 self._find_fault(task, error)
             raise
+        del self._failed_in_host[task.trial.id]
         return Advance.from_message(reply)
+
+    def _suspect_the_host(self, task: Task, error: InputError | WorkerError) -> None:
+        """Returns if it is sound. If no worker can train here, the last attempt finds that out."""
+        if self._worker and not self._self_test(task) and not self._stopping:
+            return
+        self.close()
+        self._failed_in_host[task.trial.id] += 1
+        raise _replaced(task, error)
 
     def _find_fault(self, task: Task, error: InputError | WorkerError) -> None:
         """Returns if `error` can stand as it is."""
@@ -69,17 +82,14 @@ class LocalSlot:
             return
         # A CUDA error outlasts the trial that caused it, so only a new process shows the cause.
         self.close()
-        if hosted := bool(self._hosts_for(task)):
-            self._failed_in_host[task.trial.id] += 1
-        elif problem := self._self_test(task):
+        if problem := self._self_test(task):
             backend = task.trial.backend
             self._broken.add(backend)
             gpu = self._placement_of(backend).gpu(self._index)
             name = f"{backend} worker {self._index + 1}{f' on GPU {gpu}' if gpu else ''}"
             raise BrokenWorkerError(name, problem)
-        if lived or hosted:
-            message = f"the {task.trial.backend} worker broke and was replaced ({headline(error)})"
-            raise WorkerLostError(message, getattr(error, "log_tail", ""))
+        if lived:
+            raise _replaced(task, error)
 
     def _self_test(self, task: Task) -> InputError | WorkerError | None:
         try:
@@ -126,7 +136,7 @@ class LocalSlot:
             self.close()
             gpu = placement.gpu(self._index)
             reasons: list[str] = []
-            with hosts.link(backend, gpu) if hosts and gpu else nullcontext() as link:
+            with self._link(hosts, backend, gpu) if hosts and gpu else nullcontext() as link:
                 self._worker = WorkerProcess(
                     backend, placement.device, gpu, threads, reasons.append, link=link
                 )
@@ -137,6 +147,14 @@ class LocalSlot:
             return self._worker
         return old
 
+    def _link(self, hosts: GpuHosts, backend: str, gpu: str) -> socket:
+        """`kill` can end the wait, which a hung GPU would make endless."""
+        self._awaited = hosts
+        try:
+            return hosts.link(backend, gpu)
+        finally:
+            self._awaited = None
+
     def ask_to_stop(self) -> None:
         self._stopping = True
         if worker := self._worker:
@@ -146,8 +164,15 @@ class LocalSlot:
         self._stopping = True
         if worker := self._worker:
             worker.kill()
+        elif hosts := self._awaited:
+            hosts.kill()
 
     def close(self) -> None:
         worker, self._worker = self._worker, None
         if worker:
             worker.close()
+
+
+def _replaced(task: Task, error: Exception) -> WorkerLostError:
+    message = f"the {task.trial.backend} worker broke and was replaced ({headline(error)})"
+    return WorkerLostError(message, getattr(error, "log_tail", ""))
