@@ -119,6 +119,10 @@ class CapsuleNetwork(ABC):
         for code in self.user_code.values():
             raise NotImplementedError(f"{code} is run only by `build_with_user_code`")
 
+    def check_labels(self, labels: NDArray[np.integer]) -> None:
+        if not 0 <= labels.min() <= labels.max() < self.classes:
+            raise ValueError(f"labels must be from 0 to {self.classes - 1}")
+
     @abstractmethod
     def classifier_layers(self) -> tuple[Layer, ...]:
         """Operations count convolutions and the prediction step, as the paper's Table 1 does."""

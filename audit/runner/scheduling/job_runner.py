@@ -18,6 +18,7 @@ from audit.runner.trial.keeping import Keeping
 from audit.runner.trial.provenance import timestamp
 from audit.runner.trial.task import Advance, Reading, Task
 from audit.runner.workers.process import WorkerError, WorkerLostError
+from audit.runner.workers.slot import ATTEMPTS
 from audit.store.activity import trial_lock
 from audit.store.checkpoint import Position, checkpoint_paths, write_checkpoint
 from audit.store.documents import DamagedError
@@ -29,8 +30,6 @@ from audit.store.store import Store
 
 Result = Literal["finished", "diverged", "failed", "stored", "paused", "locked"]
 
-# A worker may die this often without getting a trial any further before the trial counts as failed.
-_ATTEMPTS = 3
 # `audit status` holds a lock for a moment, to see whether it is free.
 _LOCK_SECONDS = 0.1
 
@@ -125,7 +124,7 @@ class JobRunner:
                 except WorkerLostError as error:
                     if self.stop.is_set():
                         break
-                    if (deaths := deaths + 1) == _ATTEMPTS:
+                    if (deaths := deaths + 1) == ATTEMPTS:
                         raise
                     self.progress.say(f"{job.label}: {error.message}; trying again")
                     continue

@@ -2,17 +2,16 @@
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from socket import socket
 from typing import IO, Any, cast
 from weakref import WeakValueDictionary
 
 from audit.runner.workers.process import WorkerError, error_of
-from audit.runner.workers.remote_backend import RemoteNetwork
+from audit.runner.workers.remote_backend import RemoteNetwork, build_request
 from audit.runner.workers.wire import Message, receive, send
 from implementations.interface import Array, Batch, Precision
-from implementations.models import Description, listed
+from implementations.models import Description
 
 
 class _HostedNetwork(RemoteNetwork):
@@ -42,8 +41,7 @@ class HostedBackend:
         self, description: Description, weights: Mapping[str, Array], cache: Path
     ) -> _HostedNetwork:
         handle = next(self._handles)
-        request = {"handle": handle, "kept": [*self._in_use], "in_parts": False}
-        request |= {"description": asdict(listed(description)), "weights": dict(weights)}
+        request = build_request(handle, self._in_use, description, weights) | {"in_parts": False}
         network = self._in_use[handle] = _HostedNetwork(self, handle)
         network.kernels = self.call("build_fastest", request)["kernels"]
         return network

@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from functools import cache
 from typing import Any, Protocol, Self
@@ -18,6 +18,18 @@ from implementations.models import Description, listed
 @cache
 def _say_once(line: str) -> None:
     print(line, file=sys.stderr)
+
+
+def build_request(
+    handle: int, kept: Iterable[int], description: Description, weights: Mapping[str, Array]
+) -> Message:
+    """What every way to build takes in `NetworkOperations`."""
+    return {
+        "handle": handle,
+        "kept": list(kept),
+        "description": asdict(listed(description)),
+        "weights": dict(weights),
+    }
 
 
 class RemoteBackend:
@@ -91,12 +103,8 @@ class RemoteBackend:
 
     def _new_network(self, description: Description, weights: Mapping[str, Array]) -> Message:
         handle = next(self._handles)
-        return {
-            "handle": handle,
-            "kept": list(range(handle + 1 - self.KEPT_NETWORKS, handle)),
-            "description": asdict(listed(description)),
-            "weights": dict(weights),
-        }
+        kept = range(handle + 1 - self.KEPT_NETWORKS, handle)
+        return build_request(handle, kept, description, weights)
 
     def environment(self) -> dict[str, str]:
         """The backend's own, with the release, commit, Python, NumPy and processor."""

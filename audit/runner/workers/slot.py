@@ -14,8 +14,8 @@ from audit.runner.workers.process import WorkerError, WorkerLostError, WorkerPro
 
 OnProgress = Callable[[Reading], None]
 
-# One trial can break a host for all. So a trial's last attempt is in a process of its own.
-_HOSTED_ATTEMPTS = 2
+# A worker may die this often without getting a trial any further before the trial counts as failed.
+ATTEMPTS = 3
 
 
 class BrokenWorkerError(AuditError):
@@ -126,7 +126,8 @@ class LocalSlot:
         trial = task.trial
         if not self._placement_of(trial.backend).hosts(trial, task.computation):
             return None
-        return self._hosts if self._failed_in_host[trial.id] < _HOSTED_ATTEMPTS else None
+        # One trial can break a host for all. So its last attempt is in a process of its own.
+        return self._hosts if self._failed_in_host[trial.id] < ATTEMPTS - 1 else None
 
     def _worker_for(self, task: Task) -> WorkerProcess:
         backend, threads = task.trial.backend, task.computation.threads

@@ -22,8 +22,7 @@ def labels_and_targets(
     """C checks nothing, so every size that it will read is checked here."""
     rows = (len(batch.images), description.objects)
     labels = np.ascontiguousarray(batch.labels, np.int64).reshape(rows)
-    if not 0 <= labels.min() <= labels.max() < description.classes:
-        raise ValueError(f"labels must be from 0 to {description.classes - 1}")
+    description.check_labels(labels)
     targets = np.ascontiguousarray(batch.targets, np.float32)
     return labels, targets.reshape(*rows, *description.image_shape)
 

@@ -48,8 +48,7 @@ class GraphedTorchNetwork(TorchNetwork):
         steps, size = batches.images.shape[:2]
         self.model.check_size(np.moveaxis(batches.images[0], -1, -3).shape)
         # On a GPU, a label out of range would end every trial in the process.
-        if not 0 <= batches.labels.min() <= batches.labels.max() < self.description.classes:
-            raise ValueError(f"labels must be from 0 to {self.description.classes - 1}")
+        self.description.check_labels(batches.labels)
         if size not in self._graphs:
             self._graphs[size] = self._capture(size)
         graph = self._graphs[size]
