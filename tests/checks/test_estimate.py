@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 
 from audit.checks.bench.estimate import estimate, worker_speed
+from audit.checks.bench.measuring import rates_in_one_host
 from audit.checks.bench.saved import save_benchmark
 from audit.runner.scheduling.planning import RunOptions, make_plan
 from audit.runner.trial.task import Computation
 from audit.runner.trial.workload import inference_work, step_work
 from audit.store.benchmark import BackendSpeed, Benchmark
+from audit.store.record import Provenance
 from audit.store.store import Store
 from implementations.models import MNIST
 
@@ -99,3 +101,16 @@ def test_images_too_small_for_the_compiled_stem_take_the_stock_kernels_time(tmp_
 def test_workers_divide_a_gpu_and_none_is_faster_than_one_alone(kernels, jobs, each):
     benchmark(training=1600)
     assert worker_speed("torch", True, jobs, Computation(kernels=kernels)).training == each
+
+
+@pytest.mark.parametrize(("apart", "training"), [(0, 2 / 10), (5, 2 / 15), (10, 1 / 10)])
+def test_hosted_trials_add_to_the_benchmark_only_as_far_as_they_overlap(apart, training):
+    spent = [
+        Provenance(
+            training_seconds=10,
+            evaluation_seconds=scoring,
+            written=f"2027-01-01T00:00:{start + 10 + scoring}+00:00",
+        )
+        for start, scoring in ((0, 4), (apart, 2))
+    ]
+    assert rates_in_one_host(spent) == pytest.approx((training, 1 / 2))

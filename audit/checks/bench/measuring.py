@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from statistics import median
 from typing import Any
@@ -22,12 +23,12 @@ from audit.runner.scheduling.run import train_unstored
 from audit.runner.trial.provenance import timestamp
 from audit.runner.trial.task import Computation
 from audit.runner.trial.workload import inference_work, step_work
-from audit.runner.workers.devices import place
+from audit.runner.workers.devices import Placement, place
 from audit.runner.workers.hardware import usable_cores
 from audit.runner.workers.process import call_in_child
 from audit.runner.workers.remote_backend import RemoteBackend
 from audit.store.benchmark import BackendSpeed, Benchmark, Efficiency
-from audit.store.record import STOCK_KERNELS, kernels_of
+from audit.store.record import STOCK_KERNELS, Provenance, kernels_of
 from audit.study.loading import load_protocol
 from audit.study.resolution import Stop, resolve_study
 from audit.study.settings import Training
@@ -57,7 +58,7 @@ def measure(
     workers_of = {name: jobs or most_workers(p, hosted=p.shared) for name, p in placements.items()}
     for _ in range(rounds):
         for backend, placement in placements.items():
-            run = partial(_through_the_runner, backend, device)
+            run = partial(_through_the_runner, backend, placement)
             workers = workers_of[backend]
             threads = min(workers, usable_cores())
             length = steps or (HOSTED_STEPS if placement.shared else DEFAULT_STEPS)
@@ -77,8 +78,8 @@ def measure(
     return Benchmark(
         jobs=workers_of[backends[0]],
         rounds=rounds,
-        backends={name: _typical(runs, name, device, "auto") for name, runs in fastest.items()},
-        stock={name: _typical(runs, name, device, "stock") for name, runs in stock.items()},
+        backends={b: _typical(runs, b, placements[b], "auto") for b, runs in fastest.items()},
+        stock={b: _typical(runs, b, placements[b], "stock") for b, runs in stock.items()},
         alone={name: median(run.training for run in runs) for name, runs in alone.items()},
         plain_loop=median(y["plain_loop"] for y in baselines) if baselines else None,
         matmul_gflops={name: median(m[name] for m in matmuls) for name in next(iter(matmuls), ())},
@@ -88,7 +89,7 @@ def measure(
 
 
 def _typical(
-    measured: Sequence[BackendSpeed], backend: str, device: Device, kernels: Kernels
+    measured: Sequence[BackendSpeed], backend: str, placement: Placement, kernels: Kernels
 ) -> BackendSpeed:
     return BackendSpeed(
         training=median(speed.training for speed in measured),
@@ -96,12 +97,12 @@ def _typical(
         start_up_seconds=median(speed.start_up_seconds for speed in measured),
         environment=measured[0].environment,
         jobs=measured[0].jobs,
-        networks=_efficiencies(backend, device, kernels),
+        networks=_efficiencies(backend, placement, kernels),
     )
 
 
 def _through_the_runner(
-    backend: str, device: Device, steps: int, jobs: int, computation: Computation
+    backend: str, placement: Placement, steps: int, jobs: int, computation: Computation
 ) -> BackendSpeed:
     """One `code` trial for each worker, all at once, each scored on the whole test set."""
     study = resolve_study(load_protocol(registry.FIRST_PROTOCOL), "standard", Stop(steps), backend)
@@ -109,22 +110,42 @@ def _through_the_runner(
     work = [Job.of(f"{backend} seed {n}", trial.with_seed(n), study.data) for n in range(jobs)]
     work = [replace(job, computation=computation) for job in work]
     started = time.perf_counter()
-    records = train_unstored(work, LocalExecutor(jobs, device))
+    records = train_unstored(work, LocalExecutor(jobs, placement))
     elapsed = time.perf_counter() - started
     spent = [record.provenance for record, _ in records]
+    rates = rates_in_one_host if placement.hosts(trial, computation) else _rates_side_by_side
+    training, inference = rates(spent)
     return BackendSpeed(
-        training=sum(trial.steps * trial.batch_size / p.training_seconds for p in spent),
-        inference=sum(study.data.test_size / p.evaluation_seconds for p in spent),
+        training=training * trial.steps * trial.batch_size,
+        inference=inference * study.data.test_size,
         start_up_seconds=elapsed - max(p.training_seconds + p.evaluation_seconds for p in spent),
         environment=spent[0].environments[0],
         jobs=jobs,
     )
 
 
-def _efficiencies(backend_name: str, device: Device, kernels: Kernels) -> dict[str, Efficiency]:
+def _rates_side_by_side(spent: Sequence[Provenance]) -> tuple[float, float]:
+    """Trainings a second, and scorings."""
+    return sum(1 / p.training_seconds for p in spent), sum(1 / p.evaluation_seconds for p in spent)
+
+
+def rates_in_one_host(spent: Sequence[Provenance]) -> tuple[float, float]:
+    """Hosted trials start apart and speed up as others end, so a sum of their rates overstates.
+
+    Training is timed from the first start to the last end, which records give to the second.
+    One trial's scoring fills a GPU, so the fastest gives that rate.
+    """
+    ends = [datetime.fromisoformat(p.written).timestamp() - p.evaluation_seconds for p in spent]
+    start = min(end - p.training_seconds for end, p in zip(ends, spent, strict=True))
+    return len(spent) / (max(ends) - start), 1 / min(p.evaluation_seconds for p in spent)
+
+
+def _efficiencies(
+    backend_name: str, placement: Placement, kernels: Kernels
+) -> dict[str, Efficiency]:
     """Each network's work in a second, as a share of MNIST's. Random images need no download."""
     rates = {}
-    with RemoteBackend(backend_name, device) as backend:
+    with RemoteBackend(backend_name, placement) as backend:
         for name, model in NETWORKS.items():
             try:
                 rates[name] = _work_rates(backend, model, kernels)

@@ -1,14 +1,14 @@
 """Where trials run: the shape of an executor, and the one for this machine."""
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Protocol
 
 from audit.runner.scheduling.capacity import capacity_for
 from audit.runner.scheduling.jobs import Job
 from audit.runner.scheduling.progress import RunProgress
 from audit.runner.trial.task import Advance, Task
-from audit.runner.workers.devices import place
+from audit.runner.workers.devices import Placement, place
 from audit.runner.workers.gpu_hosts import GpuHosts
 from audit.runner.workers.slot import LocalSlot, OnProgress
 from implementations.interface import Device
@@ -45,10 +45,12 @@ class Executor(Protocol):
 
 
 class LocalExecutor:
-    def __init__(self, workers: int | None, device: Device) -> None:
+    def __init__(self, workers: int | None, device: Device | Placement) -> None:
         """By default, as many workers as the cores, the memory and any GPUs allow."""
         self._asked = workers
-        self._placement_of = cache(partial(place, asked=device))
+        self._placement_of = cache(
+            lambda backend: device if isinstance(device, Placement) else place(backend, device)
+        )
         self._hosts = GpuHosts()
 
     def prepare(self, jobs: Sequence[Job], progress: RunProgress) -> None:
