@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from audit.checks.bench.estimate import estimate, worker_speed
-from audit.checks.bench.measuring import rates_in_one_host
+from audit.checks.bench.measuring import in_one_host
 from audit.checks.bench.saved import save_benchmark
 from audit.runner.scheduling.planning import RunOptions, make_plan
 from audit.runner.trial.task import Computation
@@ -103,8 +103,14 @@ def test_workers_divide_a_gpu_and_none_is_faster_than_one_alone(kernels, jobs, e
     assert worker_speed("torch", True, jobs, Computation(kernels=kernels)).training == each
 
 
-@pytest.mark.parametrize(("apart", "training"), [(0, 2 / 10), (5, 2 / 15), (10, 1 / 10)])
-def test_hosted_trials_add_to_the_benchmark_only_as_far_as_they_overlap(apart, training):
+@pytest.mark.parametrize(("jobs", "each"), [(1, 1600), (8, 200), (32, 50)])
+def test_a_hosted_trial_alone_scores_at_the_rate_of_the_whole_gpu(jobs, each):
+    benchmark(scoring=1600)
+    assert worker_speed("torch", True, jobs, Computation()).inference == each
+
+
+@pytest.mark.parametrize(("apart", "span"), [(0, 10), (5, 15), (10, 20)])
+def test_hosted_trials_add_to_the_benchmark_only_as_far_as_they_overlap(apart, span):
     spent = [
         Provenance(
             training_seconds=10,
@@ -113,4 +119,4 @@ def test_hosted_trials_add_to_the_benchmark_only_as_far_as_they_overlap(apart, t
         )
         for start, scoring in ((0, 4), (apart, 2))
     ]
-    assert rates_in_one_host(spent) == pytest.approx((training, 1 / 2))
+    assert in_one_host(spent) == pytest.approx((2 / span, 1 / 2, span + 2))

@@ -129,12 +129,13 @@ def worker_speed(
     measured_on = speed.jobs or benchmark.jobs
     # Workers divide a GPU between them.
     share = 1 / max(jobs, measured_on) if on_gpu else cores / min(measured_on, usable_cores())
-    training = speed.training * share
+    training, inference = speed.training * share, speed.inference * share
     if on_gpu and computation.kernels == "auto" and backend in benchmark.alone:
         training = min(benchmark.alone[backend], speed.training / jobs)
+        inference = speed.inference / jobs
     return WorkerSpeed(
         training,
-        speed.inference * share,
+        inference,
         speed.start_up_seconds,
         speed.networks,
         measured=computation.threads == 1,

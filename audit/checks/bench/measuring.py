@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -113,31 +113,41 @@ def _through_the_runner(
     records = train_unstored(work, LocalExecutor(jobs, placement))
     elapsed = time.perf_counter() - started
     spent = [record.provenance for record, _ in records]
-    rates = rates_in_one_host if placement.hosts(trial, computation) else _rates_side_by_side
-    training, inference = rates(spent)
+    timing = (in_one_host if placement.hosts(trial, computation) else _side_by_side)(spent)
     return BackendSpeed(
-        training=training * trial.steps * trial.batch_size,
-        inference=inference * study.data.test_size,
-        start_up_seconds=elapsed - max(p.training_seconds + p.evaluation_seconds for p in spent),
+        training=timing.trainings_a_second * trial.steps * trial.batch_size,
+        inference=timing.scorings_a_second * study.data.test_size,
+        start_up_seconds=elapsed - timing.seconds,
         environment=spent[0].environments[0],
         jobs=jobs,
     )
 
 
-def _rates_side_by_side(spent: Sequence[Provenance]) -> tuple[float, float]:
-    """Trainings a second, and scorings."""
-    return sum(1 / p.training_seconds for p in spent), sum(1 / p.evaluation_seconds for p in spent)
+class Timing(NamedTuple):
+    trainings_a_second: float
+    scorings_a_second: float
+    seconds: float
+    """What the two rates account for. The rest of the run is start-up."""
 
 
-def rates_in_one_host(spent: Sequence[Provenance]) -> tuple[float, float]:
+def _side_by_side(spent: Sequence[Provenance]) -> Timing:
+    return Timing(
+        sum(1 / p.training_seconds for p in spent),
+        sum(1 / p.evaluation_seconds for p in spent),
+        max(p.training_seconds + p.evaluation_seconds for p in spent),
+    )
+
+
+def in_one_host(spent: Sequence[Provenance]) -> Timing:
     """Hosted trials start apart and speed up as others end, so a sum of their rates overstates.
 
     Training is timed from the first start to the last end, which records give to the second.
-    One trial's scoring fills a GPU, so the fastest gives that rate.
+    The fastest scoring is the one that had most of the GPU to itself.
     """
     ends = [datetime.fromisoformat(p.written).timestamp() - p.evaluation_seconds for p in spent]
-    start = min(end - p.training_seconds for end, p in zip(ends, spent, strict=True))
-    return len(spent) / (max(ends) - start), 1 / min(p.evaluation_seconds for p in spent)
+    span = max(ends) - min(end - p.training_seconds for end, p in zip(ends, spent, strict=True))
+    scoring = min(p.evaluation_seconds for p in spent)
+    return Timing(len(spent) / span, 1 / scoring, span + scoring)
 
 
 def _efficiencies(
