@@ -253,6 +253,12 @@ def test_a_single_change_is_named_and_not_counted(tmp_path, stride, words):
     assert re.search(named, page_text(report(tmp_path)))
 
 
+def test_two_changes_without_an_effect_are_called_neither(tmp_path):
+    arms = ["code", "routing_scale=sqrt8", "stem_stride=1"]
+    fill(tmp_path, study(), range(10), arms, World(trial_noise=0.02, scores=False))
+    assert "Neither tested change detectably moved the error." in page_text(report(tmp_path))
+
+
 def test_studies_at_chance_and_on_other_data_stay_off_the_first_page(tmp_path):
     fill(tmp_path, study("routing-ablation", "quick"), world=World(85, **EXACT))
     fill(tmp_path, on_other_data(MADE), range(10), ["reported", "paper"], World(0.26, **EXACT))
