@@ -6,6 +6,7 @@ whose first row is its heading, and `<picture name>`, which stands for a drawn f
 
 import re
 from collections.abc import Iterator
+from itertools import zip_longest
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
@@ -26,7 +27,7 @@ _SPACES = re.compile(r"[ \t\r\n]+")
 
 
 def parse(html: str) -> Element:
-    """Without empty columns and empty tables, and with links to each table's and figure's files."""
+    """Without what is empty, and with links to each table's and figure's files."""
     body = ElementTree.fromstring(f"<body>{_NOT_XML.sub(' ', html)}</body>")
     _tidy(body)
     return body
@@ -70,7 +71,14 @@ def _tidy(element: Element) -> None:
             _keep_tail(element, kept, child)
             continue
         kept.append(child)
-    element[:] = kept
+    element[:] = [child for child, after in zip_longest(kept, kept[1:]) if not _bare(child, after)]
+
+
+def _bare(element: Element, after: Element | None) -> bool:
+    """A subheading with nothing under it, to which no link can lead."""
+    if element.tag not in HEADINGS[2:] or "id" in element.attrib:
+        return False
+    return after is None or after.tag in HEADINGS[: HEADINGS.index(element.tag) + 1]
 
 
 def _keep_tail(parent: Element, earlier: list[Element], dropped: Element) -> None:

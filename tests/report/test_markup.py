@@ -40,6 +40,11 @@ def test_what_is_empty_is_dropped():
     assert not len(page)
 
 
+def test_a_subheading_with_nothing_under_it_is_dropped_unless_a_link_can_lead_to_it():
+    page = parse('<h3>a</h3><p/><h3 id="b">b</h3><h3>c</h3><h4>d</h4><p>e</p><h4>f</h4><h3>g</h3>')
+    assert [block.text for block in page] == ["b", "c", "d", "e"]
+
+
 def test_csv_holds_numbers_and_no_formula():
     assert as_csv(parse(TABLE)[0]).splitlines() == [
         "Arm,Arm: note,Effect,Effect: low,Effect: high",
