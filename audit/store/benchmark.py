@@ -43,6 +43,8 @@ class Benchmark(Frozen):
     """With `--kernels stock`, for each backend that ran on compiled kernels."""
     alone: dict[str, PositiveFloat] = Field(default_factory=dict)
     """For the same backends: training images a second of one trial on all cores or the GPU."""
+    scoring_alone: dict[str, PositiveFloat] = Field(default_factory=dict)
+    """And that trial's scored images a second."""
 
 
 BENCHMARK = Kind("benchmark", Benchmark)

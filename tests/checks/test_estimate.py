@@ -2,16 +2,18 @@
 
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from audit.checks.bench import measuring
 from audit.checks.bench.estimate import estimate, worker_speed
-from audit.checks.bench.measuring import in_one_host
 from audit.checks.bench.saved import save_benchmark
 from audit.runner.scheduling.planning import RunOptions, make_plan
 from audit.runner.trial.task import Computation
 from audit.runner.trial.workload import inference_work, step_work
+from audit.runner.workers.devices import Placement
 from audit.store.benchmark import BackendSpeed, Benchmark
 from audit.store.record import Provenance
 from audit.store.store import Store
@@ -103,20 +105,43 @@ def test_workers_divide_a_gpu_and_none_is_faster_than_one_alone(kernels, jobs, e
     assert worker_speed("torch", True, jobs, Computation(kernels=kernels)).training == each
 
 
-@pytest.mark.parametrize(("jobs", "each"), [(1, 1600), (8, 200), (32, 50)])
-def test_a_hosted_trial_alone_scores_at_the_rate_of_the_whole_gpu(jobs, each):
+@pytest.mark.parametrize(
+    ("apart", "scoring", "jobs", "seconds"),
+    [(0, 8, 16, 33), (1, 1, 16, 41), (0, 8, 1, 16), (1, 1, 1, 16)],
+)
+def test_a_gpus_benchmark_plans_its_own_runs_in_the_time_they_took(
+    monkeypatch, apart, scoring, jobs, seconds
+):
+    """Start-up is 5 s. A trial trains for 20 s in a crowd; alone for 10, and then scores for 1."""
+    clock = [0]
+
+    def train_unstored(work, _executor):
+        training, scored = (20, scoring) if work[1:] else (10, 1)
+        ends = [5 + n * apart + training + scored for n in range(len(work))]
+        clock[0] += max(ends)
+        spent = {"training_seconds": training, "evaluation_seconds": scored}
+        spent["environments"] = [{"kernels": "CUDA graph"}]
+        written = (Provenance(written=f"2027-01-01T00:00:{end}Z", **spent) for end in ends)
+        return [(SimpleNamespace(provenance=each), None) for each in written]
+
+    stubs = {
+        "train_unstored": train_unstored,
+        "time": SimpleNamespace(perf_counter=lambda: clock[0]),
+        "place": lambda *_: Placement("cuda", ("0",), shared=True),
+        "usable_cores": lambda: 16,
+        "is_installed": lambda _: False,
+        "LocalExecutor": lambda *_: None,
+        "_efficiencies": lambda *_: {},
+        "_augmentation_rate": lambda: FREE,
+    }
+    for name, stub in stubs.items():
+        monkeypatch.setattr(measuring, name, stub)
+    save_benchmark(measuring.measure(["torch"], "cuda", 16, 1, STEPS), "cuda")
+    speed = worker_speed("torch", True, jobs, Computation())
+    planned = speed.start_up_seconds + STEPS * 16 / speed.training + 10_000 / speed.inference
+    assert (speed.start_up_seconds, planned) == pytest.approx((5, seconds))
+
+
+def test_without_a_lone_trials_scoring_each_worker_has_its_share():
     benchmark(scoring=1600)
-    assert worker_speed("torch", True, jobs, Computation()).inference == each
-
-
-@pytest.mark.parametrize(("apart", "span"), [(0, 10), (5, 15), (10, 20)])
-def test_hosted_trials_add_to_the_benchmark_only_as_far_as_they_overlap(apart, span):
-    spent = [
-        Provenance(
-            training_seconds=10,
-            evaluation_seconds=scoring,
-            written=f"2027-01-01T00:00:{start + 10 + scoring}+00:00",
-        )
-        for start, scoring in ((0, 4), (apart, 2))
-    ]
-    assert in_one_host(spent) == pytest.approx((2 / span, 1 / 2, span + 2))
+    assert worker_speed("torch", True, 1, Computation()).inference == 100

@@ -132,7 +132,7 @@ def worker_speed(
     training, inference = speed.training * share, speed.inference * share
     if on_gpu and computation.kernels == "auto" and backend in benchmark.alone:
         training = min(benchmark.alone[backend], speed.training / jobs)
-        inference = speed.inference / jobs
+        inference = min(benchmark.scoring_alone.get(backend, inference), speed.inference / jobs)
     return WorkerSpeed(
         training,
         inference,

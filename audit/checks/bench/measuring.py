@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from statistics import median
+from statistics import mean, median
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,6 +81,7 @@ def measure(
         backends={b: _typical(runs, b, placements[b], "auto") for b, runs in fastest.items()},
         stock={b: _typical(runs, b, placements[b], "stock") for b, runs in stock.items()},
         alone={name: median(run.training for run in runs) for name, runs in alone.items()},
+        scoring_alone={name: median(run.inference for run in runs) for name, runs in alone.items()},
         plain_loop=median(y["plain_loop"] for y in baselines) if baselines else None,
         matmul_gflops={name: median(m[name] for m in matmuls) for name in next(iter(matmuls), ())},
         augmentation=median(augmentation),
@@ -113,7 +114,7 @@ def _through_the_runner(
     records = train_unstored(work, LocalExecutor(jobs, placement))
     elapsed = time.perf_counter() - started
     spent = [record.provenance for record, _ in records]
-    timing = (in_one_host if placement.hosts(trial, computation) else _side_by_side)(spent)
+    timing = (_in_one_host if placement.hosts(trial, computation) else _side_by_side)(spent)
     return BackendSpeed(
         training=timing.trainings_a_second * trial.steps * trial.batch_size,
         inference=timing.scorings_a_second * study.data.test_size,
@@ -138,16 +139,16 @@ def _side_by_side(spent: Sequence[Provenance]) -> Timing:
     )
 
 
-def in_one_host(spent: Sequence[Provenance]) -> Timing:
+def _in_one_host(spent: Sequence[Provenance]) -> Timing:
     """Hosted trials start apart and speed up as others end, so a sum of their rates overstates.
 
     Training is timed from the first start to the last end, which records give to the second.
-    The fastest scoring is the one that had most of the GPU to itself.
+    Scoring is too brief for that, so each trial is given the mean.
     """
     ends = [datetime.fromisoformat(p.written).timestamp() - p.evaluation_seconds for p in spent]
     span = max(ends) - min(end - p.training_seconds for end, p in zip(ends, spent, strict=True))
-    scoring = min(p.evaluation_seconds for p in spent)
-    return Timing(len(spent) / span, 1 / scoring, span + scoring)
+    scoring = mean(p.evaluation_seconds for p in spent)
+    return Timing(len(spent) / span, len(spent) / scoring, span + scoring)
 
 
 def _efficiencies(
