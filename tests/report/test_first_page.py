@@ -155,6 +155,14 @@ def test_only_the_routings_early_effect_gives_way_to_that_at_full_length(tmp_pat
     assert "2 of 2 tested changes detectably moved the error: uniform coupling" in text
 
 
+def test_no_heading_promises_other_comparisons_where_there_are_none(tmp_path):
+    fill(tmp_path, MADE, range(10), ["reported", "reported-uniform"], World(0.26, **EXACT))
+    fill(tmp_path, full_length("mnist-factorial", trials=1), world=World(0.33, {}, 0, 0.02))
+    text = page_text(report(tmp_path))
+    assert "Paired by seed" in text
+    assert "Other comparisons" not in text
+
+
 def test_a_verdict_against_table_5_comes_with_its_caveat_and_the_seeds_spread(tmp_path):
     store = fill(tmp_path, MADE, range(10), ["reported"], World(0.26, **EXACT))
     for seed in range(10):
