@@ -105,24 +105,26 @@ def test_workers_divide_a_gpu_and_none_is_faster_than_one_alone(kernels, jobs, e
     assert worker_speed("torch", True, jobs, Computation(kernels=kernels)).training == each
 
 
-@pytest.mark.parametrize(
-    ("apart", "scoring", "jobs", "seconds"),
-    [(0, 8, 16, 33), (1, 1, 16, 41), (0, 8, 1, 16), (1, 1, 1, 16)],
-)
-def test_a_gpus_benchmark_plans_its_own_runs_in_the_time_they_took(
-    monkeypatch, apart, scoring, jobs, seconds
-):
-    """Start-up is 5 s. A trial trains for 20 s in a crowd; alone for 10, and then scores for 1."""
+def hosted_benchmark(monkeypatch, crowd):
+    """`crowd` has each trial's delay and seconds of scoring.
+
+    Start-up is 5 s. A trial trains for 20 s in a crowd; alone for 10, and then scores for 1.
+    """
     clock = [0]
 
     def train_unstored(work, _executor):
-        training, scored = (20, scoring) if work[1:] else (10, 1)
-        ends = [5 + n * apart + training + scored for n in range(len(work))]
-        clock[0] += max(ends)
-        spent = {"training_seconds": training, "evaluation_seconds": scored}
-        spent["environments"] = [{"kernels": "CUDA graph"}]
-        written = (Provenance(written=f"2027-01-01T00:00:{end}Z", **spent) for end in ends)
-        return [(SimpleNamespace(provenance=each), None) for each in written]
+        training, trials = (20, crowd) if work[1:] else (10, [(0, 1)])
+        clock[0] += 5 + training + max(map(sum, trials))
+        spent = [
+            Provenance(
+                written=f"2027-01-01T00:00:{5 + delay + training + scoring}Z",
+                training_seconds=training,
+                evaluation_seconds=scoring,
+                environments=[{"kernels": "CUDA graph"}],
+            )
+            for delay, scoring in trials[: len(work)]
+        ]
+        return [(SimpleNamespace(provenance=each), None) for each in spent]
 
     stubs = {
         "train_unstored": train_unstored,
@@ -136,10 +138,32 @@ def test_a_gpus_benchmark_plans_its_own_runs_in_the_time_they_took(
     }
     for name, stub in stubs.items():
         monkeypatch.setattr(measuring, name, stub)
-    save_benchmark(measuring.measure(["torch"], "cuda", 16, 1, STEPS), "cuda")
+    return measuring.measure(["torch"], "cuda", len(crowd), 1, STEPS)
+
+
+@pytest.mark.parametrize(
+    ("crowd", "training", "scoring"),
+    [
+        pytest.param([(0, 8)] * 16, 20, 8, id="together"),
+        pytest.param([(n, 1) for n in range(16)], 35, 16, id="in turn"),
+        pytest.param([(10, 2), (0, 4)], 30, 6, id="with a pause"),
+        pytest.param([(0, 4), (3, 2)], 23, 5, id="overlapping"),
+        pytest.param([(0, 9), (1, 2), (5, 1)], 25, 9, id="within another"),
+    ],
+)
+def test_a_hosts_rates_are_its_work_over_the_time_it_took(monkeypatch, crowd, training, scoring):
+    speed = hosted_benchmark(monkeypatch, crowd).backends["torch"]
+    assert speed.training == pytest.approx(len(crowd) * STEPS * 16 / training)
+    assert speed.inference == pytest.approx(len(crowd) * 10_000 / scoring)
+    assert speed.start_up_seconds == 5
+
+
+@pytest.mark.parametrize(("jobs", "seconds"), [(16, 33), (1, 16)])
+def test_a_gpus_benchmark_plans_its_own_runs_in_the_time_they_took(monkeypatch, jobs, seconds):
+    save_benchmark(hosted_benchmark(monkeypatch, [(0, 8)] * 16), "cuda")
     speed = worker_speed("torch", True, jobs, Computation())
     planned = speed.start_up_seconds + STEPS * 16 / speed.training + 10_000 / speed.inference
-    assert (speed.start_up_seconds, planned) == pytest.approx((5, seconds))
+    assert planned == pytest.approx(seconds)
 
 
 def test_without_a_lone_trials_scoring_each_worker_has_its_share():

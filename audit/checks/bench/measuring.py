@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from statistics import mean, median
+from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -128,7 +128,7 @@ class Timing(NamedTuple):
     trainings_a_second: float
     scorings_a_second: float
     seconds: float
-    """What the two rates account for. The rest of the run is start-up."""
+    """From the first training's start to the last scoring's end. The rest is start-up."""
 
 
 def _side_by_side(spent: Sequence[Provenance]) -> Timing:
@@ -142,13 +142,17 @@ def _side_by_side(spent: Sequence[Provenance]) -> Timing:
 def _in_one_host(spent: Sequence[Provenance]) -> Timing:
     """Hosted trials start apart and speed up as others end, so a sum of their rates overstates.
 
-    Training is timed from the first start to the last end, which records give to the second.
-    Scoring is too brief for that, so each trial is given the mean.
+    Training is timed from the first start to the last end, and scoring over the time in which
+    any trial scored. Records give their ends to the second.
     """
-    ends = [datetime.fromisoformat(p.written).timestamp() - p.evaluation_seconds for p in spent]
-    span = max(ends) - min(end - p.training_seconds for end, p in zip(ends, spent, strict=True))
-    scoring = mean(p.evaluation_seconds for p in spent)
-    return Timing(len(spent) / span, len(spent) / scoring, span + scoring)
+    ends = [datetime.fromisoformat(p.written).timestamp() for p in spent]
+    trained = [end - p.evaluation_seconds for end, p in zip(ends, spent, strict=True)]
+    start = min(end - p.training_seconds for end, p in zip(trained, spent, strict=True))
+    scoring, counted_to = 0.0, start
+    for began, end in sorted(zip(trained, ends, strict=True)):
+        scoring += max(0, end - max(began, counted_to))
+        counted_to = max(counted_to, end)
+    return Timing(len(spent) / (max(trained) - start), len(spent) / scoring, max(ends) - start)
 
 
 def _efficiencies(
