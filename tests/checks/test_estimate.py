@@ -106,15 +106,15 @@ def test_workers_divide_a_gpu_and_none_is_faster_than_one_alone(kernels, jobs, e
 
 
 def hosted_benchmark(monkeypatch, crowd):
-    """`crowd` has each trial's delay and seconds of scoring.
+    """`crowd` has each trial's seconds of delay, training and scoring.
 
-    Start-up is 5 s. A trial trains for 20 s in a crowd; alone for 10, and then scores for 1.
+    Start-up is 5 s. A trial alone trains for 10 s, and then scores for 1.
     """
     clock = [0]
 
     def train_unstored(work, _executor):
-        training, trials = (20, crowd) if work[1:] else (10, [(0, 1)])
-        clock[0] += 5 + training + max(map(sum, trials))
+        trials = crowd if work[1:] else [(0, 10, 1)]
+        clock[0] += 5 + max(map(sum, trials))
         spent = [
             Provenance(
                 written=f"2027-01-01T00:00:{5 + delay + training + scoring}Z",
@@ -122,7 +122,7 @@ def hosted_benchmark(monkeypatch, crowd):
                 evaluation_seconds=scoring,
                 environments=[{"kernels": "CUDA graph"}],
             )
-            for delay, scoring in trials[: len(work)]
+            for delay, training, scoring in trials[: len(work)]
         ]
         return [(SimpleNamespace(provenance=each), None) for each in spent]
 
@@ -141,14 +141,18 @@ def hosted_benchmark(monkeypatch, crowd):
     return measuring.measure(["torch"], "cuda", len(crowd), 1, STEPS)
 
 
+TOGETHER, IN_TURN = [(0, 20, 8)] * 16, [(n, 20, 1) for n in range(16)]
+
+
 @pytest.mark.parametrize(
     ("crowd", "training", "scoring"),
     [
-        pytest.param([(0, 8)] * 16, 20, 8, id="together"),
-        pytest.param([(n, 1) for n in range(16)], 35, 16, id="in turn"),
-        pytest.param([(10, 2), (0, 4)], 30, 6, id="with a pause"),
-        pytest.param([(0, 4), (3, 2)], 23, 5, id="overlapping"),
-        pytest.param([(0, 9), (1, 2), (5, 1)], 25, 9, id="within another"),
+        pytest.param(TOGETHER, 20, 8, id="together"),
+        pytest.param(IN_TURN, 35, 16, id="in turn"),
+        pytest.param([(10, 20, 2), (0, 20, 4)], 30, 6, id="with a pause"),
+        pytest.param([(0, 20, 4), (3, 20, 2)], 23, 5, id="overlapping"),
+        pytest.param([(0, 20, 9), (1, 20, 2), (5, 20, 1)], 25, 9, id="within another"),
+        pytest.param([(2, 18, 0.25), (0, 20.5, 0.25)], 20.5, 0.5, id="within one second"),
     ],
 )
 def test_a_hosts_rates_are_its_work_over_the_time_it_took(monkeypatch, crowd, training, scoring):
@@ -158,9 +162,13 @@ def test_a_hosts_rates_are_its_work_over_the_time_it_took(monkeypatch, crowd, tr
     assert speed.start_up_seconds == 5
 
 
-@pytest.mark.parametrize(("jobs", "seconds"), [(16, 33), (1, 16)])
-def test_a_gpus_benchmark_plans_its_own_runs_in_the_time_they_took(monkeypatch, jobs, seconds):
-    save_benchmark(hosted_benchmark(monkeypatch, [(0, 8)] * 16), "cuda")
+@pytest.mark.parametrize(
+    ("crowd", "jobs", "seconds"),
+    [(TOGETHER, 16, 33), (TOGETHER, 1, 16), (IN_TURN, 16, 41 + 15), (IN_TURN, 1, 16)],
+)
+def test_a_gpus_benchmark_plans_its_own_runs_in_their_time(monkeypatch, crowd, jobs, seconds):
+    """Scoring that went on while others trained, 15 s of `IN_TURN`, is added to it."""
+    save_benchmark(hosted_benchmark(monkeypatch, crowd), "cuda")
     speed = worker_speed("torch", True, jobs, Computation())
     planned = speed.start_up_seconds + STEPS * 16 / speed.training + 10_000 / speed.inference
     assert planned == pytest.approx(seconds)

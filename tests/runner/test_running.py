@@ -2,6 +2,7 @@ import contextlib
 import json
 import os
 import pty
+import re
 import shutil
 
 import numpy as np
@@ -38,6 +39,11 @@ def test_divided_seeds_merge_without_counting_a_trial_twice(work, undisturbed):
     (study,) = json.loads(status.stdout)["studies"]
     assert (study["trainings"], study["finished"]) == (4, 4)
     assert work.results("a") | work.results("b") == undisturbed.results()
+
+
+def test_a_record_gives_its_end_to_the_millisecond(undisturbed):
+    record, *_ = undisturbed.records()
+    assert re.fullmatch(r"[\d-]+T[\d:]+\.\d{3}\+00:00", record.provenance.written)
 
 
 def test_trials_run_seed_by_seed(work):

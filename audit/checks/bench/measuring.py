@@ -143,7 +143,7 @@ def _in_one_host(spent: Sequence[Provenance]) -> Timing:
     """Hosted trials start apart and speed up as others end, so a sum of their rates overstates.
 
     Training is timed from the first start to the last end, and scoring over the time in which
-    any trial scored. Records give their ends to the second.
+    any trial scored.
     """
     ends = [datetime.fromisoformat(p.written).timestamp() for p in spent]
     trained = [end - p.evaluation_seconds for end, p in zip(ends, spent, strict=True)]

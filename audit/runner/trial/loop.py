@@ -133,7 +133,8 @@ class TrialLoop:
                 training_seconds=round(earlier.training_seconds + self._training_seconds, 3),
                 evaluation_seconds=round(earlier.evaluation_seconds + self._evaluation_seconds, 3),
                 wall_seconds=round(earlier.wall_seconds + wall_seconds, 3),
-                written=timestamp(),
+                # The benchmark tells by this whether brief scorings overlapped.
+                written=timestamp("milliseconds"),
             ),
         )
 

@@ -18,8 +18,8 @@ _CHANGED = "+changes"
 _CPU_INFO = Path("/proc/cpuinfo")
 
 
-def timestamp() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+def timestamp(precision: str = "seconds") -> str:
+    return datetime.now(UTC).isoformat(timespec=precision)
 
 
 @cache
