@@ -76,7 +76,7 @@ def test_a_slip_stops_the_run_before_any_trial_and_a_later_one_fails_its_trial(w
 
 @needs_torch
 def test_what_a_users_file_does_to_its_process_reaches_no_other_trial(work, idea):
-    idea("1\nimport audit.runner.trial.loop as loop\nloop.timestamp = lambda: 'changed'")
+    idea("1\nimport audit.runner.trial.loop as loop\nloop.timestamp = lambda _: 'changed'")
     work.run(*ON_TORCH, "--trials", "2")
     changed = [r.trial.model for r in work.records() if r.provenance.written == "changed"]
     assert [bool(model.user_code) for model in changed] == [True, True]
