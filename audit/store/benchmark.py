@@ -13,17 +13,23 @@ class Efficiency(Frozen):
     inference: PositiveFloat = 1.0
 
 
-class BackendSpeed(Frozen):
+class Rates(Frozen):
     """Images a second, over all workers together."""
 
     training: PositiveFloat
     inference: PositiveFloat
+
+
+class BackendSpeed(Rates):
     start_up_seconds: float
     """For a worker to load its framework and data, compile a network, and store its record."""
     environment: dict[str, str]
     networks: dict[str, Efficiency] = Field(default_factory=dict)
     jobs: PositiveInt | None = None
     """The workers, which differ between devices, and on a GPU between kernels."""
+    apportioned: Rates | None = None
+    """For estimates in a GPU's host, where some trials score while others train: the rates with
+    each moment divided among the trials then running, so that none counts twice."""
 
 
 class Benchmark(Frozen):

@@ -164,14 +164,38 @@ def test_a_hosts_rates_are_its_work_over_the_time_it_took(monkeypatch, crowd, tr
 
 @pytest.mark.parametrize(
     ("crowd", "jobs", "seconds"),
-    [(TOGETHER, 16, 33), (TOGETHER, 1, 16), (IN_TURN, 16, 41 + 15), (IN_TURN, 1, 16)],
+    [
+        (TOGETHER, 16, 33),
+        (TOGETHER, 1, 16),
+        (IN_TURN, 16, 41),
+        (IN_TURN, 1, 16),
+        pytest.param([(0, 20, n + 1) for n in range(16)], 16, 41, id="queueing to score"),
+        pytest.param([(0, 20, 8)] * 15 + [(23, 10, 1)], 16, 39, id="a straggler"),
+        pytest.param([(0, 10, 1), (20, 10, 1)], 2, 36, id="idle between them"),
+    ],
 )
 def test_a_gpus_benchmark_plans_its_own_runs_in_their_time(monkeypatch, crowd, jobs, seconds):
-    """Scoring that went on while others trained, 15 s of `IN_TURN`, is added to it."""
     save_benchmark(hosted_benchmark(monkeypatch, crowd), "cuda")
     speed = worker_speed("torch", True, jobs, Computation())
     planned = speed.start_up_seconds + STEPS * 16 / speed.training + 10_000 / speed.inference
     assert planned == pytest.approx(seconds)
+
+
+@pytest.mark.parametrize("lone_trial", [True, False])
+def test_each_moment_in_a_host_is_divided_among_its_trials(monkeypatch, lone_trial):
+    """One of two scores for 4 s, and later the other for 2 s by itself."""
+    measured = hosted_benchmark(monkeypatch, [(10, 20, 2), (0, 20, 4)])
+    save_benchmark(measured if lone_trial else measured.model_copy(update={"alone": {}}), "cuda")
+    speed = worker_speed("torch", True, 2, Computation())
+    assert 10_000 / speed.inference == pytest.approx(4 / 2 + 2)
+    assert STEPS * 16 / speed.training == pytest.approx(32 - 4)
+
+
+def test_trials_in_processes_of_their_own_are_planned_at_the_printed_rates(monkeypatch):
+    save_benchmark(measured := hosted_benchmark(monkeypatch, IN_TURN), "cuda")
+    speed = worker_speed("torch", True, 16, Computation(kernels="stock"))
+    assert speed.training * 16 == pytest.approx(measured.stock["torch"].training)
+    assert speed.inference * 16 == pytest.approx(measured.stock["torch"].inference)
 
 
 def test_without_a_lone_trials_scoring_each_worker_has_its_share():

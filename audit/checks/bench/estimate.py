@@ -127,12 +127,13 @@ def worker_speed(
     if computation.kernels == "stock":
         speed = benchmark.stock.get(backend, speed)
     measured_on = speed.jobs or benchmark.jobs
+    rates = speed.apportioned or speed
     # Workers divide a GPU between them.
     share = 1 / max(jobs, measured_on) if on_gpu else cores / min(measured_on, usable_cores())
-    training, inference = speed.training * share, speed.inference * share
+    training, inference = rates.training * share, rates.inference * share
     if on_gpu and computation.kernels == "auto" and backend in benchmark.alone:
-        training = min(benchmark.alone[backend], speed.training / jobs)
-        inference = min(benchmark.scoring_alone.get(backend, inference), speed.inference / jobs)
+        training = min(benchmark.alone[backend], rates.training / jobs)
+        inference = min(benchmark.scoring_alone.get(backend, inference), rates.inference / jobs)
     return WorkerSpeed(
         training,
         inference,

@@ -6,14 +6,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from datetime import datetime
 from functools import partial
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from audit import registry
+from audit.checks.bench.timing import in_one_host, side_by_side
 from audit.data.mnist.dataset import MnistSettings
 from audit.data.registry import DATASETS
 from audit.runner.scheduling.capacity import most_workers
@@ -27,8 +27,8 @@ from audit.runner.workers.devices import Placement, place
 from audit.runner.workers.hardware import usable_cores
 from audit.runner.workers.process import call_in_child
 from audit.runner.workers.remote_backend import RemoteBackend
-from audit.store.benchmark import BackendSpeed, Benchmark, Efficiency
-from audit.store.record import STOCK_KERNELS, Provenance, kernels_of
+from audit.store.benchmark import BackendSpeed, Benchmark, Efficiency, Rates
+from audit.store.record import STOCK_KERNELS, kernels_of
 from audit.study.loading import load_protocol
 from audit.study.resolution import Stop, resolve_study
 from audit.study.settings import Training
@@ -92,9 +92,15 @@ def measure(
 def _typical(
     measured: Sequence[BackendSpeed], backend: str, placement: Placement, kernels: Kernels
 ) -> BackendSpeed:
+    apportioned = None
+    if rates := [speed.apportioned for speed in measured if speed.apportioned]:
+        apportioned = Rates(
+            training=median(r.training for r in rates), inference=median(r.inference for r in rates)
+        )
     return BackendSpeed(
         training=median(speed.training for speed in measured),
         inference=median(speed.inference for speed in measured),
+        apportioned=apportioned,
         start_up_seconds=median(speed.start_up_seconds for speed in measured),
         environment=measured[0].environment,
         jobs=measured[0].jobs,
@@ -114,45 +120,22 @@ def _through_the_runner(
     records = train_unstored(work, LocalExecutor(jobs, placement))
     elapsed = time.perf_counter() - started
     spent = [record.provenance for record, _ in records]
-    timing = (_in_one_host if placement.hosts(trial, computation) else _side_by_side)(spent)
+    timing = (in_one_host if placement.hosts(trial, computation) else side_by_side)(spent)
+    trained, scored = trial.steps * trial.batch_size, study.data.test_size
+    apportioned = None
+    if share := timing.scoring_share:
+        apportioned = Rates(
+            training=jobs * trained / (timing.seconds * (1 - share)),
+            inference=jobs * scored / (timing.seconds * share),
+        )
     return BackendSpeed(
-        training=timing.trainings_a_second * trial.steps * trial.batch_size,
-        inference=timing.scorings_a_second * study.data.test_size,
+        training=timing.trainings_a_second * trained,
+        inference=timing.scorings_a_second * scored,
+        apportioned=apportioned,
         start_up_seconds=elapsed - timing.seconds,
         environment=spent[0].environments[0],
         jobs=jobs,
     )
-
-
-class Timing(NamedTuple):
-    trainings_a_second: float
-    scorings_a_second: float
-    seconds: float
-    """From the first training's start to the last scoring's end. The rest is start-up."""
-
-
-def _side_by_side(spent: Sequence[Provenance]) -> Timing:
-    return Timing(
-        sum(1 / p.training_seconds for p in spent),
-        sum(1 / p.evaluation_seconds for p in spent),
-        max(p.training_seconds + p.evaluation_seconds for p in spent),
-    )
-
-
-def _in_one_host(spent: Sequence[Provenance]) -> Timing:
-    """Hosted trials start apart and speed up as others end, so a sum of their rates overstates.
-
-    Training is timed from the first start to the last end, and scoring over the time in which
-    any trial scored.
-    """
-    ends = [datetime.fromisoformat(p.written).timestamp() for p in spent]
-    trained = [end - p.evaluation_seconds for end, p in zip(ends, spent, strict=True)]
-    start = min(end - p.training_seconds for end, p in zip(trained, spent, strict=True))
-    scoring, counted_to = 0.0, start
-    for began, end in sorted(zip(trained, ends, strict=True)):
-        scoring += max(0, end - max(began, counted_to))
-        counted_to = max(counted_to, end)
-    return Timing(len(spent) / (max(trained) - start), len(spent) / scoring, max(ends) - start)
 
 
 def _efficiencies(
