@@ -191,6 +191,13 @@ def test_each_moment_in_a_host_is_divided_among_its_trials(monkeypatch, lone_tri
     assert STEPS * 16 / speed.training == pytest.approx(32 - 4)
 
 
+def test_a_trial_has_no_part_of_the_time_before_it_starts(monkeypatch):
+    """The first scores for 2 s by itself and 2 s beside the second, which then scores for 2."""
+    save_benchmark(hosted_benchmark(monkeypatch, [(0, 20, 4), (22, 10, 2)]), "cuda")
+    speed = worker_speed("torch", True, 2, Computation())
+    assert 10_000 / speed.inference == pytest.approx(2 + 2 / 2 + 2)
+
+
 def test_trials_in_processes_of_their_own_are_planned_at_the_printed_rates(monkeypatch):
     save_benchmark(measured := hosted_benchmark(monkeypatch, IN_TURN), "cuda")
     speed = worker_speed("torch", True, 16, Computation(kernels="stock"))

@@ -15,7 +15,7 @@ class Timing(NamedTuple):
     seconds: float
     """From the first training's start to the last scoring's end. The rest is start-up."""
     scoring_share: float | None = None
-    """In a host: the part of those seconds that is charged to scoring."""
+    """In a host: the part of those seconds that is charged to scoring. Idle ones are not."""
 
 
 def side_by_side(spent: Sequence[Provenance]) -> Timing:
